@@ -1,0 +1,55 @@
+"""The `capzoo` entry point. It imports only the command that was asked for, so that `--help` is instant."""
+
+import argparse
+import importlib
+import logging
+import os
+import sys
+
+from capzoo.errors import CapzooError
+from capzoo.version import __version__
+
+COMMANDS = {
+    "fit": "train a model",
+    "test": "caption the test split, and score it",
+    "validate": "the same, on the validation split",
+    "predict": "caption images or features that have no references",
+    "caption": "describe photos",
+    "score": "score a results file against references",
+    "list": "list the pretrained models",
+    "pull": "download a pretrained model",
+    "export": "write a model as a bundle in a registry folder",
+    "import-xlan": "turn a checkpoint of the X-LAN authors into a bundle",
+}
+
+
+def main(argv: list[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    command = _parser().parse_args(argv[:1] or ["--help"]).command
+    logger = logging.getLogger("capzoo")
+    handler = logging.StreamHandler()
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO if _is_first_process() else logging.ERROR)
+    try:
+        importlib.import_module(f"capzoo.cli.{command.replace('-', '_')}").main(argv[1:])
+    except (CapzooError, OSError) as error:
+        print(f"capzoo {command}: error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        logger.removeHandler(handler)
+    return 0
+
+
+def _is_first_process() -> bool:
+    return all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "SLURM_PROCID"))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="capzoo", description="A model zoo for image captioning.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"capzoo {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    return parser

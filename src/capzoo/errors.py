@@ -1,0 +1,13 @@
+"""The error for a user's mistake."""
+
+from collections.abc import Sequence
+
+
+class CapzooError(Exception):
+    """Bad input. The message names the file or option and the remedy, so the CLI shows it with no traceback."""
+
+
+def some(items: Sequence[object], most: int = 5) -> str:
+    """List the first few items, for a message."""
+    shown = ", ".join(str(item) for item in items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
