@@ -1,0 +1,53 @@
+"""A Penn Treebank scanner that behaves like the one in Stanford CoreNLP 3.4.1, as pycocoevalcap runs it.
+
+At each position every rule is tried. The longest match wins, and the earlier rule wins a tie. A rule with a group
+named `token` consumes only that group: the rest is context, which counts towards the length and is scanned again.
+"""
+
+import re
+from collections.abc import Callable
+from functools import cache
+
+from capzoo.metrics.ptb_rules import DROPPED, LOOKS_AHEAD, PLAIN_WORD, Rewrite, rules
+
+_plain_word = re.compile(PLAIN_WORD).match
+looks_ahead = re.compile(LOOKS_AHEAD).search
+
+# The jar reads on into the next caption. Most captions start with "A", so that is what we show the rules.
+_NEXT_CAPTION = "\nA "
+
+
+def scan(text: str) -> list[str]:
+    """Lower-case tokens without punctuation, from text whose only white space is single spaces."""
+    tokens = []
+    position, end = 0, len(text)
+    text += _NEXT_CAPTION
+    while position < end:
+        if text[position] == " ":
+            position += 1
+        elif plain := _plain_word(text, position):
+            tokens.append(plain[1].lower())
+            position = plain.end()
+        else:
+            token, position = _longest_match(text, position)
+            if token and token not in DROPPED:
+                tokens.append(token.lower().replace(" ", "\xa0"))
+    return tokens
+
+
+def _longest_match(text: str, position: int) -> tuple[str, int]:
+    """The token at `position` and where it ends. A character that no rule knows, such as an emoji, is skipped."""
+    best, best_rewrite, best_end = None, None, position
+    for match_at, rewrite in _compiled_rules():
+        match = match_at(text, position)
+        if match and match.end() > best_end:
+            best, best_rewrite, best_end = match, rewrite, match.end()
+    if best is None:
+        return "", position + 1
+    token = best.groupdict().get("token") or best[0]
+    return best_rewrite(token) if best_rewrite else token, position + len(token)
+
+
+@cache
+def _compiled_rules() -> list[tuple[Callable[[str, int], re.Match[str] | None], Rewrite | None]]:
+    return [(re.compile(pattern).match, rewrite) for pattern, rewrite in rules()]
