@@ -1,7 +1,6 @@
 """N-grams of whole batches of sentences as integer arrays: the core that BLEU, CIDEr-D and the reward share."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -49,11 +48,6 @@ class Sentences(NamedTuple):
 
     words: np.ndarray
     starts: np.ndarray
-
-    @classmethod
-    def of(cls, sentences: Sequence[Sequence[int]]) -> "Sentences":
-        starts = starts_of(list(map(len, sentences)))
-        return cls(np.fromiter(chain.from_iterable(sentences), np.int32, starts[-1]), starts)
 
     @property
     def lengths(self) -> np.ndarray:

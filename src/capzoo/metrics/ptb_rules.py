@@ -135,6 +135,7 @@ def rules() -> list[tuple[str, Rewrite | None]]:
         (rf"{eye}_{eye}|\({eye}[_.]?{eye}\)|\([\^x=~<>']-[\^x=~<>'`]\)", _name_brackets),
         (r"-{5,}|@+|#+|_+|\*+|(?:\\\*){1,3}|[?!]+|<<|>>", None),
         (r"""-+|\.{3,5}|(?:\. ){2,4}\.|[….,;:"]|&(?i:quot|apos|nbsp);""", _drop),
+        (r"(?P<token>')[A-Za-z]\S", _drop),  # an opening quote, even in "'slide'"
         ("''?|[`\x91-\x94‘-‟‹›«»]{1,2}", _straighten),
         (f"{clitic}|{negation}", _straighten),
         (f"[{_SYMBOLS}]", None),

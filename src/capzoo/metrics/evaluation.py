@@ -1,0 +1,82 @@
+"""From per-image statistics to corpus scores, confidence intervals and significance."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from capzoo.metrics.bleu import bleu
+from capzoo.metrics.inputs import ImageId, require_same_images
+from capzoo.metrics.meteor import meteor
+from capzoo.metrics.names import SCORE_KEYS
+
+RESAMPLES = 1000
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """One set of results, measured. Each metric has a row for each image, and the sum of any rows gives their score."""
+
+    ids: list[ImageId]
+    captions: list[list[str]]  # tokenised
+    rows: dict[str, np.ndarray]
+    signature: str
+
+    def scores(self) -> dict[str, float]:
+        return {key: float(value) for key, value in _scores(self._totals(np.ones(len(self.ids)))).items()}
+
+    def per_image(self) -> dict[ImageId, dict[str, float]]:
+        columns = {key: values.tolist() for key, values in _scores(self.rows).items()}
+        return {image: {key: columns[key][row] for key in columns} for row, image in enumerate(self.ids)}
+
+    def intervals(self, resamples: int = RESAMPLES, seed: int = 0) -> dict[str, list[float]]:
+        """95% percentile intervals, from drawing images with replacement. Document frequencies stay as they are."""
+        random, images = np.random.default_rng(seed), len(self.ids)
+        draws = [
+            self._totals(np.bincount(random.integers(images, size=images), minlength=images)) for _ in range(resamples)
+        ]
+        return {key: np.percentile(values, [2.5, 97.5]).tolist() for key, values in _scores(_stack(draws)).items()}
+
+    def paired_test(
+        self, baseline: "Evaluation", resamples: int = RESAMPLES, seed: int = 0
+    ) -> dict[str, dict[str, float]]:
+        """Approximate randomisation: how often swapping the two systems' captions at random gives a gap this wide."""
+        require_same_images(self.ids, baseline.ids)
+        random, images = np.random.default_rng(seed), len(self.ids)
+        shared = [name for name in self.rows if name in baseline.rows]
+        changes = {name: baseline.rows[name] - self.rows[name] for name in shared}
+        moved = [_weighted(changes, np.zeros(images))]  # draw 0 swaps nothing
+        moved += [_weighted(changes, random.integers(2, size=images)) for _ in range(resamples)]
+        shifts = _stack(moved)
+        ours = _scores({name: self.rows[name].sum(axis=0) + shifts[name] for name in shared})
+        theirs = _scores({name: baseline.rows[name].sum(axis=0) - shifts[name] for name in shared})
+        tests = {}
+        for key in ours:
+            gaps = ours[key] - theirs[key]
+            p_value = np.mean(np.abs(gaps) >= abs(gaps[0]) - 1e-12)  # rounding must not break a tie
+            tests[key] = {"baseline": float(theirs[key][0]), "difference": float(gaps[0]), "p_value": float(p_value)}
+        return tests
+
+    def _totals(self, weights: np.ndarray) -> dict[str, np.ndarray]:
+        return _weighted(self.rows, weights)
+
+
+def averaged(scores: np.ndarray) -> np.ndarray:
+    """The rows of a metric whose corpus score is the mean over images: each score, and a count of 1."""
+    return np.column_stack([scores, np.ones(len(scores))])
+
+
+def _weighted(rows: dict[str, np.ndarray], weights: np.ndarray) -> dict[str, np.ndarray]:
+    return {name: weights.astype(np.float64) @ values for name, values in rows.items()}
+
+
+def _stack(draws: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    return {name: np.stack([draw[name] for draw in draws]) for name in draws[0]}
+
+
+def _scores(totals: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    scores = {}
+    for name, values in totals.items():
+        formula = {"bleu": bleu, "meteor": meteor}.get(name)
+        columns = formula(values) if formula else values[..., :1] / values[..., 1:]
+        scores.update(zip(SCORE_KEYS[name], np.moveaxis(columns, -1, 0), strict=True))
+    return scores

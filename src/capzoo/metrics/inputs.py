@@ -1,0 +1,65 @@
+"""Checking the results and references that are handed to the scorer."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from capzoo.errors import CapzooError, some
+
+ImageId = int | str
+
+
+def id_key(image: Any) -> str:
+    """What identifies an image: 42, "42", 42.0 and a tensor holding 42 are all the same one."""
+    if hasattr(image, "item"):
+        image = image.item()
+    if isinstance(image, float) and image.is_integer():
+        image = int(image)
+    if isinstance(image, bool) or not isinstance(image, int | str):
+        raise CapzooError(f"{image!r:.60} is not an image id. Use whole numbers or strings.")
+    return str(image)
+
+
+def checked_results(results: Iterable[tuple[Any, Any]]) -> dict[str, str]:
+    """One caption for each image, by `id_key`."""
+    checked: dict[str, str] = {}
+    for image, value in results:
+        key, captions = id_key(image), _captions(image, value)
+        if key in checked or len(captions) > 1:
+            raise CapzooError(f"Image {key} has more than one caption in the results. Keep one for each image.")
+        if not captions:
+            raise CapzooError(f'Image {key} has no caption in the results. Write "" for an empty one.')
+        checked[key] = captions[0]
+    if not checked:
+        raise CapzooError("The results are empty, so there is nothing to score.")
+    return checked
+
+
+def checked_references(references: Mapping[Any, Any]) -> dict[ImageId, list[str]]:
+    """The images that have references, under the ids given."""
+    if not isinstance(references, Mapping):
+        raise CapzooError(f"References must map each image id to its captions, not be a {type(references).__name__}.")
+    checked, seen = {}, set()
+    for image, value in references.items():
+        if (key := id_key(image)) in seen:
+            raise CapzooError(f"Image {key} is in the references twice. Give all its captions in one list.")
+        seen.add(key)
+        if captions := _captions(image, value):
+            checked[image] = captions
+    if not checked:
+        raise CapzooError("There are no reference captions, so there is nothing to score against.")
+    return checked
+
+
+def require_same_images(results: Iterable[ImageId], baseline: Iterable[ImageId]) -> None:
+    if odd := sorted(set(results) ^ set(baseline), key=str):
+        raise CapzooError(f"A paired test needs the same images in results and baseline, but only one has {some(odd)}.")
+
+
+def _captions(image: Any, value: Any) -> list[str]:
+    """A caption or a list of them, each a string or, as pycocoevalcap takes them, {"caption": string}."""
+    items = value if isinstance(value, Iterable) and not isinstance(value, str | bytes | dict) else [value]
+    captions = [item.get("caption", item) if isinstance(item, dict) else item for item in items]
+    for caption in captions:
+        if not isinstance(caption, str):
+            raise CapzooError(f"A caption of image {image} is {caption!r:.60}. Captions must be strings.")
+    return captions

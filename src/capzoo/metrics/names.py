@@ -1,0 +1,37 @@
+"""The metrics that can be asked for, and the scores that each gives."""
+
+from collections.abc import Sequence
+
+from capzoo.errors import CapzooError
+from capzoo.metrics import java, spice
+
+SCORE_KEYS = {
+    "bleu": ("bleu1", "bleu2", "bleu3", "bleu4"),
+    "rouge_l": ("rouge_l",),
+    "cider_d": ("cider_d",),
+    "meteor": ("meteor",),
+    "spice": ("spice",),
+}
+DEFAULT_METRICS = ("bleu", "rouge_l", "cider_d")
+JAVA_METRICS = ("meteor", "spice")
+
+
+def parse_metrics(metrics: str | Sequence[str]) -> tuple[str, ...]:
+    """Check names, given as a list or with commas, and that whatever they need is installed. Call before long work."""
+    names = metric_names(metrics)
+    for name in names:
+        if name in JAVA_METRICS:
+            java.require(name)
+    if "spice" in names:
+        spice.require()
+    return names
+
+
+def metric_names(metrics: str | Sequence[str]) -> tuple[str, ...]:
+    text = metrics if isinstance(metrics, str) else ",".join(metrics)
+    asked = text.lower().replace("-", "_").replace(",", " ").split()
+    unknown = [name for name in asked if name not in SCORE_KEYS]
+    if unknown or not asked:
+        problem = f"There is no metric called {unknown[0]!r}" if unknown else "No metric was named"
+        raise CapzooError(f"{problem}. Choose from {', '.join(SCORE_KEYS)}.")
+    return tuple(name for name in SCORE_KEYS if name in asked)

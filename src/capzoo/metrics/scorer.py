@@ -1,0 +1,175 @@
+"""Scoring results against references that are prepared once."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from capzoo.errors import CapzooError, some
+from capzoo.metrics.bleu import bleu_statistics
+from capzoo.metrics.cider import cider_d
+from capzoo.metrics.evaluation import RESAMPLES, Evaluation, averaged
+from capzoo.metrics.inputs import checked_references, checked_results, id_key
+from capzoo.metrics.meteor import meteor_statistics
+from capzoo.metrics.names import DEFAULT_METRICS, JAVA_METRICS, metric_names, parse_metrics
+from capzoo.metrics.ngrams import NgramTable, References, Sentences, starts_of
+from capzoo.metrics.rouge import rouge_l
+from capzoo.metrics.spice import spice_scores
+from capzoo.metrics.tokenizer import TokenizerName, tokenize
+from capzoo.version import __version__
+
+__all__ = ["DEFAULT_METRICS", "Scorer", "parse_metrics"]
+
+logger = logging.getLogger(__name__)
+
+Results = Mapping[Any, str]
+Tokens = list[str]
+
+
+class Scorer:
+    """Scores captions as pycocoevalcap does. Keep one across epochs: it tokenises and indexes its references once.
+
+    Args:
+        references: each image's captions, by id. Id 42 and id "42" are the same image.
+        tokenizer: how references and results are split into words.
+        frequencies_from: other references, such as the training split's, that fix CIDEr-D's document frequencies.
+            By default they come from the references of the images being scored.
+    """
+
+    def __init__(
+        self,
+        references: Mapping[Any, Sequence[str]],
+        tokenizer: TokenizerName = "ptb",
+        frequencies_from: Mapping[Any, Sequence[str]] | None = None,
+    ) -> None:
+        tokenize("", tokenizer)  # refuses an unknown name now
+        self.tokenizer = tokenizer
+        self._references = checked_references(references)
+        self._ids = {id_key(image): image for image in self._references}
+        self._corpus = None if frequencies_from is None else list(checked_references(frequencies_from).values())
+        self._prepared: tuple[list[str], _Prepared] | None = None
+
+    def score(self, results: Results, metrics: str | Sequence[str] = DEFAULT_METRICS) -> dict[str, Any]:
+        """Corpus scores on pycocoevalcap's scale, and their `signature`."""
+        evaluation = self.evaluate(results, metrics)
+        return {**evaluation.scores(), "signature": evaluation.signature}
+
+    def per_image(self, results: Results, metrics: str | Sequence[str] = DEFAULT_METRICS) -> dict[Any, dict]:
+        return self.evaluate(results, metrics).per_image()
+
+    def intervals(
+        self, results: Results, metrics: str | Sequence[str] = DEFAULT_METRICS, resamples: int = RESAMPLES
+    ) -> dict[str, list[float]]:
+        """The 95% bootstrap interval of each score, as [low, high]."""
+        return self.evaluate(results, metrics).intervals(resamples)
+
+    def paired_test(
+        self,
+        results: Results,
+        baseline: Results,
+        metrics: str | Sequence[str] = DEFAULT_METRICS,
+        resamples: int = RESAMPLES,
+    ) -> dict[str, dict[str, float]]:
+        """For each score: the `baseline`'s, the `difference` (results minus baseline) and its two-sided `p_value`."""
+        return self.evaluate(results, metrics).paired_test(self.evaluate(baseline, metrics), resamples)
+
+    def evaluate(self, results: Results, metrics: str | Sequence[str] = DEFAULT_METRICS) -> Evaluation:
+        """Measure once, for all of the above. A Java metric that fails is logged and left out, so the rest survive."""
+        names = metric_names(metrics)
+        texts = checked_results(results.items())
+        prepared = self._prepare(keys := self._keys_to_score(texts))
+        captions = [tokenize(texts[key], self.tokenizer) for key in keys]
+        self._warn_of_empty(keys, captions)
+
+        rows = {}
+        if "bleu" in names or "cider_d" in names:
+            matches = prepared.index.match(prepared.encode(captions), np.arange(len(keys)))
+        if "bleu" in names:
+            rows["bleu"] = bleu_statistics(matches)
+        if "rouge_l" in names:
+            rows["rouge_l"] = averaged(np.array(list(map(rouge_l, captions, prepared.tokens))))
+        if "cider_d" in names:
+            rows["cider_d"] = averaged(cider_d(matches))
+            if len(self._corpus or keys) == 1:
+                logger.warning("CIDEr-D is 0 by definition for one image: its weights compare images with each other.")
+        for name in (name for name in names if name in JAVA_METRICS):
+            try:
+                rows[name] = _java_rows(name, captions, prepared.tokens)
+            except CapzooError as error:
+                logger.error("%s", error)
+        return Evaluation([self._ids[key] for key in keys], captions, rows, self._signature(prepared))
+
+    def _keys_to_score(self, results: Mapping[str, str]) -> list[str]:
+        """The results' images in the references' order, so that the order of results never changes a score."""
+        if unknown := [key for key in results if key not in self._ids]:
+            raise CapzooError(
+                f"There are no references for image {some(unknown)}. The references' ids look like "
+                f"{some(list(self._ids)[:2])}: check that the results are for the same split and use the same ids."
+            )
+        return [key for key in self._ids if key in results]
+
+    def _prepare(self, keys: list[str]) -> "_Prepared":
+        """Document frequencies depend on which images are scored, so this is kept for as long as they stay the same."""
+        if self._prepared is None or self._prepared[0] != keys:
+            if len(keys) < len(self._ids):
+                logger.warning(
+                    "Scoring a subset: %s of the %s images that have references. Compare it only with the same subset.",
+                    f"{len(keys):,}",
+                    f"{len(self._ids):,}",
+                )
+            references = [self._references[self._ids[key]] for key in keys]
+            self._prepared = keys, _Prepared(references, self._corpus, self.tokenizer)
+        return self._prepared[1]
+
+    def _warn_of_empty(self, keys: list[str], captions: list[Tokens]) -> None:
+        if empty := [key for key, caption in zip(keys, captions, strict=True) if not caption]:
+            logger.warning("Captions with no words score 0: image %s.", some(empty))
+
+    def _signature(self, prepared: "_Prepared") -> str:
+        sizes = sorted(set(map(len, prepared.tokens)))
+        scored = len(prepared.tokens)
+        fields = {
+            "tok": self.tokenizer,
+            "images": scored if scored == len(self._ids) else f"{scored}/{len(self._ids)}",
+            "refs": sizes[0] if len(sizes) == 1 else f"{sizes[0]}-{sizes[-1]}",
+            "df": "scored" if self._corpus is None else f"fixed-{len(self._corpus)}",
+            "capzoo": __version__,
+        }
+        return "|".join(f"{name}:{value}" for name, value in fields.items())
+
+
+class _WordIds(dict[str, int]):
+    def __missing__(self, word: str) -> int:
+        self[word] = len(self)
+        return self[word]
+
+
+class _Prepared:
+    """The references of the images being scored, as tokens and as an n-gram index."""
+
+    def __init__(self, references: list[list[str]], corpus: list[list[str]] | None, tokenizer: TokenizerName) -> None:
+        self.tokens = [[tokenize(text, tokenizer) for text in texts] for texts in references]
+        self._word_ids = _WordIds()
+        flat = list(chain.from_iterable(self.tokens))
+        sentences, image_starts = self.encode(flat), starts_of(list(map(len, references)))
+        if corpus is None:
+            table = NgramTable(sentences, image_starts)
+        else:
+            counted = [tokenize(text, tokenizer) for text in chain.from_iterable(corpus)]
+            table = NgramTable(self.encode(counted + flat), starts_of(list(map(len, corpus))))
+        self.index = References(table, sentences, image_starts)
+
+    def encode(self, sentences: list[Tokens]) -> Sentences:
+        # The tokenizer joins "1 1/2" with a no-break space. pycocoevalcap splits it again for all but ROUGE-L.
+        sentences = [text.split() if "\xa0" in (text := " ".join(words)) else words for words in sentences]
+        starts = starts_of(list(map(len, sentences)))
+        ids = map(self._word_ids.__getitem__, chain.from_iterable(sentences))
+        return Sentences(np.fromiter(ids, np.int32, starts[-1]), starts)
+
+
+def _java_rows(name: str, captions: list[Tokens], references: list[list[Tokens]]) -> np.ndarray:
+    ours = [" ".join(words) for words in captions]
+    theirs = [[" ".join(words) for words in image] for image in references]
+    return meteor_statistics(ours, theirs) if name == "meteor" else averaged(spice_scores(ours, theirs))
