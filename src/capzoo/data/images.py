@@ -49,7 +49,7 @@ def is_image_name(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
-def walk(folder: Path) -> Iterator[tuple[str, list[str]]]:
+def walk(folder: Path, depth: int | None = None) -> Iterator[tuple[str, list[str]]]:
     """Each folder and its file names, without litter. Links are followed, as datasets are often put together so."""
     seen = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
@@ -59,6 +59,8 @@ def walk(folder: Path) -> Iterator[tuple[str, list[str]]]:
             continue
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in LITTER_FOLDERS)
+        if depth is not None and len(Path(parent).parts) - len(folder.parts) >= depth:
+            folders.clear()
         yield parent, [name for name in names if not name.startswith((".", "~$"))]
 
 
