@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, distributed
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
@@ -33,9 +33,7 @@ class CaptionMetric(Metric):
     higher_is_better = True
     full_state_update = False
 
-    # Lines of JSON as bytes, because torchmetrics gathers only tensors. They are in a tensor, not a list, because an
-    # empty list is gathered as floats, which hangs or garbles a job in which one rank saw nothing.
-    records: Tensor
+    records: list[Tensor]  # lines of JSON, as bytes: torchmetrics gathers only tensors
 
     def __init__(
         self,
@@ -44,18 +42,23 @@ class CaptionMetric(Metric):
         tokenizer: TokenizerName = "ptb",
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        # With a cache, a rank that saw nothing new would skip the gathering that the others wait for.
+        super().__init__(**{"compute_with_cache": False, **kwargs})
         self.metrics = parse_metrics(metrics)
         self._scorer = Scorer(references, tokenizer)
         self._ids = {id_key(image): image for image in references}
-        self.add_state("records", default=torch.zeros(0, dtype=torch.uint8), dist_reduce_fx="cat")
+        self.add_state("records", default=[], dist_reduce_fx="cat")
 
     def update(self, image_ids: Sequence[Any] | Tensor, captions: Sequence[str]) -> None:
         if isinstance(captions, str) or len(image_ids) != len(captions):
             raise CapzooError("CaptionMetric.update takes a list of image ids and a list of as many captions.")
         line = json.dumps(list(zip(map(id_key, image_ids), captions, strict=True))) + "\n"
-        added = torch.frombuffer(bytearray(line, "ascii"), dtype=torch.uint8)
-        self.records = torch.cat([self.records, added.to(self.records.device)])
+        self.records.append(torch.frombuffer(bytearray(line, "ascii"), dtype=torch.uint8).to(self.device))
+
+    def sync(self, *args: Any, **kwargs: Any) -> None:
+        if not len(self.records):  # torchmetrics would send floats for this rank, against the others' bytes
+            self.records = [torch.zeros(0, dtype=torch.uint8, device=self.device)]
+        super().sync(*args, **kwargs)
 
     def captions(self) -> dict[Any, str]:
         """The captions of all ranks, in the references' order. Every rank must call this, or none."""
@@ -63,7 +66,19 @@ class CaptionMetric(Metric):
             return self._collected()
 
     def compute(self) -> dict[str, Any]:
-        return self._scorer.score(self._collected(), self.metrics)
+        """The scores, as `capzoo.score` gives them. One rank does the work, so METEOR starts one Java, not one each."""
+        if not (self._is_synced and distributed.is_available() and distributed.is_initialized()):
+            return self._scorer.score(self._collected(), self.metrics)
+        outcome: list[Any] = [None]
+        if distributed.get_rank(self.process_group) == 0:
+            try:
+                outcome[0] = self._scorer.score(self._collected(), self.metrics)
+            except CapzooError as error:  # raised on every rank below, so that none is left waiting
+                outcome[0] = error
+        distributed.broadcast_object_list(outcome, group=self.process_group, group_src=0)
+        if isinstance(outcome[0], CapzooError):
+            raise outcome[0]
+        return outcome[0]
 
     def _collected(self) -> dict[Any, str]:
         found: dict[str, str] = {}
