@@ -1,0 +1,79 @@
+"""Which images go into each batch, and the batch itself."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset, DistributedSampler
+
+from capzoo.data.feeds import Feed
+from capzoo.data.vocabulary import TokenizedCaptions, Vocabulary
+from capzoo.encoders.base import Features
+from capzoo.tokens import END, PAD, UNKNOWN
+
+
+class Request(NamedTuple):
+    indices: np.ndarray  # (B,) positions in the split
+    seed: int  # for all that is random in this step, so that a resumed run repeats it
+    filler: bool  # a repeated image, given to a process that would have had none; it counts for nothing
+
+
+class Batch(NamedTuple):
+    """B images with their R captions. The captions stay NumPy arrays, so their lengths never cost a GPU sync."""
+
+    request: Request
+    layers: list[Features]  # one entry for each model: several only for an ensemble
+    words: np.ndarray  # (R, T) ids, padded, with the end token unless the caption was cut
+    owners: np.ndarray  # (R,) each caption's image, from 0 to B
+
+
+class BatchPlan(DistributedSampler[Request]):
+    """One process's batches. The processes' batches together are those of one process at the global batch size.
+
+    The order depends on the seed and epoch alone. It is a DistributedSampler so that Lightning does not shard it again.
+    """
+
+    def __init__(self, images: int, batch_size: int, *, shuffle: bool, seed: int, rank: int, processes: int) -> None:
+        super().__init__(range(images), processes, rank, shuffle, seed)  # type: ignore[arg-type]
+        self.images, self.global_batch = images, batch_size * processes
+        self.resume_at = (0, 0)  # an epoch, and how many of its batches an interrupted run had finished
+
+    def __len__(self) -> int:
+        return math.ceil(self.images / self.global_batch)
+
+    def __iter__(self) -> Iterator[Request]:
+        random = np.random.default_rng([self.seed, self.epoch])
+        order = random.permutation(self.images) if self.shuffle else np.arange(self.images)
+        seeds = random.integers(2**31, size=len(self)).tolist()
+        epoch, finished = self.resume_at
+        for step in range(finished if epoch == self.epoch else 0, len(self)):
+            together = order[step * self.global_batch : (step + 1) * self.global_batch]
+            own = together[self.rank :: self.num_replicas]
+            yield Request(own if len(own) else together[:1], seeds[step] + self.rank, filler=not len(own))
+
+
+class Batches(Dataset[Batch]):
+    """Builds a whole batch for each request."""
+
+    def __init__(self, feeds: Sequence[Feed], text: TokenizedCaptions, vocabulary: Vocabulary, max_words: int) -> None:
+        ids = text.ids(vocabulary)
+        self.feeds, self.max_words = feeds, max_words
+        self.tokens = torch.from_numpy(np.where(ids < len(vocabulary), ids, np.int32(UNKNOWN)))
+        self.caption_starts = torch.from_numpy(text.caption_starts)
+        self.image_starts = torch.from_numpy(text.image_starts)
+
+    def __getitem__(self, request: Request) -> Batch:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(request.seed)
+            layers = [feed(request.indices) for feed in self.feeds]
+        tokens, starts, firsts = self.tokens.numpy(), self.caption_starts.numpy(), self.image_starts.numpy()
+        captions = [(b, i) for b, image in enumerate(request.indices) for i in range(firsts[image], firsts[image + 1])]
+        words = np.full((len(captions), self.max_words + 1), PAD, np.int64)
+        for row, (_, i) in zip(words, captions, strict=True):
+            caption = tokens[starts[i] : starts[i + 1]]
+            row[: min(len(caption), self.max_words)] = caption[: self.max_words]
+            if len(caption) <= self.max_words:
+                row[len(caption)] = END
+        return Batch(request, layers, words, np.array([b for b, _ in captions], np.int64))

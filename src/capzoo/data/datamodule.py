@@ -1,0 +1,303 @@
+"""The one DataModule: caption files and images in, batches out."""
+
+import logging
+import os
+import time
+from collections.abc import Generator, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningDataModule
+from torch.utils.data import DataLoader
+
+from capzoo.data.batches import Batch, Batches, BatchPlan
+from capzoo.data.corpus import Corpus, Example
+from capzoo.data.extraction import BackboneCache, check_images
+from capzoo.data.feeds import Feed, LayerFeed, PixelFeed, RegionFeed
+from capzoo.data.inputs import Inputs
+from capzoo.data.readers import read_corpus, read_unlabelled
+from capzoo.data.readers.regions import region_key
+from capzoo.data.region_cache import RegionCache, store_key
+from capzoo.data.scenes import scenes_corpus
+from capzoo.data.vocabulary import TokenizedCaptions, Vocabulary, vocabulary_from_file
+from capzoo.encoders.backbone import Backbone
+from capzoo.encoders.base import PrecomputedRegions
+from capzoo.encoders.config import SCENES_BACKBONE, BackboneConfig
+from capzoo.errors import CapzooError
+from capzoo.metrics.tokenizer import TokenizerName
+
+log = logging.getLogger(__name__)
+
+PATH_OPTIONS = ("root", "captions", "images", "splits", "features", "vocabulary")
+_SPLITS_OF = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "predict": ("test",)}
+
+
+class CaptionDataModule(LightningDataModule):
+    """Images, each with all its captions. With no `root` or `captions`, the built-in scenes."""
+
+    def __init__(
+        self,
+        root: str | None = None,
+        captions: str | None = None,
+        images: str | None = None,
+        splits: str | None = None,
+        features: str | None = None,
+        restval: bool = True,
+        split_seed: int = 0,
+        vocabulary: str | None = None,
+        tokenizer: TokenizerName = "ptb",
+        min_count: int = 5,
+        max_words: int = 20,
+        batch_size: int = 20,
+        num_workers: int | None = None,
+        cache: bool = True,
+        augment: bool = False,
+        skip_bad_images: bool = False,
+    ) -> None:
+        """
+        Args:
+            root: A dataset's folder, as it was downloaded.
+            captions: The caption file, where it is not recognised under the root.
+            images: The folder of images, likewise.
+            splits: A folder of split lists, or a JSON file of ids by split.
+            features: Precomputed regions: a bottom-up-attention TSV, or a folder of .npz or .npy files.
+            restval: Train on COCO's `restval` images too.
+            split_seed: Seeds the split that is made for a dataset that has none.
+            vocabulary: A word list, one on each line, in place of the training captions' words.
+            tokenizer: `none` splits at spaces only, and `characters` suits text that has no spaces.
+            min_count: Words that the training captions have fewer times than this are unknown.
+            max_words: Training captions are cut to this length. Scoring always uses them whole.
+            batch_size: Images for each device in each step.
+            num_workers: Loader processes. By default up to 4 beside a GPU, and none on a CPU.
+            cache: Run a frozen backbone once for each image, into the feature cache, and not in each step.
+            augment: Crop training images at random. The backbone then runs in each step.
+            skip_bad_images: Leave out missing and corrupt images, and say so.
+        """
+        super().__init__()
+        options = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
+        for name, least in (("min_count", 1), ("max_words", 1), ("batch_size", 1), ("num_workers", 0)):
+            if options[name] is not None and options[name] < least:
+                raise CapzooError(f"--data.{name} must be at least {least}, not {options[name]}.")
+        self._paths = {name: Path(options[name]).expanduser().absolute() for name in PATH_OPTIONS if options[name]}
+        self.options: dict[str, Any] = options | {name: str(path) for name, path in self._paths.items()}
+        if augment and features:
+            raise CapzooError("--data.augment needs the images, and --data.features replaces them. Drop one of them.")
+        self.labelled = True  # False reads images or features that have no captions, as the test split
+        self.examples: dict[str, list[Example]] = {}  # after `setup`: without skipped images
+        self._batches: dict[str, Batches] = {}
+        self._texts: dict[tuple[str, str, int], TokenizedCaptions] = {}
+        self._resume_at = (0, 0)
+
+    @property
+    def is_scenes(self) -> bool:
+        return not self._paths.keys() & {"root", "captions", "images", "splits", "features"}
+
+    @cached_property
+    def corpus(self) -> Corpus:
+        if self.is_scenes:
+            return scenes_corpus()
+        path = self._paths.get
+        if not self.labelled:
+            return Corpus("unlabelled", {"train": [], "val": [], "test": self._unlabelled()})
+        corpus = read_corpus(
+            path("root"),
+            captions=path("captions"),
+            images=path("images"),
+            splits=path("splits"),
+            restval=self.options["restval"],
+            split_seed=self.options["split_seed"],
+            need_images=path("features") is None,
+        )
+        for note in corpus.notes:
+            log.warning(note)
+        return corpus
+
+    def inputs(self, backbone: BackboneConfig | str | None = None) -> Inputs:
+        """What a new model of this data is built on. The scenes and precomputed regions bring their own features."""
+        config = BackboneConfig(backbone) if isinstance(backbone, str) else backbone or BackboneConfig()
+        vocabulary = self.build_vocabulary(self.options["tokenizer"])
+        if "features" in self._paths:
+            return Inputs(vocabulary, PrecomputedRegions(self._regions.width))
+        if self.is_scenes:
+            config = BackboneConfig(SCENES_BACKBONE, finetune=config.finetune)
+        return Inputs(vocabulary, Backbone.from_config(config))
+
+    def build_vocabulary(self, tokenizer: TokenizerName) -> Vocabulary:
+        if "vocabulary" in self._paths:
+            return vocabulary_from_file(self._paths["vocabulary"], tokenizer)
+        min_count = self.options["min_count"]
+        words = self.text("train", tokenizer).common_words(min_count)
+        if not words:
+            raise CapzooError(
+                f"No word occurs {min_count} times in the training captions. Lower --data.min_count or, for a "
+                "language without spaces, set --data.tokenizer characters."
+            )
+        return Vocabulary(words, tokenizer)
+
+    def text(self, split: str, tokenizer: TokenizerName) -> TokenizedCaptions:
+        examples = self.examples.get(split) or self._split(split)
+        key = (split, tokenizer, len(examples))
+        if key not in self._texts:
+            self._texts[key] = TokenizedCaptions.of(examples, tokenizer)
+        return self._texts[key]
+
+    def setup(self, stage: str) -> None:
+        """Make the features that the trainer's model asks for. Under DDP the processes share the work."""
+        assert self.trainer is not None
+        strategy, sources = self.trainer.strategy, self.trainer.lightning_module.sources
+        work = self.prepare(sources, _SPLITS_OF[stage], strategy.root_device)  # type: ignore[arg-type]
+        # Work and meet in turns: a process that waited for the others in one go would time out on a large dataset.
+        while not strategy.reduce_boolean_decision(_work_briefly(work), all=True):
+            pass
+
+    def prepare(self, sources: Sequence[Inputs], splits: Sequence[str], device: torch.device) -> Iterator[None]:
+        """Check the images, fill the cache and build the datasets, yielding now and then."""
+        if "features" in self._paths:
+            self._check_regions_suit(sources)
+            yield from self._regions.fill()
+        else:
+            sources = [inputs for inputs in sources if inputs.backbone]  # refuses a model of precomputed regions
+        keys = yield from self._select_examples(splits)
+        for split in splits:
+            feeds = []
+            for inputs in sources:
+                feeds.append((yield from self._feed(inputs, split, keys[split], device)))
+            vocabulary = sources[0].vocabulary
+            text = self.text(split, vocabulary.tokenizer)
+            self._batches[split] = Batches(feeds, text, vocabulary, self.options["max_words"])
+        if "train" in splits:
+            self._report_training_text(sources[0].vocabulary)
+
+    def train_dataloader(self) -> DataLoader[Batch]:
+        return self.loader("train")
+
+    def val_dataloader(self) -> DataLoader[Batch]:
+        return self.loader("val")
+
+    def test_dataloader(self) -> DataLoader[Batch]:
+        return self.loader("test")
+
+    def loader(self, split: str) -> DataLoader[Batch]:
+        trainer, training = self.trainer, split == "train"
+        plan = BatchPlan(
+            len(self.examples[split]),
+            self.options["batch_size"],
+            shuffle=training,
+            seed=int(os.environ.get("PL_GLOBAL_SEED", 0)),
+            rank=trainer.global_rank if trainer else 0,
+            processes=trainer.world_size if trainer else 1,
+        )
+        if training:
+            plan.resume_at = self._resume_at
+            plan.set_epoch(self._resume_at[0])  # workers start before Lightning tells the sampler the epoch
+        device = trainer.strategy.root_device.type if trainer else "cpu"
+        workers = self.options["num_workers"]
+        if workers is None:
+            workers = 0 if device == "cpu" else min(4, os.cpu_count() or 1)
+        return DataLoader(
+            self._batches[split],
+            batch_size=None,
+            sampler=plan,
+            collate_fn=_unchanged,
+            num_workers=workers,
+            persistent_workers=workers > 0,
+            pin_memory=device == "cuda",
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        assert self.trainer is not None
+        progress = self.trainer.fit_loop.epoch_loop.batch_progress
+        finished, epoch = progress.current.processed, self.trainer.current_epoch
+        return {"resume_at": [epoch + 1, 0] if finished >= self.trainer.num_training_batches else [epoch, finished]}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._resume_at = tuple(state_dict["resume_at"])
+
+    @cached_property
+    def _regions(self) -> RegionCache:
+        return RegionCache(self._paths["features"])
+
+    def _unlabelled(self) -> list[Example]:
+        if folder := self._paths.get("images") or self._paths.get("root"):
+            return read_unlabelled(folder)
+        keys = map(region_key, self._regions.names())
+        return [Example(int(key) if key.isdecimal() else key, "", ()) for key in keys]
+
+    def _split(self, split: str) -> list[Example]:
+        if not self.corpus.splits[split]:
+            source = self._paths.get("splits") or self._paths.get("captions") or self._paths.get("root")
+            raise CapzooError(f"The {split} split of {source} is empty. Name images for it with --data.splits.")
+        return self.corpus.splits[split]
+
+    def _check_regions_suit(self, sources: Sequence[Inputs]) -> None:
+        for encoder in (inputs.encoder for inputs in sources):
+            if not isinstance(encoder, PrecomputedRegions):
+                raise CapzooError(f"This model reads images through {encoder.name}. Leave out --data.features.")
+            if encoder.width != self._regions.width:
+                raise CapzooError(
+                    f"{self._regions.source} has features {self._regions.width} wide, and this model takes "
+                    f"{encoder.width}. Give --data.features of the kind that it was trained on."
+                )
+
+    def _select_examples(self, splits: Sequence[str]) -> Generator[None, None, dict[str, list[bytes]]]:
+        """Keep the examples that have an image or regions, and return their cache keys. Report the others at once."""
+        keys, problems = {}, []
+        for split in splits:
+            examples = self._split(split)
+            if "features" in self._paths:
+                found = [self._region_key(example) for example in examples]
+            else:
+                found = yield from check_images([example.path for example in examples])
+            problems += [str(key) for key in found if isinstance(key, CapzooError)]
+            keys[split] = [key for key in found if isinstance(key, bytes)]
+            self.examples[split] = [e for e, key in zip(examples, found, strict=True) if isinstance(key, bytes)]
+            if not keys[split]:
+                raise CapzooError(
+                    f"None of the {len(examples):,} {split} images can be used. The first: {found[0]}\n"
+                    "Check --data.root, or name their place with --data.images or --data.features."
+                )
+        listing = "".join(f"\n  {problem}" for problem in problems)
+        if problems and not self.options["skip_bad_images"]:
+            remedy = "Mend them, or leave them out with --data.skip_bad_images true"
+            raise CapzooError(f"{len(problems):,} of the images cannot be used. {remedy}:{listing}")
+        if problems:
+            log.warning(f"Leaving out {len(problems):,} of the images:{listing}")
+        return keys
+
+    def _region_key(self, example: Example) -> bytes | CapzooError:
+        key = store_key(example.id)
+        return key if key in self._regions.regions else CapzooError(f"{example.id}: not in {self._regions.source}")
+
+    def _feed(self, inputs: Inputs, split: str, keys: list[bytes], device: torch.device) -> Generator[None, None, Feed]:
+        if "features" in self._paths:
+            return RegionFeed(self._regions.regions, self._regions.boxes, keys)
+        backbone, paths = inputs.backbone, [example.path for example in self.examples[split]]
+        augment = self.options["augment"] and split == "train"
+        if augment or backbone.finetune or not self.options["cache"]:
+            return PixelFeed(paths, backbone.preprocessing, augment=augment)
+        cache = BackboneCache(backbone, inputs.features)
+        yield from cache.fill(dict(zip(keys, paths, strict=True)), device)
+        return LayerFeed(cache.stores, cache.shapes, keys)
+
+    def _report_training_text(self, vocabulary: Vocabulary) -> None:
+        text = self.text("train", vocabulary.tokenizer)
+        unknown = (text.ids(vocabulary) >= len(vocabulary)).sum() / max(1, len(text.tokens))
+        images, captions = len(text.image_starts) - 1, len(text.caption_starts) - 1
+        log.info(f"{self.corpus.name}: {images:,} training images, {captions:,} captions, {len(vocabulary.ids):,} words")
+        if unknown > 0.1:
+            log.warning(
+                f"{unknown:.0%} of the training words are outside the vocabulary, and can never be said. Lower "
+                "--data.min_count or, when starting from a stored model, add --extend_vocabulary."
+            )
+
+
+def _work_briefly(work: Iterator[None], seconds: float = 1.0) -> bool:
+    """Advance the work for a moment, and say whether it is finished."""
+    deadline = time.monotonic() + seconds
+    return all(time.monotonic() < deadline for _ in work)
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch

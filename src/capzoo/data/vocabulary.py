@@ -1,0 +1,100 @@
+"""Words and their ids."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import count, takewhile
+from pathlib import Path
+
+import numpy as np
+
+from capzoo.data.corpus import Example
+from capzoo.errors import CapzooError
+from capzoo.metrics.tokenizer import TokenizerName, tokenize
+from capzoo.tokens import END, FIRST_WORD, SPECIAL_WORDS
+
+_BRACKETS = ("-lrb-", "-rrb-", "-lsb-", "-rsb-", "-lcb-", "-rcb-")  # the tokenizer's names for them, and no words
+_CLITIC = re.compile(r"(?<=[a-z]) (?=(?:'s|'re|'ve|'ll|'d|'m|n't)(?: |$))")
+
+
+class Vocabulary:
+    """Padding, start, end and unknown, then the words. Built from captions, the commonest words come first."""
+
+    def __init__(self, words: Iterable[str], tokenizer: TokenizerName = "ptb") -> None:
+        self.words = [*SPECIAL_WORDS, *words]
+        self.tokenizer = tokenizer
+        self.ids = {word: i for i, word in enumerate(self.words) if i >= FIRST_WORD}
+
+    def __len__(self) -> int:
+        return len(self.words)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Vocabulary) and (self.words, self.tokenizer) == (other.words, other.tokenizer)
+
+    def extended(self, words: Iterable[str]) -> "Vocabulary":
+        """With new words at the end, so that every old id keeps its meaning."""
+        return Vocabulary([*self.ids, *(word for word in words if word not in self.ids)], self.tokenizer)
+
+    def spell(self, ids: Iterable[int]) -> list[str]:
+        """The words before the end token, or before the padding."""
+        return [self.words[i] for i in takewhile(lambda i: i > END, ids)]
+
+    def text(self, ids: Iterable[int]) -> str:
+        text = ("" if self.tokenizer == "characters" else " ").join(self.spell(ids))
+        return _CLITIC.sub("", text) if self.tokenizer == "ptb" else text
+
+
+def read_word_list(path: Path) -> list[str]:
+    """A file with one word on each line, in order."""
+    try:
+        lines = path.read_text(encoding="utf-8-sig").split("\n")
+    except UnicodeDecodeError:
+        raise CapzooError(f"{path} is not UTF-8 text. Save it as UTF-8, with one word on each line.") from None
+    words: dict[str, int] = {}
+    for number, line in enumerate(lines, 1):
+        if word := line.strip():
+            if re.search(r"[ \t]", word):
+                raise CapzooError(f"{path}, line {number}: {word[:40]!r} is not one word. Put one word on each line.")
+            if words.setdefault(word, number) != number:
+                raise CapzooError(f"{path}, line {number}: {word!r} is on line {words[word]} too. Remove one of them.")
+    if not words:
+        raise CapzooError(f"{path} has no words. Put one word on each line.")
+    return list(words)
+
+
+def vocabulary_from_file(path: Path, tokenizer: TokenizerName) -> Vocabulary:
+    """From a word list, where `UNK` stands for the unknown token as it does in other captioning projects."""
+    return Vocabulary((word for word in read_word_list(path) if word not in ("UNK", *SPECIAL_WORDS)), tokenizer)
+
+
+@dataclass
+class TokenizedCaptions:
+    """A split's captions in three flat arrays, which cost a fraction of the memory of lists of strings."""
+
+    words: list[str]  # each distinct word
+    tokens: np.ndarray  # indices into `words`, caption after caption
+    caption_starts: np.ndarray  # caption i is tokens[caption_starts[i] : caption_starts[i + 1]]
+    image_starts: np.ndarray  # image j has captions image_starts[j] to image_starts[j + 1]
+
+    @classmethod
+    def of(cls, examples: Sequence[Example], tokenizer: TokenizerName) -> "TokenizedCaptions":
+        index: dict[str, int] = defaultdict(count().__next__)
+        tokens: list[int] = []
+        starts = [0]
+        for example in examples:
+            for caption in example.captions:
+                tokens += map(index.__getitem__, tokenize(caption, tokenizer))
+                starts.append(len(tokens))
+        image_starts = np.cumsum([0, *(len(example.captions) for example in examples)])
+        return cls(list(index), np.array(tokens, np.int32), np.array(starts), image_starts)
+
+    def common_words(self, min_count: int) -> list[str]:
+        counts = np.bincount(self.tokens, minlength=len(self.words)).tolist()
+        ranked = sorted((-n, word) for word, n in zip(self.words, counts, strict=True) if n >= min_count)
+        return [word for _, word in ranked if word not in (*_BRACKETS, *SPECIAL_WORDS)]
+
+    def ids(self, vocabulary: Vocabulary) -> np.ndarray:
+        """The tokens as ids. Each unknown word gets its own id past the vocabulary, so the reward tells them apart."""
+        unknown = count(len(vocabulary))
+        return np.array([vocabulary.ids.get(word) or next(unknown) for word in self.words], np.int32)[self.tokens]

@@ -1,0 +1,35 @@
+"""The `backbone` section of a config, and the description of a backbone that a stored model keeps."""
+
+from dataclasses import dataclass
+
+SCENES_BACKBONE = "scenes"
+
+
+@dataclass
+class BackboneConfig:
+    """The network that turns pixels into features.
+
+    Args:
+        name: A timm model such as `resnet50.a1_in1k`, or `facebook/dinov2-small` (also `-base`, `-large`).
+        pretrained: False gives random weights, which the checkpoint then stores.
+        image_size: The side that whole images are resized to. By default, what the backbone was trained on.
+        grid: Average the top map down to this side. By default 7 for vision Transformers, and unchanged for others.
+        finetune: Train the backbone too, at `recipe.backbone_lr`. It then runs in each step, with no cache.
+    """
+
+    name: str = "facebook/dinov2-small"
+    pretrained: bool = True
+    image_size: int | None = None
+    grid: int | None = None
+    finetune: bool = False
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Resolved once, when a model is first trained, so that a newer timm cannot change it."""
+
+    size: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    interpolation: str
+    antialias_positions: bool  # how position embeddings are resized: timm antialiases, DINOv2's own code does not

@@ -1,0 +1,89 @@
+"""Create a backbone's network from its name."""
+
+import copy
+import difflib
+import hashlib
+from itertools import pairwise
+from typing import Any
+
+import timm
+import torch
+from timm.models import ResNet
+from torch import nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from capzoo.encoders import dinov2
+from capzoo.encoders.config import SCENES_BACKBONE, Preprocessing
+from capzoo.errors import CapzooError
+
+# Any module with timm's `forward_features`, `forward_head` and `feature_info`. They share no base class.
+Network = Any
+
+
+def resolve(name: str, size: int | None) -> tuple[str, Preprocessing]:
+    """The full tag that `name` stands for, and the preprocessing that its weights expect."""
+    if name == SCENES_BACKBONE:
+        return name, Preprocessing(64, (0.5,) * 3, (0.5,) * 3, "bilinear", False)
+    is_dinov2 = name in dinov2.ARCHITECTURES
+    try:
+        found = timm.models.get_pretrained_cfg(dinov2.ARCHITECTURES.get(name, name), allow_unregistered=False)
+    except RuntimeError:
+        near = difflib.get_close_matches(name, [*dinov2.ARCHITECTURES, *timm.list_pretrained()])
+        hint = f"Did you mean {', '.join(near)}?" if near else "Give a timm model, or facebook/dinov2-small."
+        raise CapzooError(f"--backbone.name: there is no backbone called {name!r}. {hint}") from None
+    assert found is not None
+    size = size or (224 if is_dinov2 else found.input_size[-1])
+    tag = name if is_dinov2 or "." in name or not found.tag else f"{name}.{found.tag}"
+    return tag, Preprocessing(size, tuple(found.mean), tuple(found.std), found.interpolation, not is_dinov2)
+
+
+def create_network(name: str, preprocessing: Preprocessing, *, pretrained: bool) -> Network:
+    # Random weights are the same in every run and process, and making them leaves the run's own random stream alone.
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        try:
+            return _create(name, preprocessing, pretrained).eval()
+        except Exception as error:  # the hub client, timm and safetensors each raise their own kinds
+            reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
+            raise CapzooError(
+                f"Could not load the backbone {name}: {reason}\n"
+                "Its weights come from huggingface.co on first use: check the connection, --backbone.name and "
+                "--backbone.image_size."
+            ) from error
+
+
+def _create(name: str, preprocessing: Preprocessing, pretrained: bool) -> nn.Module:
+    if name == SCENES_BACKBONE:
+        from capzoo.encoders.scenes import scenes_net
+
+        return scenes_net(pretrained)
+    if name in dinov2.ARCHITECTURES:
+        antialias = preprocessing.antialias_positions
+        return dinov2.create_dinov2(name, preprocessing.size, pretrained=pretrained, antialias=antialias)
+    found = timm.models.get_pretrained_cfg(name)
+    resized = found is not None and found.fixed_input_size and found.input_size[-1] != preprocessing.size
+    size: dict[str, Any] = {"img_size": preprocessing.size} if resized else {}
+    return timm.create_model(name, pretrained=pretrained, num_classes=0, **size)
+
+
+def fingerprint(network: nn.Module) -> str:
+    """A hash of the weights that ignores their names, and position embeddings, whose resizing differs by processor."""
+    digests = [
+        hashlib.sha256(tensor.cpu().contiguous().numpy().data).digest()
+        for key, tensor in network.state_dict().items()
+        if tensor.is_floating_point() and "pos_embed" not in key
+    ]
+    return hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:16]
+
+
+def for_inference(network: Network) -> Network:
+    """A faster equal of a frozen network: channels-last, and a ResNet's BatchNorms folded into its convolutions."""
+    if not isinstance(network, ResNet):
+        return network
+    network = copy.deepcopy(network)
+    for module in list(network.modules()):
+        for (first, conv), (second, norm) in pairwise(list(module.named_children())):
+            if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
+                setattr(module, first, fuse_conv_bn_eval(conv, norm))
+                setattr(module, second, nn.Identity())
+    return network.to(memory_format=torch.channels_last)

@@ -1,0 +1,78 @@
+"""Where each named map lies inside a network, and the layers that lead from an inner map to the top one."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from timm.models import VGG, ResNet
+from timm.models.resnet import BasicBlock, Bottleneck
+from torch import Tensor, nn
+
+from capzoo.encoders.networks import Network
+
+
+class Tap(NamedTuple):
+    module: str
+    side: str  # "input" or "output"
+
+
+@dataclass
+class Stage:
+    """The backbone's own layers from one map to the next, on (B, H, W, C) maps.
+
+    Not a Module: the layers belong to the backbone, and must not be stored or trained with a captioner that uses them.
+    """
+
+    layers: nn.Sequential
+    residual: bool = False  # adds the block's input (the "skip" feature) and applies a ReLU
+
+    def __call__(self, x: Tensor, skip: Tensor | None = None) -> Tensor:
+        x = self.layers.to(x.device)(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        return (x + skip).relu() if self.residual and skip is not None else x
+
+
+def find_taps(network: Network) -> tuple[dict[str, Tap], list[Stage]]:
+    """The maps that a convolutional network offers, and its last stages, lowest first.
+
+    "map2" and "map3" are the pyramid levels below the top "map". "inner1" is the input of the last stage and "inner2"
+    that of the stage before it. The top map has a tap only where it is not the network's own last output.
+    """
+    levels = list({level["reduction"]: level["module"] for level in getattr(network, "feature_info", [])}.values())
+    taps, stages = {}, []
+    if isinstance(network, VGG):
+        levels.pop()  # captioning papers read VGG before its last pooling
+        taps["map"] = Tap(levels[-1], "output")
+    modules = dict(network.named_modules())
+    below = [module for module in reversed(levels[:-1]) if module in modules]
+    taps |= {name: Tap(module, "output") for name, module in zip(("map2", "map3"), below, strict=False)}
+    if isinstance(network, ResNet):
+        inputs, stages = _resnet_stages(network)
+        if stages:
+            taps["skip"] = Tap(f"layer4.{len(network.get_submodule('layer4')._modules) - 1}", "input")
+    else:
+        inputs, stages = _plain_stages(network, levels[-1] if levels else "")
+    taps |= {f"inner{depth}": Tap(module, "input") for depth, module in enumerate(reversed(inputs), 1)}
+    return taps, stages
+
+
+def _resnet_stages(network: Network) -> tuple[list[str], list[Stage]]:
+    block, name = network.layer4[-1], f"layer4.{len(network.layer4) - 1}"
+    if not isinstance(block, BasicBlock | Bottleneck) or block.downsample is not None or block.se is not None:
+        return [], []
+    if isinstance(block, BasicBlock):
+        return [f"{name}.conv2"], [Stage(nn.Sequential(block.conv2, block.bn2), residual=True)]
+    return [f"{name}.conv2", f"{name}.conv3"], [
+        Stage(nn.Sequential(block.conv2, block.bn2, block.act2)),
+        Stage(nn.Sequential(block.conv3, block.bn3), residual=True),
+    ]
+
+
+def _plain_stages(network: Network, top: str) -> tuple[list[str], list[Stage]]:
+    """The last two convolutions of a network that is one sequence of layers, as VGG is."""
+    features = getattr(network, "features", None)
+    index = top.removeprefix("features.")
+    if not isinstance(features, nn.Sequential) or not index.isdigit():
+        return [], []
+    layers = list(features)[: int(index) + 1]
+    starts = [i for i, layer in enumerate(layers) if isinstance(layer, nn.Conv2d)][-2:]
+    stages = [Stage(nn.Sequential(*layers[a:b])) for a, b in zip(starts, [*starts[1:], len(layers)], strict=False)]
+    return [f"features.{start}" for start in starts], stages

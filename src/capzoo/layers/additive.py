@@ -1,0 +1,27 @@
+"""Conventional attention, after Bahdanau et al. (2015): softmax over i of w . tanh(W_v v_i + W_h h)."""
+
+from torch import Tensor, nn
+
+from capzoo.layers.deferred import Linear
+from capzoo.layers.masking import masked_softmax
+from capzoo.layers.rows import Rows
+
+
+class AdditiveAttention(nn.Module):
+    def __init__(self, query_width: int, region_width: int, width: int) -> None:
+        super().__init__()
+        self.key = nn.Linear(region_width, width)
+        self.query = Linear(query_width, width, bias=False)
+        self.score = nn.Linear(width, 1, bias=False)  # a bias would cancel in the softmax
+
+    def prepare(self, regions: Tensor) -> tuple[Tensor, Tensor]:
+        """The keys and values of regions (B, N, F), once for each image."""
+        return self.key(regions), regions
+
+    def forward(
+        self, query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, rows: Rows
+    ) -> tuple[Tensor, Tensor]:
+        """Queries (R, D) -> the attended values (R, F), and the weights (R, N)."""
+        mixed = (keys.unsqueeze(1) + rows.group(self.query(query)).unsqueeze(2)).tanh()  # (B, K, N, width)
+        weights = masked_softmax(self.score(mixed).squeeze(-1), mask)
+        return rows.ungroup(weights @ values), rows.ungroup(weights)

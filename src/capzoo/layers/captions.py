@@ -1,0 +1,43 @@
+"""A batch's reference captions, laid out for teacher forcing with no work spent on padding."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from capzoo.layers.rows import Rows, to_device
+from capzoo.tokens import PAD, START
+
+
+class Captions:
+    """R captions, longest first, so that those still running at step t are the first `counts[t]` rows.
+
+    A packed tensor has one entry for each real target: all of step 0, then all of step 1, and so on.
+
+    Attributes:
+        inputs: (R, T) the word fed at each step: the start token, then the caption, then padding.
+        targets: (packed,) the word to predict.
+        rows: The image of each caption.
+        counts: How many captions are running at each step.
+    """
+
+    def __init__(self, words: np.ndarray, owners: np.ndarray, images: int, device: torch.device) -> None:
+        lengths = (words != PAD).sum(1)
+        self.order = np.argsort(-lengths, kind="stable")
+        targets = words[self.order, : lengths.max()]
+        real = targets != PAD
+        inputs = np.where(real, np.pad(targets[:, :-1], [(0, 0), (1, 0)], constant_values=START), PAD)
+        steps, rows = np.nonzero(real.T)
+        self.inputs = to_device(inputs, device)
+        self.targets = to_device(targets[rows, steps], device)
+        self.rows = Rows(owners[self.order], images, device)
+        self.counts: list[int] = real.sum(0).tolist()
+        self._positions = to_device(rows * targets.shape[1] + steps, device)
+
+    def pack(self, x: Tensor) -> Tensor:
+        """(R, T, ...) -> (packed, ...)."""
+        return x.flatten(0, 1).index_select(0, self._positions)
+
+    def unpack(self, x: Tensor) -> Tensor:
+        """(packed, ...) -> (R, T, ...), with zeros for padding."""
+        padded = x.new_zeros(self.inputs.numel(), *x.shape[1:]).index_copy(0, self._positions, x)
+        return padded.unflatten(0, self.inputs.shape)

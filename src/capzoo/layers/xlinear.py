@@ -1,0 +1,64 @@
+"""The X-Linear attention block (Pan et al., 2020): bilinear attention over regions and over channels."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from capzoo.layers.deferred import Linear
+from capzoo.layers.dropout import Dropout
+from capzoo.layers.masking import masked_mean, masked_softmax
+from capzoo.layers.rows import Rows
+
+CELU_ALPHA = 1.3
+
+
+class PairedEmbedding(nn.Module):
+    """Two of the paper's embeddings phi(x) = GroupNorm(CELU(Linear(x))) of one input, in one matrix product."""
+
+    def __init__(self, width: int, heads: int, elu: bool) -> None:
+        super().__init__()
+        self.linear = Linear(width, 2 * width)
+        self.activation = nn.CELU(CELU_ALPHA) if elu else nn.ReLU()
+        self.gain = nn.Parameter(torch.ones(2, heads, width // heads))
+        self.shift = nn.Parameter(torch.zeros(2, heads, width // heads))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """(..., D) -> (..., 2, H, D / H). A group is a head of one vector, so GroupNorm is a LayerNorm of each."""
+        x = self.activation(self.linear(x)).unflatten(-1, self.gain.shape)
+        return torch.addcmul(self.shift, F.layer_norm(x, x.shape[-1:]), self.gain)
+
+
+class XLinearAttention(nn.Module):
+    def __init__(self, width: int, heads: int, *, elu: bool, dropout: float) -> None:
+        super().__init__()
+        head, middle = width // heads, width // heads // 2
+        self.query = PairedEmbedding(width, heads, elu)  # q meets the keys, and u the values
+        self.key_value = PairedEmbedding(width, heads, elu)
+        self.joint = nn.Linear(head, middle)
+        self.dropout = Dropout(dropout)
+        self.spatial = nn.Linear(middle, 1)
+        self.channel = nn.Linear(middle, head)
+
+    def prepare(self, regions: Tensor) -> tuple[Tensor, Tensor]:
+        """The keys and values (B, H, N, D / H) of regions (B, N, D), once for each image."""
+        keys, values = self.key_value(regions).permute(2, 0, 3, 1, 4).contiguous()
+        return keys, values
+
+    def forward(
+        self, query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, rows: Rows
+    ) -> tuple[Tensor, Tensor]:
+        """Queries (R, D) -> the attended values (R, D), and the spatial weights (R, H, N)."""
+        q, u = rows.group(self.query(query)).permute(2, 0, 3, 1, 4).contiguous()  # (B, H, K, D / H) each
+        z = self.dropout(self.joint(q.unsqueeze(3) * keys.unsqueeze(2)).relu())  # (B, H, K, N, middle)
+        beta_s = masked_softmax(self.spatial(z).squeeze(-1), mask)
+        beta_c = self.channel(masked_mean(z, mask)).sigmoid()
+        attended = beta_c * u * (beta_s @ values)
+        return rows.ungroup(attended.transpose(1, 2)).flatten(1), rows.ungroup(beta_s.transpose(1, 2))
+
+
+class BroadcastLinear(nn.Linear):
+    """Linear([g; x_i]) for every region i, with g's half of the product done once for each image."""
+
+    def forward(self, g: Tensor, x: Tensor) -> Tensor:  # type: ignore[override]
+        for_g, for_x = self.weight.split([g.shape[-1], x.shape[-1]], dim=1)
+        return F.linear(g, for_g, self.bias).unsqueeze(1) + F.linear(x, for_x)
