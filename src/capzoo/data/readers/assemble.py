@@ -1,7 +1,10 @@
 """From paths to a corpus: captions, then splits, then images."""
 
+import gc
 import os
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from capzoo.data.corpus import Corpus, Example, ImageId
@@ -20,6 +23,19 @@ ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
 FLICKR30K_IMAGES = 31_783
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """COCO makes millions of objects and no cycles, and the garbage collector would walk them again and again."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def read_corpus(
     root: Path | None,
     *,
@@ -79,6 +95,7 @@ def read_corpus(
     return Corpus(splitter.dataset, parts, notes, splitter.made)
 
 
+@_collector_paused()
 def read_references(path: Path) -> dict[ImageId, list[str]]:
     """Every image's captions, whatever its split, from a dataset folder or a caption file."""
     if not path.exists():

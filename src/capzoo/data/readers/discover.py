@@ -25,7 +25,8 @@ _PUBLISHED = (
 )
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt", ".token")
 _NEVER_CAPTIONS = re.compile(
-    r"readme|licen[cs]e|requirements|instances_|person_keypoints_|image_info|(expert|crowdflower)annotations|.*\.lemma\."
+    r"readme|licen[cs]e|requirements|splits?\.json|dataset[-_](metadata|infos?|dict)\.json"
+    r"|instances_|person_keypoints_|image_info|(expert|crowdflower)annotations|.*\.lemma\."
 )
 _LIKELY_CAPTIONS = re.compile(r"caption|metadata|annotation|token|results|dataset")
 MOST_FILES_TRIED = 20

@@ -32,7 +32,12 @@ class Locator:
     def paths(self, entries: Iterable[Entry]) -> list[str]:
         """Where each image is or, if it is missing, where it should be: with most of the others."""
         entries = list(entries)
-        files = [self._as_stated(entry) or self._anywhere(entry) for entry in entries]
+        files = [self._as_stated(entry) for entry in entries]
+        taken = set(files)
+        for index, entry in enumerate(entries):
+            # A missing train/1.jpg stays missing, rather than becoming test/1.jpg.
+            if files[index] is None and (file := self._anywhere(entry)) not in taken:
+                files[index] = file
         homes = Counter((entry.source, file[0]) for entry, file in zip(entries, files, strict=True) if file)
         self.found = homes.total()
         home = {source: folder for (source, folder), _ in reversed(homes.most_common())}
@@ -77,7 +82,10 @@ class Locator:
         if not files and (not is_image_name(name) or coco_id(name) is not None):
             files = self._by_stem.get(_stem(name) if is_image_name(name) else name)
         if files and "/" in entry.name:
-            files = _in_stated_folder(files, entry.name)
+            # cats/1.jpg must never become dogs/1.jpg, but a path from another machine may find its name here.
+            inner = base_name(entry.name.rpartition("/")[0]).lower()
+            if inner in self._folder_names:
+                files = [file for file in files if _folder_name(file[0]) == inner]
         if not files:
             return None
         return files[0] if len(files) == 1 else self._choose(files, entry)
@@ -106,6 +114,11 @@ class Locator:
         return files[0]
 
     @cached_property
+    def _folder_names(self) -> set[str]:
+        folders = self.listing.folders.items()
+        return {_folder_name(folder) for folder, names in folders if any(map(is_image_name, names))}
+
+    @cached_property
     def _by_name(self) -> dict[str, list[File]]:
         return self._index(lambda name: name)
 
@@ -127,8 +140,5 @@ def _stem(name: str) -> str:
     return name.rpartition(".")[0] if number is None else str(number)
 
 
-def _in_stated_folder(files: list[File], name: str) -> list[File]:
-    """cats/1.jpg must never become dogs/1.jpg, but a path from another machine may find its name here."""
-    inner = base_name(name.rpartition("/")[0]).lower()
-    inside = [file for file in files if clean_name(os.path.basename(file[0])).lower() == inner]
-    return inside or files
+def _folder_name(folder: str) -> str:
+    return clean_name(os.path.basename(folder)).lower()

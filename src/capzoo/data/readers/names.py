@@ -35,8 +35,11 @@ def coco_id(name: str) -> int | None:
 def image_id(name: str) -> ImageId:
     """COCO's integer where the name holds one or is one, else the name."""
     number = coco_id(name)
-    if number is not None:
-        return number
+    return literal_id(name) if number is None else number
+
+
+def literal_id(name: str) -> ImageId:
+    """An id that prints as the name does: 42 for "42", but "007" for "007"."""
     return int(name) if _INTEGER.fullmatch(name) else name
 
 

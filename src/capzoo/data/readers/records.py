@@ -6,7 +6,7 @@ from typing import Any
 
 from capzoo.data.readers.columns import find_columns, passed_over_note
 from capzoo.data.readers.entries import CaptionFile, NotCaptions, place
-from capzoo.data.readers.names import split_named
+from capzoo.data.readers.names import literal_id, split_named
 from capzoo.errors import CapzooError
 
 
@@ -38,10 +38,8 @@ def read_mapping(path: Path, document: dict[str, Any]) -> CaptionFile:
             f'{path}: not a caption file. JSON must be Karpathy\'s, COCO\'s, or {{"dog.jpg": ["A dog."], ...}}.'
         )
     file = CaptionFile(path)
-    for number, (name, captions) in enumerate(document.items(), 1):
-        entry = file.image(name)
-        if len(file.entries) < number:
-            raise CapzooError(f"{path}: {entry.name} and {name} are the same image. Merge their captions.")
+    for name, captions in document.items():
+        entry = file.image(name, id=literal_id(name))  # results are matched to these keys, so they stay as written
         for caption in _listed(captions):
             file.add(entry, caption.get("caption", caption) if isinstance(caption, dict) else caption)
     return file

@@ -88,14 +88,23 @@ def _starts_as_features(file: Path) -> bool:
 
 
 def _read_tsv(file: Path) -> Iterator[Regions]:
+    width = 0
     with file.open("rb", buffering=1 << 20) as stream:
         for number, line in enumerate(iter(partial(stream.readline, _LONGEST_ROW), b""), 1):
             where = f"{file}, line {number}"
             if len(line) == _LONGEST_ROW:
                 raise CapzooError(f"{where}: longer than {MAX_REGIONS:,} regions can be. Keep fewer regions.")
             cells = line.strip().split(b"\t")
-            if cells != [b""] and b"num_boxes" not in line[:100].lower():
-                yield _parse_row(cells, where)
+            if cells == [b""] or b"num_boxes" in line[:100].lower():  # a blank row, or a header
+                continue
+            regions = _parse_row(cells, where)
+            width = width or regions.features.shape[1]
+            if regions.features.shape[1] != width:  # a cut can leave a whole number of values for each region
+                raise CapzooError(
+                    f"{where}: {regions.features.shape[1]:,} values a region, where earlier rows have {width:,}. "
+                    "The row may be cut short: download the file again."
+                )
+            yield regions
 
 
 def _parse_row(cells: list[bytes], where: str) -> Regions:

@@ -28,6 +28,10 @@ class SplitList:
     def is_karpathy(self) -> bool:
         return bool(_KARPATHY_LIST.fullmatch(self.path.name.lower())) and self.path.suffix.lower() == ".txt"
 
+    @property
+    def is_published(self) -> bool:
+        return self.is_karpathy or bool(_FLICKR8K_LIST.fullmatch(self.path.name.lower()))
+
 
 class Finder:
     """Looks an image up as a split list may name it: by id, by path, by file name, or without the suffix."""
@@ -60,6 +64,10 @@ def read_split_lists(path: Path, find: Finder) -> list[SplitList]:
         )
     if path.suffix.lower() == ".txt" and (split := split_within(path.name)):
         return [_read_list(path, split)]
+    return _read_json(path)
+
+
+def _read_json(path: Path) -> list[SplitList]:
     document = parse_json(read_text(path), path)
     if not isinstance(document, dict):
         document = {}
@@ -90,7 +98,8 @@ def find_split_lists(listing: Listing, find: Finder, skip: frozenset[Path] = fro
                     f"{other.path} and {one.path} both list the {one.split} split. "
                     "Put one set of lists in a folder, and name it with --data.splits."
                 )
-    return list(chosen.values())
+    files = [path for path in listing.files((".json",)) if path.name.lower() in ("split.json", "splits.json")]
+    return list(chosen.values()) or (_read_json(files[0]) if files and files[0].parent == listing.root else [])
 
 
 def assign(lists: list[SplitList], find: Finder, notes: list[str]) -> dict[ImageId, str]:

@@ -38,8 +38,9 @@ class Splitter:
             self._train_on(rest)
         elif rest:
             self.notes.append(f"{len(rest):,} captioned images are in no split, and are left out.")
-        if lists[0].path.suffix.lower() == ".json" and self.dataset in KARPATHY_SIZES:
-            self.notes.append(f"The split is the one in {lists[0].path}, which need not be Karpathy's.")
+        if own := sorted({str(one.path) for one in lists if not one.is_published}):
+            doubt = ", and need not be Karpathy's" if self.dataset in KARPATHY_SIZES else ""
+            self.notes.append(f"The split comes from {some(own)}{doubt}.")
         self._complete(given)
 
     def from_captions(self, layout: str) -> None:
@@ -96,7 +97,7 @@ class Splitter:
         size = min(max(len(train) // 8, 1), 1_000 if len(train) < 50_000 else COCO_HELD_OUT)
         self.members["train"] = self._draw(train, dict.fromkeys(wanted, size))
         lack = "no validation split" if "test" in given else "no split"
-        self._say_made(f"The data has {lack}, so {size:,} images were drawn for {' and for '.join(wanted)}")
+        self._say_made(f"The data has {lack}, so one was drawn by image: {', '.join(f'{size:,} {s}' for s in wanted)}")
 
     def _divide_coco_val(self) -> None:
         """COCO's test captions are secret. Do as Karpathy did: val and test from val, and the remainder is restval."""

@@ -13,6 +13,7 @@ from capzoo.data.readers.entries import CaptionFile
 from capzoo.errors import CapzooError
 
 SEPARATORS = "\t|;,"
+_SUFFIX = re.compile(r"\.\w{1,5}$")
 
 
 class Table(NamedTuple):
@@ -55,8 +56,8 @@ def read_table(path: Path, lines: list[str], start: int, table: Table) -> Captio
         name = _image_name(cells[columns.image]) if columns.image < len(cells) else ""
         if header and name == header[columns.image].strip():  # also where files were joined end to end
             continue
-        is_file = "." in name[-6:] or is_image_name(name)
-        if not is_image_name(name) and (len(cells) == 1 or (named_as_files and (" " in name or not is_file))):
+        # Such as the second half of a caption that was wrapped.
+        if not _SUFFIX.search(name) and (len(cells) == 1 or (named_as_files and name)):
             raise CapzooError(
                 f"{path}, line {line}: expected an image name and a caption with {table.separator!r} between them, "
                 f"but found {lines[line - 1][:60]!r}. Mend or remove the line."
