@@ -37,6 +37,7 @@ def every_format(captions):
         "bare.csv": table(captions, header=None),
         "a.token": "".join(f"{name}#{i}\t{caption}\n" for i, (name, caption) in enumerate(rows)),
         "metadata.jsonl": "".join(json.dumps({"file_name": n, "text": c}) + "\n" for n, c in captions.items()),
+        "lines.json": "".join(json.dumps({"image": n, "captions": c}) + "\n" for n, c in captions.items()),
         "rows.json": [{"image": name, "caption": caption} for name, caption in rows],
         "mapping.json": captions,
         "karpathy.json": {
@@ -89,7 +90,7 @@ ROWS = rows_of(CAPTIONS)
         table({name: [str(texts)] for name, texts in CAPTIONS.items()}),
         "image\tcaption 1\tcaption 2\n" + "".join(f"{name}\t{a}\t{b}\n" for name, (a, b) in CAPTIONS.items()),
         "image_name| comment_number| comment\n" + "".join(f"{name}| 0| {caption}\n" for name, caption in ROWS),
-        "Flickr captions\n\n" + TOKENS.replace("\n", "\r\n\r\n"),
+        "Export #3 of captions\n\n" + TOKENS.replace("\n", "\r\n\r\n"),
         TOKENS.replace("\t", " "),
         table({f"{name}#0": texts for name, texts in CAPTIONS.items()}, header=None, delimiter=";"),
         table({f"{name}#0": texts for name, texts in CAPTIONS.items()}, header=None, delimiter="\t"),
@@ -118,6 +119,7 @@ def test_files_as_people_save_them_read_like_clean_ones(tree, text):
         ("c.token", "a.jpg#0\tA dog\nruns\n", "line 2: expected 'image.jpg#0'"),
         ("c.jsonl", '{"image": "a.jpg", "text": "A"}\n\n{"image": \n', "line 3, column .*not valid JSON"),
         ("c.jsonl", '{"image": "a.jpg", "text": "A"}\n{"image": "b.jpg"}\n', "line 2: record 2"),
+        ("c.token", "a.jpg#0\tA dog\tchecked\n", "line 1: another tab"),
         ("c.jsonl", '{"image": "a.jpg", "text": 3}\n', "line 1: .* not text"),
         ("c.json", '{"1": ["A dog"], "1": ["A cat"]}', "key '1' is repeated"),
         ("c.json", '{"images": [{"filename": "a.jpg", "sent', "not valid JSON"),
@@ -144,6 +146,12 @@ def test_what_is_ignored_is_noted(tree):
 def test_ids(tree):
     text = "image,caption\n44,A\n007,B\nCOCO_val2014_000000000042.jpg,C\n000000000043.jpg,D\n202401011230.jpg,E\n"
     assert list(read_references(tree({"c.csv": text}))) == [42, 43, 44, "007", "202401011230.jpg"]
+
+
+def test_json_as_other_tools_write_it(tree):
+    records = [{"image_id": 1, "caption": "cafe\u0301"}]
+    root = tree({"list.jsonl": records, "floats.json": {"images": [{"id": 1.0}], "annotations": records}})
+    assert read_references(root / "list.jsonl") == read_references(root / "floats.json") == {1: ["caf\u00e9"]}
 
 
 def test_karpathy_tokens_stand_in_for_raw_text(tree):

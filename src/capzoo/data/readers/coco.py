@@ -15,8 +15,8 @@ def read_coco(path: Path, document: dict[str, Any]) -> CaptionFile:
         raise NotCaptions(f'{path}: its annotations have no "caption". COCO keeps them in captions_*.json.')
     file = CaptionFile(path, layout="coco")
     listed = listed_images(path, document)
-    for id, name in listed.items():
-        file.image(name, id=id)
+    for listed_id, name in listed.items():
+        file.image(name, id=listed_id)
     for number, annotation in enumerate(annotations, 1):
         id = _id(annotation, "image_id")
         if id is None or "caption" not in annotation:
@@ -45,4 +45,6 @@ def listed_images(path: Path, document: dict[str, Any]) -> dict[ImageId, str]:
 
 def _id(record: object, key: str) -> ImageId | None:
     value = record.get(key) if isinstance(record, dict) else None
+    if isinstance(value, float) and value.is_integer():  # as pandas may write it
+        return int(value)
     return value if isinstance(value, int | str) and not isinstance(value, bool) else None

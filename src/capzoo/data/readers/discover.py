@@ -56,7 +56,7 @@ def _published(candidates: list[Path], listing: Listing) -> list[Path]:
         if len(paths) > len(found.get(dataset, ())) and not _is_karpathy(found.get(dataset)):
             found[dataset] = paths
     if len(found) > 1:  # Karpathy's archive has the JSON of all three datasets, and the images tell which is meant
-        pictured = {_pictured(names) for names in listing.folders.values()} & found.keys()
+        pictured = found.keys() & {_pictured(names) for names in listing.folders.values()}
         if len(pictured) != 1:
             raise _ambiguous(listing.root, [paths[0] for paths in found.values()])
         return found[pictured.pop()]

@@ -1,5 +1,6 @@
 """What each format's reader fills in: the images of one caption file, before splits and paths are settled."""
 
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -54,12 +55,12 @@ class CaptionFile:
         return entry
 
     def add(self, entry: Entry, caption: object, line: int | None = None) -> None:
-        """Give an image a caption, with its white space made plain."""
+        """Give an image a caption, with plain white space and composed accents."""
         if not isinstance(caption, str | None):
             raise CapzooError(
                 f"{place(self.path, line)}: a caption of {entry.name} is {caption!r:.40}, not text. Make it a string."
             )
-        text = " ".join(caption.split()) if caption else ""
+        text = unicodedata.normalize("NFC", " ".join(caption.split())) if caption else ""
         if len(text) > MAX_CAPTION_CHARACTERS:
             raise CapzooError(
                 f"{place(self.path, line)}: a caption of {entry.name} has {len(text):,} characters, and the limit is "

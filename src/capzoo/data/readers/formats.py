@@ -16,7 +16,7 @@ from capzoo.errors import some
 MOST_TITLE_LINES = 20
 FLICKR8K_STRAY = "2258277193_586949ec62.jpg.1"  # captioned in the original release, which has no such image
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
-_SECOND_RECORD = re.compile(r"\s*\{[^\n]*\}[ \t]*\n\s*\{")
+_SECOND_RECORD = re.compile(r"\s*\{[^\n]*+\n\s*\{")
 
 
 def read_caption_file(path: Path) -> CaptionFile:
@@ -34,7 +34,8 @@ def read_caption_file(path: Path) -> CaptionFile:
 
 
 def _read_json(path: Path, text: str) -> CaptionFile:
-    if path.suffix.lower() in (".jsonl", ".ndjson") or ("\n" in text and _SECOND_RECORD.match(text)):
+    named_so = path.suffix.lower() in (".jsonl", ".ndjson") and not re.match(r"\s*\[", text)
+    if named_so or _SECOND_RECORD.match(text):
         lines = enumerate(text.split("\n"), 1)
         return read_records(path, ((n, parse_json(line, path, n)) for n, line in lines if line.strip()))
     document = parse_json(text, path)

@@ -31,7 +31,7 @@ class Splitter:
     def from_lists(self, lists: list[SplitList]) -> None:
         listed = assign(lists, Finder(self.entries), self.notes)
         given = {one.split for one in lists}
-        rest = []
+        rest: list[Entry] = []
         for id, entry in self.entries.items():
             (self.members[listed[id]] if id in listed else rest).append(entry)
         if "train" not in given:
@@ -111,7 +111,7 @@ class Splitter:
 
     def _draw(self, pool: list[Entry], sizes: dict[str, int]) -> list[Entry]:
         """Fill splits from a pool, and return the rest. Hashes ignore row order and the version of Python."""
-        ranked = sorted(pool, key=lambda entry: hashlib.sha256(f"{self.seed}:{entry.id!a}".encode()).digest())
+        ranked = sorted(pool, key=lambda entry: hashlib.sha256(f"{self.seed}:{str(entry.id)!a}".encode()).digest())
         for name, size in sizes.items():
             self.members[name], ranked = ranked[:size], ranked[size:]
         return ranked

@@ -7,7 +7,7 @@ from capzoo.data.images import is_image_name
 from capzoo.data.readers.entries import CaptionFile
 from capzoo.errors import CapzooError
 
-_NUMBERED = re.compile(r'\s*"?([^\t,;|"#]+|[^\t"#]+\.\w+)#\d+"?(?:[\t ]+(?![,;|])(.*))?')
+_NUMBERED = re.compile(r'\s*"?([^\s,;|"#]+|[^\t"#]+\.\w+)#\d+"?(?:[\t ]+(?![,;|])(.*))?')
 _BARE = re.compile(r"\s*([^\s,;|]+) +(?![,;|\t ])(.*)")
 # As a spreadsheet quotes a cell. Flickr's own quotation marks are followed by a space.
 _QUOTED = re.compile(r'"(?! )((?:[^"]|"")*)"')
@@ -35,5 +35,10 @@ def read_tokens(path: Path, lines: list[str], start: int) -> CaptionFile:
         name, caption = parsed
         if quoted := _QUOTED.fullmatch(caption.strip()):
             caption = quoted[1].replace('""', '"')
+        elif "\t" in caption.strip():
+            raise CapzooError(
+                f"{path}, line {number}: another tab follows the caption. Remove it, or add a header that names the "
+                "columns, such as image, caption and notes."
+            )
         file.add(file.image(name, number), caption, number)
     return file
