@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from capzoo.metrics.ngrams import ORDERS, Matches, owners, sum_by_order
+from capzoo.metrics.arrays import owners
+from capzoo.metrics.ngrams import ORDERS, Matches, sum_by_order
 
 # coco-caption adds these above and below each fraction, which matters for single sentences.
 _ABOVE, _BELOW = 1e-15, 1e-9
@@ -12,7 +13,7 @@ def bleu_statistics(matches: Matches) -> np.ndarray:
     """(candidates, 9): clipped matches and n-grams of each order, and the closest reference length. Rows add up."""
     references, candidates, entries = matches.references, matches.candidates, matches.entries
     lengths = candidates.lengths
-    clipped = np.minimum(candidates.count[entries], references.group_most[matches.groups])
+    clipped = np.minimum(candidates.times[entries], references.group_most[matches.groups])
     correct = sum_by_order(candidates.sentence[entries], candidates.gram[entries], clipped, len(lengths))
     total = np.maximum(lengths[:, None] - np.arange(ORDERS), 0)
 

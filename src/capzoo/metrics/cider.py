@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from capzoo.metrics.ngrams import Matches, owners, spans, sum_by_order
+from capzoo.metrics.arrays import owners, spans
+from capzoo.metrics.ngrams import Matches, sum_by_order
 
 SIGMA = 6.0
 
@@ -15,8 +16,8 @@ def cider_d(matches: Matches) -> np.ndarray:
     # One term for each n-gram that a candidate shares with one of its references.
     theirs, offsets = spans(references.group_starts, matches.groups)
     ours = matches.entries[owners(offsets)]
-    count = references.count[theirs]
-    terms = np.minimum(candidates.count[ours], count) * count * candidates.idf[ours] ** 2
+    times = references.times[theirs]
+    terms = np.minimum(candidates.times[ours], times) * times * candidates.idf[ours] ** 2
     first_pair = matches.pair_starts[candidates.sentence[ours]]
     pair = first_pair + references.sentence[theirs] - pair_reference[first_pair]
     dots = sum_by_order(pair, candidates.gram[ours], terms, len(pair_reference))

@@ -1,46 +1,13 @@
 """N-grams of whole batches of sentences as integer arrays: the core that BLEU, CIDEr-D and the reward share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from capzoo.metrics.arrays import find, owners, run_starts, sort_pairs, spans
+
 ORDERS = 4
-
-
-def starts_of(lengths: np.ndarray | Sequence[int]) -> np.ndarray:
-    """(N,) lengths -> (N + 1,) offsets."""
-    starts = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=starts[1:])
-    return starts
-
-
-def spans(starts: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """All the indices in starts[i]:starts[i + 1] for each chosen i, end to end, and the offsets of those runs."""
-    first = starts[chosen]
-    lengths = starts[chosen + 1] - first
-    offsets = starts_of(lengths)
-    return np.arange(offsets[-1]) + np.repeat(first - offsets[:-1], lengths), offsets
-
-
-def owners(starts: np.ndarray) -> np.ndarray:
-    """For each element, the number of the run that holds it."""
-    return np.repeat(np.arange(len(starts) - 1, dtype=np.int32), np.diff(starts))
-
-
-def run_starts(values: np.ndarray) -> np.ndarray:
-    """The offsets of the runs of equal values, with the end of the last."""
-    edges = np.ones(len(values) + 1, bool)
-    np.not_equal(values[1:], values[:-1], out=edges[1:-1])
-    return np.flatnonzero(edges)
-
-
-def find(keys: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The places of `wanted` in the sorted `keys`, and which of them are really there."""
-    if not len(keys):
-        return np.zeros(len(wanted), np.int64), np.zeros(len(wanted), bool)
-    places = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
-    return places, keys[places] == wanted
 
 
 class Sentences(NamedTuple):
@@ -49,21 +16,13 @@ class Sentences(NamedTuple):
     words: np.ndarray
     starts: np.ndarray
 
-    @property
-    def lengths(self) -> np.ndarray:
-        return np.diff(self.starts)
-
-    def take(self, chosen: np.ndarray) -> "Sentences":
-        places, starts = spans(self.starts, chosen)
-        return Sentences(self.words[places], starts)
-
 
 class Counts(NamedTuple):
     """One entry for each distinct n-gram of each sentence, sorted by sentence."""
 
     sentence: np.ndarray
     gram: np.ndarray  # ORDERS * (its number among the n-grams of its order) + n - 1
-    count: np.ndarray  # type: ignore[assignment]
+    times: np.ndarray
     idf: np.ndarray
     norms: np.ndarray  # (sentences, ORDERS): the length of each tf-idf vector
     lengths: np.ndarray  # (sentences,): words
@@ -72,63 +31,70 @@ class Counts(NamedTuple):
 class NgramTable:
     """Numbers the n-grams of a set of references exactly, with no hashing, and holds their document frequencies.
 
+    An n-gram's key is the number of its first n - 1 words beside its last word, so it always fits in 64 bits.
     Image j owns sentences image_starts[j]:image_starts[j + 1]. Sentences after the last image's get numbers too, but
     do not count towards the frequencies.
     """
 
-    def __init__(self, sentences: Sentences, image_starts: np.ndarray) -> None:
+    def __init__(self, references: Sentences, image_starts: np.ndarray) -> None:
+        self._starts = references.starts
+        self._keys: list[np.ndarray] = []
+        self._grams = self._number(references, self._learn)
+
         images = len(image_starts) - 1
         self._log_images = np.log(images)
-        self._keys: list[np.ndarray] = []
-        image_of_word = owners(sentences.starts[image_starts])
-        frequencies = []
-        for places, numbers in self._number(sentences, learn=True):
-            counted = np.searchsorted(places, len(image_of_word))
-            pairs = numbers[:counted] * images + image_of_word[places[:counted]]
-            pairs.sort()
-            frequencies.append(np.bincount(pairs[run_starts(pairs)[:-1]] // images).astype(np.int32))
+        image_of_word = owners(references.starts[image_starts])
         # Indexed by gram. The last entry stays 0, and stands for all the n-grams that are not in the table.
-        self._frequencies = np.zeros(ORDERS * max(map(len, frequencies)) + 1, np.int32)
-        for order, counts in enumerate(frequencies):
-            self._frequencies[order::ORDERS][: len(counts)] = counts
+        self._frequencies = np.zeros(ORDERS * max(map(len, self._keys)) + 1, np.int32)
+        for grams in self._grams[: len(image_of_word)].T:
+            pairs = (grams.astype(np.int64) << 32 | image_of_word)[grams >= 0]
+            pairs.sort()
+            once_an_image = pairs[run_starts(pairs)[:-1]] >> 32
+            runs = run_starts(once_an_image)
+            self._frequencies[once_an_image[runs[:-1]]] = np.diff(runs)
+
+    def count_references(self, chosen: np.ndarray) -> Counts:
+        places, starts = spans(self._starts, chosen)
+        return self._count(self._grams.take(places, axis=0), starts)
 
     def count(self, sentences: Sentences) -> Counts:
-        sentence_of_word = owners(sentences.starts).astype(np.int64) << 32
-        entries = np.concatenate(
-            [
-                sentence_of_word[places] | (numbers * ORDERS + order)
-                for order, (places, numbers) in enumerate(self._number(sentences))
-            ]
-        )
+        return self._count(self._number(sentences, self._look_up), sentences.starts)
+
+    def _count(self, grams: np.ndarray, starts: np.ndarray) -> Counts:
+        entries = (owners(starts).astype(np.int64)[:, None] << 32 | grams)[grams >= 0]
         entries.sort()
         runs = run_starts(entries)
-        entries, count = entries[runs[:-1]], np.diff(runs)
+        entries, times = entries[runs[:-1]], np.diff(runs)
         sentence, gram = entries >> 32, entries & 0xFFFFFFFF
         idf = self._log_images - np.log(np.maximum(self._frequencies.take(gram, mode="clip"), 1))
-        lengths = sentences.lengths
-        squares = sum_by_order(sentence, gram, (count * idf) ** 2, len(lengths))
-        return Counts(sentence, gram, count, idf, np.sqrt(squares), lengths)
+        squares = sum_by_order(sentence, gram, (times * idf) ** 2, len(starts) - 1)
+        return Counts(sentence, gram, times, idf, np.sqrt(squares), np.diff(starts))
 
-    def _number(self, sentences: Sentences, learn: bool = False) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each order, where its n-grams start and their numbers. Unknown n-grams get numbers past the table's.
-
-        An n-gram's key is the number of its first n - 1 words beside its last word, so it always fits in 64 bits.
-        """
+    def _number(self, sentences: Sentences, numbering: Callable[[int, np.ndarray], np.ndarray]) -> np.ndarray:
+        """(words, ORDERS): the gram of each order that starts at each word, or -1 where the sentence ends too soon."""
         words = sentences.words
+        grams = np.full((len(words), ORDERS), -1, np.int32)
         is_start = np.zeros(len(words) + 1, bool)
         is_start[sentences.starts] = True
-        places, numbers = np.arange(len(words)), np.zeros(len(words), np.int64)
+        places, numbers = np.arange(len(words), dtype=np.int32), np.zeros(len(words), np.int32)
         for order in range(ORDERS):
             if order:
                 goes_on = ~is_start[places + order]
                 places, numbers = places[goes_on], numbers[goes_on]
-            keys, numbers = np.unique(numbers << 32 | words[places + order], return_inverse=True)
-            if learn:
-                self._keys.append(keys)
-            else:
-                rows, known = find(self._keys[order], keys)
-                numbers = np.where(known, rows, len(self._keys[order]) + np.arange(len(keys)))[numbers]
-            yield places, numbers
+            by_key, keys = sort_pairs(numbers, words[places + order])
+            runs = run_starts(keys)
+            numbers[by_key] = np.repeat(numbering(order, keys[runs[:-1]]).astype(np.int32), np.diff(runs))
+            grams[places, order] = numbers * ORDERS + order
+        return grams
+
+    def _learn(self, order: int, keys: np.ndarray) -> np.ndarray:
+        self._keys.append(keys)
+        return np.arange(len(keys))
+
+    def _look_up(self, order: int, keys: np.ndarray) -> np.ndarray:
+        """N-grams that no reference has get numbers past the table's."""
+        rows, known = find(self._keys[order], keys)
+        return np.where(known, rows, len(self._keys[order]) + np.arange(len(keys)))
 
 
 def sum_by_order(row: np.ndarray, gram: np.ndarray, values: np.ndarray, rows: int) -> np.ndarray:
@@ -137,20 +103,18 @@ def sum_by_order(row: np.ndarray, gram: np.ndarray, values: np.ndarray, rows: in
 
 
 class References:
-    """The references of some images, indexed by (image, n-gram). `table` must know all of their n-grams."""
+    """Some of a table's references, indexed by (image, n-gram). Image j owns chosen[image_starts[j]:...[j + 1]]."""
 
-    def __init__(self, table: NgramTable, sentences: Sentences, image_starts: np.ndarray) -> None:
+    def __init__(self, table: NgramTable, chosen: np.ndarray, image_starts: np.ndarray) -> None:
         self.table, self.image_starts = table, image_starts
-        counts = table.count(sentences)
+        counts = table.count_references(chosen)
         self.norms, self.lengths = counts.norms, counts.lengths
-        keys = owners(image_starts).astype(np.int64)[counts.sentence] << 32 | counts.gram
-        order = np.argsort(keys)
-        keys = keys[order]
+        by_key, keys = sort_pairs(owners(image_starts)[counts.sentence], counts.gram)
         # A group is one n-gram of one image. It has an entry for each of the image's references that holds it.
-        self.sentence, self.count = counts.sentence[order].astype(np.int32), counts.count[order].astype(np.int32)
+        self.sentence, self.times = counts.sentence[by_key].astype(np.int32), counts.times[by_key].astype(np.int32)
         self.group_starts = run_starts(keys)
         self.group_keys = keys[self.group_starts[:-1]]
-        self.group_most = np.maximum.reduceat(self.count, self.group_starts[:-1])
+        self.group_most = np.maximum.reduceat(self.times, self.group_starts[:-1])
 
     def match(self, candidates: Sentences, images: np.ndarray) -> "Matches":
         """Find each candidate's n-grams among the references of its image. images: (candidates,)."""

@@ -1,7 +1,6 @@
 """What counts as a Penn Treebank token: the patterns that `ptb.scan` tries, and how their matches are spelled."""
 
 import re
-import unicodedata
 from collections.abc import Callable
 
 Rewrite = Callable[[str], str]
@@ -27,23 +26,27 @@ _SENTENCE_OPENERS = (
     "A About According Additionally After An As At But Earlier He Her Here However If In It Last Many More Mr. Ms. "
     "Now Once One Other Our She Since So Some Such That The Their Then There These They This We What When While Yet You"
 )
+_FILE_TYPES = (
+    "(?i:bat|bmp|c|cgi|class|cpp|dll|docx?|exe|gif|gz|h|html?|jar|java|jpe?g|mov|mp3|pdf|php|pl|png|ppt|ps|py|sql|tar"
+    "|txt|wav|x|xml|zip)"
+)
 _RUN_TOGETHER = "(?i:can(?=not)|gon(?=na)|wan(?=na)|got(?=ta)|lem(?=me)|gim(?=me))"
 
 # A shortcut past the rules: letters, then a space or a stop that is sure to be dropped.
-PLAIN_WORD = (
-    rf"(?!{_RUN_TOGETHER}|(?:{_CLOSING}|{_OPENING}|{_BEFORE_NUMBER}|[A-Za-z])\.)([A-Za-z]+)[.,]?(?=[ \n])"
-)
+PLAIN_WORD = rf"(?!{_RUN_TOGETHER}|(?:{_CLOSING}|{_OPENING}|{_BEFORE_NUMBER}|[A-Za-z])\.)([A-Za-z]+)[.,]?(?=[ \n])"
 # Text without spaces whose last token may run on past a space, or depend on what comes after it.
-LOOKS_AHEAD = rf"\d\)?$|(?:^|[^A-Za-z])[A-Za-z]\.$|(?:^|[^A-Za-z]){_BEFORE_NUMBER}\.$|<"
+LOOKS_AHEAD = rf"\d\)?$|(?:^|[^A-Za-z]|['’][A-Za-z]{{1,2}})(?:[A-Za-z]|{_BEFORE_NUMBER})\.$|<"
 
+# The patterns see every letter outside ASCII as this one. A class of all letters would take far longer to compile.
+OTHER_LETTER = "é"
 # Accents and vowel signs that the jar reads as part of a word. It drops those of other scripts.
 _MARKS = (
-    r"\xad\u02c2-\u02c5\u02d2-\u02df\u02e5-\u036f\u0375\u0384\u0385\u03f6\u0483-\u0487\u055a-\u055f"
+    r"\xad\u02c2-\u02c5\u02d2-\u02df\u02e5-\u036f\u0375\u0378\u0379\u0384\u0385\u03f6\u0483-\u0487\u055a-\u055f"
     r"\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7\u0615-\u061a\u064b-\u065e\u0670\u06d6-\u06ef\u06fd\u06fe"
     r"\u070f\u0711\u0730-\u074f\u07a6-\u07b0\u07eb-\u07f3\u0900-\u0903\u093c\u093e-\u094e\u0951-\u0955\u0962\u0963"
     r"\u0981-\u0983\u09bc-\u09c4\u09c7\u09c8\u09cb-\u09cd\u09d7\u09e2\u09e3\u0a01-\u0a03\u0a3c\u0a3e-\u0a4f"
     r"\u0a81-\u0a83\u0abc-\u0acf\u0b82\u0bbe-\u0bc2\u0bc6-\u0bc8\u0bca-\u0bcd\u0c01-\u0c03\u0c3e-\u0c56"
-    r"\u0d3e-\u0d44\u0d46-\u0d48\u0e30-\u0e3a\u0e47-\u0e4e\u0eb1-\u0ebc\u0ec8-\u0ecd"
+    r"\u0d3e-\u0d44\u0d46-\u0d48\u0e30-\u0e3a\u0e47-\u0e4e\u0eb1-\u0ebc\u0ec8-\u0ecd\u1885\u1886"
 )
 _SYMBOLS = (
     r"+%&~^|\\=/<>\xa5-\xa9\xac\xae-\xba\xd7\xf7\xa1\xbf\u037e\u0387\u0589\u05be\u05c0\u05c3\u05c6\u05f3\u05f4"
@@ -65,10 +68,11 @@ _QUOTES = str.maketrans(
 
 def rules() -> list[tuple[str, Rewrite | None]]:
     """Patterns in order of precedence, each with the function that respells its token, if any."""
-    letters = _letters()
+    letters = f"A-Za-z{OTHER_LETTER}"
     letter, alnum = f"[{letters}]", rf"[{letters}\d]"
     accented = "&[aeiouAEIOU](?i:acute|grave|uml);"
-    part = rf"(?:[{letters}{_MARKS}]|{accented})(?:[{letters}{_MARKS}\d]|{accented})*"
+    initial, inner = f"(?:[{letters}{_MARKS}]|{accented})", rf"(?:[{letters}{_MARKS}\d]|{accented})"
+    part = f"{initial}{inner}*"
     word = rf"{part}(?:[.!?]{part})*"  # a stop with no space after it does not split: "fork.a"
     apostrophe = "(?:['\x92’]|&apos;)"
     tick = "(?:['\x92’`\x91‘‛]|&apos;)"
@@ -108,14 +112,17 @@ def rules() -> list[tuple[str, Rewrite | None]]:
         (rf"""(?i:www)\.(?:[^\s"<>|.!?(){{}},]+\.)+[A-Za-z]{{2,4}}(?:/{path})?""", None),
         (rf"""(?:[^\s"`'|!(){{}}$,-_]+\.)+(?i:com|net|org|edu)(?:/{path})?""", None),
         (r"""(?:<|&lt;)?[A-Za-z0-9][^\s"<>|(){}]*@(?:[^\s"<>|(){}.]+\.)*[^\s"<>|(){}.]+>?""", None),
-        (f"@[A-Za-z_][A-Za-z_0-9]*|#(?:[{letters}{_MARKS}]|{accented})+", None),
+        (f"@[A-Za-z_][A-Za-z_0-9]*|#{initial}+", None),
         (f"(?P<token>{clitic}|{negation})[^A-Za-z]", _straighten),
         # Numbers.
         (r"\d{1,2}[-/]\d{1,2}[-/]\d{2,4}", None),
         (r"[-+]?(?:\d*(?:[.:,\xad\u066b\u066c]\d+)+|\d+)", _without_soft_hyphens),
         ("[⁺⁻₊₋]?(?:[⁰¹²³⁴-⁹]+|[₀-₉]+)", None),
         (r"(?:\d{1,4}[- ])?\d{1,4}(?:\\?/|⁄)\d{1,4}", None),
-        (rf"(?i:-[lr][rcs]b-|(?:c\.d\.s)|pro-|anti-|s&(?:amp;)?(?:p-500|ls)|cap{apostrophe}n|c{apostrophe}est)", _unescape),
+        (
+            rf"(?i:-[lr][rcs]b-|c\.d\.s|pro-|anti-|s&(?:amp;)?(?:p-500|ls)|cap{apostrophe}n|c{apostrophe}est)",
+            _unescape,
+        ),
         (rf"{slashed}(?:\\?/{slashed}){{1,2}}", None),
         (r"[A-Z]*\$", None),
         # Full stops that stay, and the one after an initial that goes because a sentence follows.
@@ -130,6 +137,7 @@ def rules() -> list[tuple[str, Rewrite | None]]:
         (compound, None),
         (company, _unescape),
         (rf"(?P<token>(?:{_CLOSING})\.)[\s\S]{{2}}", None),
+        (rf"(?P<token>{inner}+(?:\.{inner}+)*\.{_FILE_TYPES})[\s.?!,]", None),
         # Faces, punctuation and symbols.
         (r"(?P<token>[<>]?[:;=][-o*']?[][()DPdpO\\{@|])[^A-Za-z0-9]", _name_brackets),
         (rf"{eye}_{eye}|\({eye}[_.]?{eye}\)|\([\^x=~<>']-[\^x=~<>'`]\)", _name_brackets),
@@ -140,12 +148,6 @@ def rules() -> list[tuple[str, Rewrite | None]]:
         (f"{clitic}|{negation}", _straighten),
         (f"[{_SYMBOLS}]", None),
     ]
-
-
-def _letters() -> str:
-    """The ranges of a character class of all letters. The jar knows none above U+FFFF."""
-    is_letter = "".join("x" if unicodedata.category(chr(code))[0] == "L" else " " for code in range(0x10000))
-    return "".join(f"{chr(run.start())}-{chr(run.end() - 1)}" for run in re.finditer("x+", is_letter))
 
 
 def _drop(token: str) -> str:

@@ -3,9 +3,10 @@
 import numpy as np
 
 from capzoo.errors import CapzooError
+from capzoo.metrics.arrays import spans, starts_of
 from capzoo.metrics.bleu import bleu, bleu_statistics
 from capzoo.metrics.cider import cider_d
-from capzoo.metrics.ngrams import NgramTable, References, Sentences, spans, starts_of
+from capzoo.metrics.ngrams import NgramTable, References, Sentences
 
 _PADDING = 0
 
@@ -38,11 +39,10 @@ class Reward:
             raise CapzooError("Self-critical training needs at least one reference caption for every training image.")
         starts = np.asarray(caption_starts, np.int64)
         ended = np.insert(np.asarray(words, np.int32), starts[1:], end)
-        self._sentences = Sentences(ended, starts + np.arange(len(starts)))
-        self._table = NgramTable(self._sentences, self._image_starts)
+        self._table = NgramTable(Sentences(ended, starts + np.arange(len(starts))), self._image_starts)
 
     def __call__(self, images: np.ndarray, samples: np.ndarray) -> np.ndarray:
-        """images: (R,) image numbers; samples: (R, T) ids, padded with 0 -> (R,) rewards. Ids after `end` are ignored."""
+        """images: (R,) numbers; samples: (R, T) ids, padded with 0 -> (R,) rewards. Ids after `end` are ignored."""
         is_end = samples == self.end
         kept = (np.cumsum(is_end, axis=1) == is_end) & (samples != _PADDING)
         candidates = Sentences(samples[kept].astype(np.int32), starts_of(kept.sum(axis=1)))
@@ -50,7 +50,7 @@ class Reward:
         # Indexing only this batch's references is quick, and saves holding an index of the whole training set.
         distinct, images = np.unique(np.asarray(images, np.int64), return_inverse=True)
         captions, image_starts = spans(self._image_starts, distinct)
-        matches = References(self._table, self._sentences.take(captions), image_starts).match(candidates, images)
+        matches = References(self._table, captions, image_starts).match(candidates, images)
 
         rewards = self.cider_weight * cider_d(matches)
         if self.bleu_weight:

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from capzoo.errors import CapzooError, some
+from capzoo.metrics.arrays import starts_of
 from capzoo.metrics.bleu import bleu_statistics
 from capzoo.metrics.cider import cider_d
 from capzoo.metrics.evaluation import RESAMPLES, Evaluation, averaged
 from capzoo.metrics.inputs import checked_references, checked_results, id_key
 from capzoo.metrics.meteor import meteor_statistics
 from capzoo.metrics.names import DEFAULT_METRICS, JAVA_METRICS, metric_names, parse_metrics
-from capzoo.metrics.ngrams import NgramTable, References, Sentences, starts_of
+from capzoo.metrics.ngrams import NgramTable, References, Sentences
 from capzoo.metrics.rouge import rouge_l
 from capzoo.metrics.spice import spice_scores
 from capzoo.metrics.tokenizer import TokenizerName, tokenize
@@ -152,14 +153,11 @@ class _Prepared:
     def __init__(self, references: list[list[str]], corpus: list[list[str]] | None, tokenizer: TokenizerName) -> None:
         self.tokens = [[tokenize(text, tokenizer) for text in texts] for texts in references]
         self._word_ids = _WordIds()
-        flat = list(chain.from_iterable(self.tokens))
-        sentences, image_starts = self.encode(flat), starts_of(list(map(len, references)))
-        if corpus is None:
-            table = NgramTable(sentences, image_starts)
-        else:
-            counted = [tokenize(text, tokenizer) for text in chain.from_iterable(corpus)]
-            table = NgramTable(self.encode(counted + flat), starts_of(list(map(len, corpus))))
-        self.index = References(table, sentences, image_starts)
+        counted = [tokenize(text, tokenizer) for texts in corpus or () for text in texts]
+        sentences = [*counted, *chain.from_iterable(self.tokens)]
+        table = NgramTable(self.encode(sentences), starts_of(list(map(len, corpus or references))))
+        scored = np.arange(len(counted), len(sentences))
+        self.index = References(table, scored, starts_of(list(map(len, references))))
 
     def encode(self, sentences: list[Tokens]) -> Sentences:
         # The tokenizer joins "1 1/2" with a no-break space. pycocoevalcap splits it again for all but ROUGE-L.

@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 
 # Words that also end whole sentences are left out: "a hat on", "walks by", "looking up", "as fast as he can".
-DANGLING_WORDS = frozenset(
-    ["a", "an", "the", "its", "their", "and", "or", "but", "while", "as", "of", "with", "to", "at", "from", "for"]
-    + ["into", "onto", "is", "are"]
-)
+_DANGLING = "a an the its their and or but while as of with to at from for into onto is are"
+DANGLING_WORDS = frozenset(_DANGLING.split())
 
 
 def describe(captions: Sequence[Sequence[str]]) -> dict[str, float]:
-    """Of tokenised captions: mean `length`, share that are `distinct`, words in their `vocabulary`, share `dangling`."""
+    """Of tokenised captions: mean `length`, share `distinct`, size of their `vocabulary` and share `dangling`."""
     count = max(len(captions), 1)
     return {
         "length": sum(map(len, captions)) / count,
