@@ -74,7 +74,7 @@ def _stack(draws: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
 
 
 def _scores(totals: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    scores = {}
+    scores: dict[str, np.ndarray] = {}
     for name, values in totals.items():
         formula = {"bleu": bleu, "meteor": meteor}.get(name)
         columns = formula(values) if formula else values[..., :1] / values[..., 1:]
