@@ -6,8 +6,10 @@ import sys
 from tqdm import tqdm
 
 
-def progress_bar(label: str, total: int | None, *, unit: str = "image", delay: float = 0) -> tqdm:
+def progress_bar(
+    label: str, total: int | None, *, unit: str = "image", delay: float = 0, leave: bool = True, show: bool = True
+) -> tqdm:
     """A bar that only the first process of a run shows, and that a log file sees rarely."""
-    quiet = logging.getLogger("capzoo").level > logging.WARNING
-    interval = 0.1 if sys.stderr.isatty() else 10
-    return tqdm(desc=label, total=total, unit=unit, delay=delay, disable=quiet, mininterval=interval)
+    hidden = not show or logging.getLogger("capzoo").level > logging.WARNING
+    interval, delay = (0.1, delay) if sys.stderr.isatty() else (30, 30 * delay)
+    return tqdm(desc=label, total=total, unit=unit, delay=delay, leave=leave, disable=hidden, mininterval=interval)

@@ -13,7 +13,8 @@ from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader
 
 from capzoo.data.batches import Batch, Batches, BatchPlan
-from capzoo.data.corpus import Corpus, Example
+from capzoo.data.corpus import Corpus, Example, ImageId
+from capzoo.data.earlier_split import with_earlier_split
 from capzoo.data.extraction import BackboneCache, check_images
 from capzoo.data.feeds import Feed, LayerFeed, PixelFeed, RegionFeed
 from capzoo.data.inputs import Inputs
@@ -23,7 +24,7 @@ from capzoo.data.region_cache import RegionCache, store_key
 from capzoo.data.scenes import scenes_corpus
 from capzoo.data.vocabulary import TokenizedCaptions, Vocabulary, vocabulary_from_file
 from capzoo.encoders.backbone import Backbone
-from capzoo.encoders.base import PrecomputedRegions
+from capzoo.encoders.base import Encoder, PrecomputedRegions
 from capzoo.encoders.config import SCENES_BACKBONE, BackboneConfig
 from capzoo.errors import CapzooError
 from capzoo.metrics.tokenizer import TokenizerName
@@ -85,6 +86,7 @@ class CaptionDataModule(LightningDataModule):
         if augment and features:
             raise CapzooError("--data.augment needs the images, and --data.features replaces them. Drop one of them.")
         self.labelled = True  # False reads images or features that have no captions, as the test split
+        self.earlier_split: dict[str, list[ImageId]] | None = None  # the split that was made for a stored model
         self.examples: dict[str, list[Example]] = {}  # after `setup`: without skipped images
         self._batches: dict[str, Batches] = {}
         self._texts: dict[tuple[str, str, int], TokenizedCaptions] = {}
@@ -110,6 +112,8 @@ class CaptionDataModule(LightningDataModule):
             split_seed=self.options["split_seed"],
             need_images=path("features") is None,
         )
+        if corpus.made_split and self.earlier_split:
+            corpus = with_earlier_split(corpus, self.earlier_split)
         for note in corpus.notes:
             log.warning(note)
         return corpus
@@ -117,12 +121,14 @@ class CaptionDataModule(LightningDataModule):
     def inputs(self, backbone: BackboneConfig | str | None = None) -> Inputs:
         """What a new model of this data is built on. The scenes and precomputed regions bring their own features."""
         config = BackboneConfig(backbone) if isinstance(backbone, str) else backbone or BackboneConfig()
-        vocabulary = self.build_vocabulary(self.options["tokenizer"])
+        return Inputs(self.build_vocabulary(self.options["tokenizer"]), self.encoder(config))
+
+    def encoder(self, config: BackboneConfig) -> Encoder:
         if "features" in self._paths:
-            return Inputs(vocabulary, PrecomputedRegions(self._regions.width))
+            return PrecomputedRegions(self._regions.width)
         if self.is_scenes:
             config = BackboneConfig(SCENES_BACKBONE, finetune=config.finetune)
-        return Inputs(vocabulary, Backbone.from_config(config))
+        return Backbone.from_config(config)
 
     def build_vocabulary(self, tokenizer: TokenizerName) -> Vocabulary:
         if "vocabulary" in self._paths:
@@ -285,7 +291,9 @@ class CaptionDataModule(LightningDataModule):
         text = self.text("train", vocabulary.tokenizer)
         unknown = (text.ids(vocabulary) >= len(vocabulary)).sum() / max(1, len(text.tokens))
         images, captions = len(text.image_starts) - 1, len(text.caption_starts) - 1
-        log.info(f"{self.corpus.name}: {images:,} training images, {captions:,} captions, {len(vocabulary.ids):,} words")
+        log.info(
+            f"{self.corpus.name}: {images:,} training images, {captions:,} captions, {len(vocabulary.ids):,} words"
+        )
         if unknown > 0.1:
             log.warning(
                 f"{unknown:.0%} of the training words are outside the vocabulary, and can never be said. Lower "

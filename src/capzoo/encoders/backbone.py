@@ -176,7 +176,9 @@ def encoder_from(description: dict[str, Any], *, finetune: bool = False) -> Enco
         return PrecomputedRegions(description["width"])
     name, stored = description["name"], description["stored"]
     networks.resolve(name, None)  # only names from the fixed tables: a download must not point timm elsewhere
-    values: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in description["preprocessing"].items()}
+    values: dict[str, Any] = {
+        k: tuple(v) if isinstance(v, list) else v for k, v in description["preprocessing"].items()
+    }
     preprocessing = Preprocessing(**values)
     network = networks.create_network(name, preprocessing, pretrained=not stored)
     backbone = Backbone(name, preprocessing, network, grid=description["grid"], stored=stored, finetune=finetune)

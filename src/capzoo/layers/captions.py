@@ -1,5 +1,7 @@
 """A batch's reference captions, laid out for teacher forcing with no work spent on padding."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -32,6 +34,13 @@ class Captions:
         self.rows = Rows(owners[self.order], images, device)
         self.counts: list[int] = real.sum(0).tolist()
         self._positions = to_device(rows * targets.shape[1] + steps, device)
+
+    def running(self) -> Iterator[Rows]:
+        """The rows that are running at each step."""
+        rows = self.rows
+        for count in self.counts:
+            rows = rows if count == len(rows) else rows.select(slice(count))
+            yield rows
 
     def pack(self, x: Tensor) -> Tensor:
         """(R, T, ...) -> (packed, ...)."""

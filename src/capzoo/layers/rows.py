@@ -23,7 +23,9 @@ class Rows:
         self.per_image = int(counts.max())
         order = np.argsort(owners, kind="stable")
         slots = np.empty_like(owners)
-        slots[order] = np.arange(len(owners)) + (np.arange(images) * self.per_image - counts.cumsum() + counts)[owners[order]]
+        slots[order] = (
+            np.arange(len(owners)) + (np.arange(images) * self.per_image - counts.cumsum() + counts)[owners[order]]
+        )
         in_order = np.array_equal(slots, np.arange(images * self.per_image))
         self._slots = None if in_order else to_device(slots, device)
 

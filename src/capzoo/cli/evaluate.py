@@ -1,0 +1,58 @@
+"""The body of `test`, `validate` and `predict`."""
+
+import logging
+from pathlib import Path
+
+from capzoo.cli.arguments import Arguments
+from capzoo.cli.lightning_cli import CaptionCLI, make_trainer
+from capzoo.cli.recorded import recorded_data, trusted
+from capzoo.errors import CapzooError
+from capzoo.metrics.names import DEFAULT_METRICS, parse_metrics
+from capzoo.models.stored import StoredModel
+from capzoo.registry.load import build, resolve
+from capzoo.runs import best_checkpoint, newest_run, run_of, runs_folder
+from capzoo.training.progress import Progress
+from capzoo.training.results import Results
+
+log = logging.getLogger(__name__)
+
+
+def evaluate(command: str, description: str | None, argv: list[str]) -> None:
+    arguments = Arguments(argv)
+    if {"-h", "--help"} & set(argv) or any(word.startswith("--print_config") for word in argv):
+        CaptionCLI(command, description, arguments, {})
+    stored = [resolve(name) for name in arguments.all("ckpt_path") or [_newest(arguments)]]
+    if command == "predict":
+        if not any(arguments.get(f"data.{name}") for name in ("root", "images", "features")):
+            raise CapzooError("Say what to caption: --data.root FOLDER for images, or --data.features PATH.")
+        settings = {}
+    else:
+        settings = {"data": recorded_data(stored[0], arguments)}
+    cli = CaptionCLI(command, description, arguments, settings)
+    metrics = parse_metrics(",".join(cli.config.get("metrics") or DEFAULT_METRICS))
+    model = build(stored, trust_code=all(trusted(each, arguments) for each in stored) or cli.config["trust_code"])
+    model.decoding = cli.decoding(model.decoding)
+    data, options = cli.datamodule, cli.trainer_options()
+    data.labelled = command != "predict"
+    data.earlier_split = stored[0].provenance.get("data", {}).get("split")
+    source = data.options["root"] or data.options["captions"] or data.options["images"] or data.options["features"]
+    log.info(f"Model: {' + '.join(str(each.path) for each in stored)}\nData: {source or 'the built-in scenes'}")
+    output = Path(cli.config["output"] or _default_output(stored, options["default_root_dir"]) / command)
+    output.mkdir(parents=True, exist_ok=True)  # a folder that cannot be written should fail before the work
+    callbacks = [Progress(bars=options["enable_progress_bar"] is not False), Results(output, metrics)]
+    trainer = make_trainer(options | {"logger": False, "enable_checkpointing": False}, callbacks=callbacks)
+    (trainer.validate if command == "validate" else trainer.test)(model, datamodule=data, verbose=False)
+
+
+def _newest(arguments: Arguments) -> Path:
+    """The run whose own config was given; else the newest run of the config that names a model, or of any."""
+    runs = [config.parent for config in arguments.configs if config.name == "config.yaml"]
+    name = arguments.config_name if arguments.model_class else None
+    run = runs[0] if runs and best_checkpoint(runs[0]) else newest_run(arguments.get("trainer.default_root_dir"), name)
+    log.info(f"No --ckpt_path: using the run {run}")
+    return run
+
+
+def _default_output(stored: list[StoredModel], root: str | None) -> Path:
+    run = run_of(stored[0].path) if len(stored) == 1 else None
+    return run or runs_folder(root) / (stored[0].path.stem if len(stored) == 1 else "ensemble")

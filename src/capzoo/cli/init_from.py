@@ -1,0 +1,116 @@
+"""Start from a stored model: its architecture, vocabulary and weights, with the recipe of the configs."""
+
+import logging
+from typing import Any
+
+from torch import Tensor
+
+from capzoo.cli.arguments import Arguments
+from capzoo.cli.lightning_cli import CaptionCLI
+from capzoo.cli.recorded import recorded_data, recorded_model
+from capzoo.data.inputs import Inputs
+from capzoo.data.vocabulary import Vocabulary
+from capzoo.encoders import networks
+from capzoo.encoders.backbone import encoder_from
+from capzoo.encoders.base import Encoder
+from capzoo.errors import CapzooError, some
+from capzoo.models.captioner import Captioner
+from capzoo.models.stored import StoredModel, class_path, import_class
+
+log = logging.getLogger(__name__)
+
+
+def stored_settings(stored: StoredModel, arguments: Arguments) -> dict[str, Any]:
+    settings: dict[str, Any] = {"data": recorded_data(stored, arguments)}
+    theirs, named = str(stored.description["model"].get("class_path")), arguments.model_class
+    if named is None or named.rpartition(".")[2] == theirs.rpartition(".")[2]:
+        settings["model"] = recorded_model(stored, arguments)
+    if (encoder := stored.description["encoder"])["kind"] == "backbone":
+        settings["backbone"] = {"name": encoder["name"], "grid": encoder["grid"]}
+    return settings
+
+
+def new_model(cli: CaptionCLI, inputs: Inputs) -> Captioner:
+    section = cli.config["model"].as_dict()
+    arguments = section.get("init_args", {})
+    for name, value in arguments.items():
+        if name.endswith("dropout") and not 0 <= value < 1:
+            raise CapzooError(f"--model.{name} must be at least 0, and below 1.")
+        if name.endswith("width") and value < 1:
+            raise CapzooError(f"--model.{name} must be at least 1.")
+    return import_class(section["class_path"])(inputs, **arguments)
+
+
+def model_from(stored: StoredModel, cli: CaptionCLI) -> Captioner:
+    """The config's model with the stored weights. Unless `--init_partial` allows it, the two may not disagree."""
+    conflicts: list[str] = []
+    old = Vocabulary(**stored.description["vocabulary"])
+    encoder, same_encoder = _encoder(stored, cli, conflicts)
+    model = new_model(cli, Inputs(_vocabulary(old, cli), encoder))
+    theirs = stored.description["model"]
+    if class_path(type(model)) != theirs["class_path"]:
+        conflicts.append(f"the model is {theirs['class_path']} there and {class_path(type(model))} here")
+    else:
+        conflicts += [
+            f"model.{name} is {value} there and {model.hparams.get(name)} here"
+            for name, value in theirs["init_args"].items()
+            if model.hparams.get(name) != value and not name.endswith("dropout")  # dropout is no part of the weights
+        ]
+    if conflicts and not cli.config["init_partial"]:
+        remedy = "Drop those settings, or load only what fits with --init_partial."
+        raise CapzooError(f"{stored.path} does not match the config: {some(conflicts)}.\n{remedy}")
+    weights = {name: x for name, x in stored.weights.items() if same_encoder or not name.startswith("backbone.")}
+    if fresh := _load_what_fits(model, weights, len(old)):
+        if not cli.config["init_partial"]:
+            raise CapzooError(f"{stored.path} has no fitting weights for {some(fresh)}. Add --init_partial to go on.")
+        log.warning(f"Not loaded from {stored.path}, and trained from scratch: {', '.join(fresh)}")
+    return model
+
+
+def _vocabulary(old: Vocabulary, cli: CaptionCLI) -> Vocabulary:
+    data = cli.datamodule
+    if cli.config["extend_vocabulary"]:
+        extended = old.extended(data.build_vocabulary(old.tokenizer).ids)
+        log.info(f"Added {len(extended) - len(old):,} new words to the model's {len(old.ids):,}")
+        return extended
+    if data.options["vocabulary"] and data.build_vocabulary(old.tokenizer).ids.keys() != old.ids.keys():
+        raise CapzooError("--data.vocabulary is not the model's. Leave it out, or add --extend_vocabulary.")
+    return old
+
+
+def _encoder(stored: StoredModel, cli: CaptionCLI, conflicts: list[str]) -> tuple[Encoder, bool]:
+    """The stored encoder, unless the config asks for another; and whether it is the stored one."""
+    theirs, data, config = stored.description["encoder"], cli.datamodule, cli.config_init["backbone"]
+    if theirs["kind"] == "regions" or data.options["features"]:
+        same = theirs["kind"] == "regions" or not cli.config["init_partial"]  # the DataModule explains a mismatch
+        same = same and not (cli.config["init_partial"] and data.encoder(config).describe() != theirs)
+    elif data.is_scenes:
+        same = True
+    else:
+        ours = (
+            networks.resolve(config.name, None)[0],
+            config.grid,
+            config.image_size or theirs["preprocessing"]["size"],
+        )
+        same = ours == (theirs["name"], theirs["grid"], theirs["preprocessing"]["size"])
+        if not same:
+            conflicts.append(
+                f"the backbone is {theirs['name']} there and {config.name} here, or its size or grid differ"
+            )
+    keep = same or not cli.config["init_partial"]
+    return encoder_from(theirs, finetune=config.finetune) if keep else data.encoder(config), same
+
+
+def _load_what_fits(model: Captioner, weights: dict[str, Tensor], old_words: int) -> list[str]:
+    """Copy the weights in, and name the model's tensors that got none. New words start as the mean of the old ones."""
+    fresh, words = [], len(model.vocabulary)
+    for name, own in model.state_dict().items():
+        theirs = weights.get(name)
+        if theirs is not None and theirs.shape == own.shape:
+            own.copy_(theirs)
+        elif theirs is not None and theirs.shape == (old_words, *own.shape[1:]) and len(own) == words:
+            own[:old_words] = theirs
+            own[old_words:] = theirs.float().mean(0) + (own[old_words:] / 10 if own.ndim > 1 else 0)
+        elif not name.startswith("backbone."):  # a backbone that was not stored has its pretrained weights
+            fresh.append(name)
+    return fresh

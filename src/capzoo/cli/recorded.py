@@ -1,0 +1,85 @@
+"""What a stored model recorded of its data and its run, as defaults for a new command."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from capzoo.cli.arguments import Arguments
+from capzoo.data.datamodule import PATH_OPTIONS, CaptionDataModule
+from capzoo.errors import CapzooError
+from capzoo.models.stored import StoredModel
+
+_LIGHTNING_CLASS = re.compile(r"lightning\.pytorch\.(callbacks|loggers|strategies|profilers|plugins)\.[A-Z]\w*")
+_TAKES_A_CLASS = ("accelerator", "strategy", "logger", "callbacks", "profiler", "plugins")
+
+
+def data_record(data: CaptionDataModule) -> dict[str, Any]:
+    record = {"name": data.corpus.name, "scenes": data.is_scenes, "options": dict(data.options)}
+    if data.corpus.made_split:
+        record["split"] = {name: [example.id for example in split] for name, split in data.corpus.splits.items()}
+    return record
+
+
+def recorded_data(stored: StoredModel, arguments: Arguments) -> dict[str, Any]:
+    """The model's data options. Its paths are dropped when other data is named, and never replaced in silence."""
+    record = stored.provenance.get("data", {})
+    options = {name: value for name, value in record.get("options", {}).items() if name != "vocabulary"}
+    given = {
+        name: str(Path(path).expanduser().absolute())
+        for name in PATH_OPTIONS
+        if (path := arguments.get(f"data.{name}"))
+    }
+    if any(name in given and given[name] != options.get(name) for name in ("root", "captions")):
+        options = {name: value for name, value in options.items() if name not in PATH_OPTIONS}
+    kept = {name: path for name in PATH_OPTIONS if (path := options.get(name)) and name not in given}
+    if not kept and not given.keys() - {"vocabulary"} and not record.get("scenes"):
+        raise CapzooError(
+            f"{stored.path} was trained on {record.get('name', 'other data')}. Say where it is with --data.root."
+        )
+    for name, path in kept.items():
+        if not Path(path).exists():
+            raise CapzooError(
+                f"{stored.path} was trained on {path}, which is not here. Give its place with --data.{name}."
+            )
+    return options
+
+
+def recorded_config(stored: StoredModel, arguments: Arguments) -> dict[str, Any]:
+    """The whole config of the run that wrote this checkpoint. A config names code, so it needs the same trust."""
+    config = stored.provenance.get("config")
+    if not isinstance(config, dict):
+        raise CapzooError(f"{stored.path} is not from `capzoo fit`, so it cannot be resumed. Use --init_from.")
+    trainer = config.get("trainer", {})
+    for text in _strings([trainer.get(name) for name in _TAKES_A_CLASS]):
+        if (
+            re.fullmatch(r"[A-Za-z_]\w*(\.\w+)+", text)
+            and not _LIGHTNING_CLASS.fullmatch(text)
+            and not arguments.flag("trust_code")
+        ):
+            raise CapzooError(
+                f"{stored.path} names {text}, and importing it would run its code. If you trust it, add --trust_code."
+            )
+    return config | {
+        "model": recorded_model(stored, arguments),
+        "data": recorded_data(stored, arguments),
+        "trust_code": False,
+    }
+
+
+def recorded_model(stored: StoredModel, arguments: Arguments) -> dict[str, Any]:
+    stored.model_class(trusted(stored, arguments))
+    return stored.description["model"]
+
+
+def trusted(stored: StoredModel, arguments: Arguments) -> bool:
+    """A class that the user's own config names is imported anyway."""
+    return arguments.flag("trust_code") or arguments.model_class == stored.description["model"].get("class_path")
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _strings(each)

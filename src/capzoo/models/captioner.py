@@ -1,0 +1,180 @@
+"""The base of every paper's model: the contract that a paper fills in, and the training that it gets in return."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from lightning.pytorch.callbacks import Callback, EMAWeightAveraging
+from torch import Tensor
+
+from capzoo.data.batches import Batch
+from capzoo.data.inputs import Inputs
+from capzoo.decoding.options import Decoding
+from capzoo.decoding.sampling import greedy, sample
+from capzoo.decoding.steps import Memory
+from capzoo.encoders.backbone import Backbone
+from capzoo.encoders.base import Features
+from capzoo.errors import CapzooError
+from capzoo.layers.captions import Captions
+from capzoo.layers.deferred import deferred_gradients
+from capzoo.models.module import CaptionModule
+from capzoo.models.stored import DESCRIPTION_KEY, FORMAT, class_path, read_checkpoint
+from capzoo.training.optimizers import Schedule, make_optimizer
+from capzoo.training.recipe import SCST, Recipe
+from capzoo.training.scst import Loss, SelfCritic
+from capzoo.training.teacher_forcing import step_through
+
+
+class Captioner(CaptionModule):
+    """A paper adds a constructor, `encode`, `start` and `step`, and may add a faster `teacher_force`.
+
+    The constructor takes `Inputs`, then typed keywords whose values are plain numbers, strings and lists.
+    """
+
+    def __init__(self, inputs: Inputs) -> None:
+        super().__init__()
+        self.save_hyperparameters(ignore="inputs", logger=False)
+        self.inputs = inputs
+        self.recipe, self.scst = Recipe(), SCST()
+        self.provenance: dict[str, Any] = {}  # the data, config and scores behind the weights, stored with them
+        if isinstance(inputs.encoder, Backbone) and inputs.encoder.stored:
+            self.backbone = inputs.encoder.network
+
+    @abstractmethod
+    def encode(self, features: Features) -> Memory:
+        """All that depends on the image alone. Every tensor has one entry for each image."""
+
+    def teacher_force(self, memory: Memory, captions: Captions) -> Tensor:
+        """The logits (packed, V) of `captions.targets`. An override must equal these repeated steps."""
+        return step_through(self, memory, captions)
+
+    def auxiliary_loss(self, memory: Memory, captions: Captions) -> Tensor | None:
+        """A further training loss, as a mean over the batch's images, for a paper that has one."""
+        return None
+
+    def forward(self, features: Features, captions: Captions) -> Tensor:
+        return self.teacher_force(self.encode(features), captions)
+
+    @property
+    def sources(self) -> list[Inputs]:
+        return [self.inputs]
+
+    def see(self, layers: Sequence[Features]) -> Memory:
+        return self.encode(self.inputs.features_from(layers[0]))
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if hasattr(self, "backbone"):
+            self.backbone.eval()
+        return self
+
+    # Training
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if stage == "fit":
+            self.train()  # Lightning keeps whatever mode it finds, and a loaded model is in eval mode
+            if isinstance(self.inputs.encoder, Backbone) and self.inputs.encoder.finetune:
+                self.inputs.encoder.freeze_unused(self.inputs.features)
+            if self.scst.enabled:
+                text = self._data.text("train", self.vocabulary.tokenizer)
+                self._critic = SelfCritic(self.scst, text, self.vocabulary)
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        torch.manual_seed(batch.request.seed)
+        images = len(batch.request.indices)
+        features = self.inputs.features_from(batch.layers[0])
+        captions = Captions(batch.words, batch.owners, images, self.device)
+        memory = self.encode(features)
+        loss = (
+            self._self_critical(features, memory, batch) if self.scst.enabled else self._cross_entropy(memory, captions)
+        )
+        auxiliary = self.auxiliary_loss(memory, captions)
+        auxiliary = loss.total.new_zeros(()) if auxiliary is None else auxiliary.float()
+
+        # Divide by the counts of all processes together, so that DDP's mean gradient is that of the global batch.
+        weight = 0.0 if batch.request.filler else 1.0
+        counts = [loss.tokens, images, *(value * images for value in loss.logs.values())]
+        own = (
+            torch.cat([torch.stack([loss.total, auxiliary * images]).detach(), loss.total.new_tensor(counts)]) * weight
+        )
+        total, extra, tokens, all_images, *logs = self.trainer.strategy.reduce(own, reduce_op="sum").tolist()
+        if not math.isfinite(total + extra):
+            raise CapzooError(
+                f"The loss is not finite at step {self.global_step}, so training stopped; the checkpoints are intact. "
+                "Lower --recipe.lr, set --trainer.gradient_clip_val, or use bf16-mixed rather than 16-mixed."
+            )
+        means = {"loss": total / tokens} | {name: x / all_images for name, x in zip(loss.logs, logs, strict=True)}
+        means |= {"auxiliary_loss": extra / all_images} if extra else {}
+        means["lr"] = float(self._schedule.get_last_lr()[-1])
+        self.log_dict({f"train/{name}": value for name, value in means.items()})
+        return (loss.total / tokens + auxiliary * images / all_images) * weight * self.trainer.world_size
+
+    def _cross_entropy(self, memory: Memory, captions: Captions) -> Loss:
+        own_words = self.recipe.scheduled_sampling.probability(self.current_epoch)
+        logits = step_through(self, memory, captions, own_words) if own_words else self.teacher_force(memory, captions)
+        smoothing = self.recipe.label_smoothing
+        total = F.cross_entropy(logits.float(), captions.targets, reduction="sum", label_smoothing=smoothing)
+        return Loss(total, len(captions.targets), {})
+
+    def _self_critical(self, features: Features, memory: Memory, batch: Batch) -> Loss:
+        options, baseline = Decoding(max_length=self.decoding.max_length, min_length=self.decoding.min_length), None
+        if self.scst.baseline == "greedy":
+            with self.evaluating():
+                baseline = greedy(self, self.encode(features), options)
+        with deferred_gradients(self):
+            samples = sample(self, memory, self.scst.samples, options)
+        return self._critic.loss(batch.request.indices, samples, baseline)
+
+    def on_validation_epoch_end(self) -> None:
+        scores = self._log_scores("val")
+        if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
+            self._schedule.observe(scores["cider_d"])
+            self.provenance["validation"] = scores
+
+    def configure_optimizers(self) -> Any:
+        trainer = self.trainer
+        # Lightning will not clip the gradients of a fused optimiser under mixed precision.
+        fused = self.device.type in ("cpu", "cuda") and not trainer.precision.endswith("mixed")
+        optimizer = make_optimizer(self.named_parameters(), self.recipe, fused=fused)
+        total_steps = trainer.estimated_stepping_batches
+        epoch_steps = math.ceil(len(self._data.train_dataloader()) / trainer.accumulate_grad_batches)
+        schedule = Schedule(optimizer, self.recipe, total_steps, epoch_steps)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def configure_callbacks(self) -> list[Callback]:
+        averages = self.recipe.weight_averaging and self.trainer.state.fn == "fit"
+        return [EMAWeightAveraging(decay=self.recipe.weight_averaging, use_buffers=False)] if averages else []
+
+    @property
+    def _schedule(self) -> Schedule:
+        return self.lr_schedulers()  # type: ignore[return-value]
+
+    # Storage
+
+    def describe(self) -> dict[str, Any]:
+        """Plain values that, with the weights, are all it takes to go from pixels to words."""
+        return {
+            "format": FORMAT,
+            "model": {"class_path": class_path(type(self)), "init_args": dict(self.hparams)},
+            **self.inputs.describe(),
+            "decoding": asdict(self.decoding),
+            "provenance": self.provenance,
+        }
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if not all(weight.isfinite().all() for weight in self.parameters()):
+            raise CapzooError("The weights are no longer finite, so nothing was overwritten. Lower --recipe.lr.")
+        self.provenance |= {"epochs": self.current_epoch + 1, "steps": self.global_step}
+        checkpoint[DESCRIPTION_KEY] = self.describe()
+
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, map_location: Any = None, **changes: Any) -> Self:  # type: ignore[override]
+        """As Lightning's, but it reads only local files, never unpickles code, and gives a model in eval mode."""
+        stored = read_checkpoint(checkpoint_path)
+        model = stored.build_as(cls, **changes)
+        return model if map_location is None else model.to(map_location)

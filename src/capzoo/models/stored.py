@@ -1,0 +1,101 @@
+"""A model as it is stored, in a checkpoint or a bundle: a description in plain values, and the weights."""
+
+import importlib
+import os
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor
+
+from capzoo.data.inputs import Inputs
+from capzoo.decoding.options import Decoding
+from capzoo.errors import CapzooError
+from capzoo.models import PAPERS
+
+FORMAT = 1
+DESCRIPTION_KEY = "capzoo"
+_SECTIONS = ("model", "vocabulary", "encoder", "decoding", "provenance")
+_OURS = {f"capzoo.{name}": f"capzoo.models.{file}.{name}" for name, file in PAPERS.items()}
+
+
+def class_path(model_class: type) -> str:
+    """Ours go by their public names, which stay the same if a file moves."""
+    path = f"{model_class.__module__}.{model_class.__qualname__}"
+    return next((public for public, private in _OURS.items() if private == path), path)
+
+
+def import_class(path: str) -> Any:
+    module, _, name = _OURS.get(path, path).rpartition(".")
+    try:
+        return getattr(importlib.import_module(module), name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise CapzooError(f"Cannot import the model class {path}: {error}. Install the package that has it.") from error
+
+
+@dataclass
+class StoredModel:
+    path: Path
+    description: dict[str, Any]  # see `Captioner.describe`
+    weights: dict[str, Tensor]
+
+    def __post_init__(self) -> None:
+        version = self.description.get("format") if isinstance(self.description, dict) else None
+        if isinstance(version, int) and version > FORMAT:
+            raise CapzooError(
+                f"{self.path} has format {version}, and this capzoo reads up to {FORMAT}. Upgrade capzoo."
+            )
+        if version != FORMAT or not all(isinstance(self.description.get(name), dict) for name in _SECTIONS):
+            raise CapzooError(f"{self.path} is not a capzoo model. For the X-LAN authors' files, see `import-xlan`.")
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        return self.description["provenance"]
+
+    def model_class(self, trust_code: bool) -> Any:
+        path = str(self.description["model"].get("class_path"))
+        if path not in _OURS and not trust_code:
+            raise CapzooError(
+                f"{self.path} names the class {path}, and importing it would run its code. "
+                "If you trust it, add --trust_code (in Python, trust_code=True)."
+            )
+        found = import_class(path)
+        if not (isinstance(found, type) and issubclass(found, LightningModule)):
+            raise CapzooError(f"{self.path} names {path}, which is not a Captioner.")
+        return found
+
+    def build(self, *, trust_code: bool = False) -> Any:
+        return self.build_as(self.model_class(trust_code))
+
+    def build_as(self, model_class: Any, **changes: Any) -> Any:
+        """The model with its weights, in eval mode."""
+        try:
+            arguments = {**self.description["model"]["init_args"], **changes}
+            model = model_class(Inputs.from_description(self.description), **arguments)
+            model.decoding = Decoding(**self.description["decoding"])
+            model.load_state_dict(self.weights)
+        except (KeyError, TypeError, ValueError, RuntimeError) as error:
+            reason = " ".join(str(error).split())[:300]
+            raise CapzooError(f"{self.path} does not fit {class_path(model_class)}: {reason}") from error
+        model.provenance = self.provenance
+        return model.eval()
+
+
+def read_checkpoint(path: str | os.PathLike[str]) -> StoredModel:
+    path = Path(path)
+    if not path.is_file():
+        raise CapzooError(f"There is no checkpoint at {path}.")
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # what a damaged archive raises depends on where it is damaged
+        problem = (
+            "holds more than weights, or is damaged"
+            if isinstance(error, pickle.PickleError)
+            else "is cut short or damaged"
+        )
+        raise CapzooError(f"{path} {problem}. Copy it again, or use another checkpoint of the run.") from error
+    checkpoint = checkpoint if isinstance(checkpoint, dict) else {}
+    return StoredModel(path, checkpoint.get(DESCRIPTION_KEY, {}), checkpoint.get("state_dict", {}))

@@ -1,0 +1,122 @@
+"""Pan, Yao, Li and Mei, "X-Linear Attention Networks for Image Captioning", CVPR 2020.
+
+This follows the authors' code where it differs from the paper: several heads, CELU and GroupNorm in the block, one
+stream of regions for both keys and values, and the global feature added to the previous context, not joined to it.
+"""
+
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from capzoo.data.inputs import Inputs
+from capzoo.decoding.steps import Memory, State
+from capzoo.encoders.base import Features
+from capzoo.errors import CapzooError
+from capzoo.layers.additive import AdditiveAttention
+from capzoo.layers.deferred import Embedding, Linear
+from capzoo.layers.dropout import Dropout
+from capzoo.layers.lstm import SplitLSTM
+from capzoo.layers.masking import masked_mean
+from capzoo.layers.rows import Rows
+from capzoo.layers.xlinear import CELU_ALPHA, BroadcastLinear, XLinearAttention
+from capzoo.models.recurrent import Attention, RecurrentCaptioner
+
+
+class EncoderBlock(nn.Module):
+    """The global feature g attends to the regions x, and each region is then updated by it."""
+
+    def __init__(self, attention: XLinearAttention, width: int, dropout: float, update_dropout: float) -> None:
+        super().__init__()
+        self.attention = attention
+        self.update = BroadcastLinear(2 * width, width)
+        self.norm = nn.LayerNorm(width)
+        self.dropout, self.update_dropout = Dropout(dropout), Dropout(update_dropout)
+
+    def forward(self, g: Tensor, x: Tensor, mask: Tensor | None, rows: Rows) -> tuple[Tensor, Tensor]:
+        g = self.dropout(self.attention(g, *self.attention.prepare(x), mask, rows)[0])
+        return g, self.norm(x + self.update_dropout(self.update(g, x).relu()))
+
+
+class XLAN(RecurrentCaptioner):
+    """X-Linear attention in an encoder over regions, and in an LSTM decoder."""
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        width: int = 1024,
+        heads: int = 8,
+        encoder_blocks: int = 4,
+        elu: bool = True,
+        decoder_attention: Literal["xlinear", "conventional"] = "xlinear",
+        dropout: float = 0.5,
+        update_dropout: float = 0.3,
+        attention_dropout: float = 0.1,
+        tie_embeddings: bool = False,
+    ) -> None:
+        """
+        Args:
+            width: Of the regions, the words and the LSTM.
+            heads: Of each X-Linear block.
+            encoder_blocks: Stacked X-Linear blocks over the regions; the paper tries 0 to 4.
+            elu: CELU in the blocks' embeddings, which stands for interactions of infinite order; false is ReLU.
+            decoder_attention: `conventional` is additive attention.
+            dropout: Everywhere but the next two.
+            update_dropout: On the encoder's update of the regions.
+            attention_dropout: On the joint query-key representation inside each block.
+            tie_embeddings: Share the word embedding with the output layer.
+        """
+        super().__init__(inputs)
+        if heads < 1 or width % (2 * heads) or encoder_blocks < 0:
+            raise CapzooError(
+                f"--model.width ({width}) must be a multiple of twice --model.heads ({heads}), and "
+                f"--model.encoder_blocks ({encoder_blocks}) cannot be negative."
+            )
+
+        def xlinear() -> XLinearAttention:
+            return XLinearAttention(width, heads, elu=elu, dropout=attention_dropout)
+
+        self.project = nn.Linear(inputs.require("regions")[-1], width)
+        self.blocks = nn.ModuleList(
+            EncoderBlock(xlinear(), width, dropout, update_dropout) for _ in range(encoder_blocks)
+        )
+        self.summarize = nn.Sequential(nn.Linear((encoder_blocks + 1) * width, width), nn.LayerNorm(width))
+        self.embedding = Embedding(inputs.vocab_size, width)
+        self.lstm = SplitLSTM(width, width, width)
+        self.attention = xlinear() if decoder_attention == "xlinear" else AdditiveAttention(width, width, width // 2)
+        self.merge = nn.Sequential(Linear(2 * width, width), nn.LayerNorm(width))
+        self.gate = nn.Sequential(Linear(2 * width, 2 * width), nn.GLU())
+        self.output = Linear(width, inputs.vocab_size)
+        self.dropout = Dropout(dropout)
+        if tie_embeddings:
+            self.embedding.tie(self.output)
+
+    def encode(self, features: Features) -> Memory:
+        mask = features.get("mask")
+        x = self.dropout(F.celu(self.project(features["regions"]), CELU_ALPHA))  # (B, N, D)
+        globals_, rows = [masked_mean(x, mask)], Rows.regular(len(x), 1, x.device)
+        for block in self.blocks:
+            g, x = block(globals_[-1], x, mask, rows)
+            globals_.append(g)
+        keys, values = self.attention.prepare(x)
+        memory = {"global": self.summarize(torch.cat(globals_, -1)), "keys": keys, "values": values}
+        return memory if mask is None else {**memory, "mask": mask}
+
+    def start(self, memory: Memory, rows: Rows) -> State:
+        zeros = memory["global"].new_zeros(len(rows), memory["global"].shape[1])
+        return {"h": zeros, "c": zeros, "context": zeros}
+
+    def embed(self, words: Tensor) -> Tensor:
+        return self.lstm.from_word(self.dropout(F.celu(self.embedding(words), CELU_ALPHA)))
+
+    def advance(self, embedded: Tensor, state: State, memory: Memory, rows: Rows) -> tuple[Tensor, State, Attention]:
+        seen = rows.spread(memory["global"]) + self.dropout(state["context"])
+        h, c = self.lstm(embedded, state["h"], state["c"], seen)
+        attended, weights = self.attention(h, memory["keys"], memory["values"], memory.get("mask"), rows)
+        a = self.merge(torch.cat([h, self.dropout(attended)], -1))
+        context = self.gate(torch.cat([a, h], -1))
+        return context, {"h": h, "c": c, "context": context}, {"regions": weights}
+
+    def read_out(self, output: Tensor) -> Tensor:
+        return self.output(self.dropout(output))

@@ -1,0 +1,1 @@
+"""Stored models: run folders, bundles, and the registries that list them."""

@@ -1,0 +1,1 @@
+"""Recipes, losses, self-critical training and callbacks: written once, for every model."""

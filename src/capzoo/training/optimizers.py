@@ -1,0 +1,68 @@
+"""The optimiser and the learning-rate schedule of a recipe."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from torch import nn, optim
+
+from capzoo.errors import CapzooError
+from capzoo.training.recipe import Recipe
+
+
+def make_optimizer(named: Iterable[tuple[str, nn.Parameter]], recipe: Recipe, *, fused: bool) -> optim.Optimizer:
+    by_setting: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for name, weight in named:
+        if weight.requires_grad:
+            decays = recipe.optimizer != "adamw" or (name.endswith("weight") and weight.ndim > 1)
+            setting = (recipe.backbone_lr if name.startswith("backbone.") else recipe.lr, recipe.weight_decay * decays)
+            by_setting.setdefault(setting, []).append(weight)
+    groups: list[dict[str, Any]] = [
+        {"params": weights, "lr": lr, "weight_decay": decay} for (lr, decay), weights in by_setting.items()
+    ]
+    if recipe.optimizer == "sgd":
+        return optim.SGD(groups, momentum=recipe.momentum)
+    if recipe.optimizer == "adadelta":
+        return optim.Adadelta(groups, rho=recipe.momentum, eps=recipe.eps)
+    adam = optim.AdamW if recipe.optimizer == "adamw" else optim.Adam
+    return adam(groups, betas=recipe.betas, eps=recipe.eps, fused=fused or None)
+
+
+class Schedule(optim.lr_scheduler.LRScheduler):
+    """A linear warm-up, then the recipe's decay. It is stepped with the optimiser, and told each validation's score."""
+
+    _STATE = ("last_epoch", "_step_count", "_last_lr", "best", "waited", "plateaus")
+
+    def __init__(self, optimizer: optim.Optimizer, recipe: Recipe, total_steps: float, epoch_steps: float) -> None:
+        if recipe.schedule == "cosine" and not 0 <= total_steps < math.inf:
+            raise CapzooError("The cosine schedule needs an end: set --trainer.max_epochs or --trainer.max_steps.")
+        self.recipe, self.total_steps, self.epoch_steps = recipe, total_steps, epoch_steps
+        self.best, self.waited, self.plateaus = -math.inf, 0, 0
+        super().__init__(optimizer)
+
+    def get_lr(self) -> list[Any]:
+        return [lr * self.factor(self.last_epoch) for lr in self.base_lrs]
+
+    def factor(self, step: int) -> float:
+        recipe, warmup = self.recipe, self.recipe.warmup_steps
+        if step < warmup:
+            return (step + 1) / warmup
+        match recipe.schedule:
+            case "cosine":
+                return (1 + math.cos(math.pi * min(1, (step - warmup) / max(1, self.total_steps - warmup)))) / 2
+            case "inverse_sqrt":
+                return math.sqrt(max(1, warmup) / (step + 1))
+            case "step":
+                return recipe.decay_factor ** (step // (self.epoch_steps * recipe.decay_epochs))
+            case "plateau":
+                return recipe.decay_factor**self.plateaus
+        return 1.0
+
+    def observe(self, score: float) -> None:
+        self.best, self.waited = (score, 0) if score > self.best else (self.best, self.waited + 1)
+        if self.waited > self.recipe.decay_epochs:
+            self.plateaus, self.waited = self.plateaus + 1, 0
+
+    def state_dict(self) -> dict[str, Any]:
+        """Progress only, so that a resumed run may be given more epochs or another rate."""
+        return {name: getattr(self, name) for name in self._STATE}

@@ -1,0 +1,111 @@
+"""The `recipe` and `scst` sections of a config."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from capzoo.errors import CapzooError
+
+
+def _require(valid: bool, option: str, wanted: str) -> None:
+    if not valid:
+        raise CapzooError(f"--{option} must be {wanted}.")
+
+
+@dataclass
+class ScheduledSampling:
+    """Feed the model its own word, in place of the reference's, with a probability that grows by epoch.
+
+    Args:
+        limit: The largest probability; 0 is off.
+        start: The epoch from which the probability grows.
+        every: Epochs between increases.
+        increase: The size of each increase.
+    """
+
+    limit: float = 0.0
+    start: int = 6
+    every: int = 5
+    increase: float = 0.05
+
+    def __post_init__(self) -> None:
+        _require(0 <= self.limit <= 1, "recipe.scheduled_sampling.limit", "from 0 to 1")
+        _require(self.every >= 1, "recipe.scheduled_sampling.every", "at least 1")
+
+    def probability(self, epoch: int) -> float:
+        return min(self.limit, self.increase * (max(0, epoch - self.start) // self.every))
+
+
+@dataclass
+class Recipe:
+    """The optimiser, its schedule, and the regularisation that is not part of the network.
+
+    Args:
+        optimizer: `adamw` decays only matrices, apart from the gradient; the others add an L2 penalty to it.
+        lr: The peak learning rate.
+        backbone_lr: The same for a fine-tuned backbone.
+        betas: Adam's two decay rates.
+        eps: Adam's and Adadelta's epsilon.
+        momentum: SGD's momentum, and Adadelta's rho.
+        weight_decay: See `optimizer`.
+        schedule: What the rate does after the warm-up.
+        warmup_steps: Steps over which the rate rises from zero.
+        decay_factor: What `step` and `plateau` multiply the rate by.
+        decay_epochs: Epochs between decays for `step`; validations without a gain that `plateau` puts up with.
+        label_smoothing: The share of each target's probability that is spread over the vocabulary.
+        weight_averaging: The decay for each step of a moving average of the weights, which is what is validated and
+            kept; 0 is off.
+        patience: Stop after this many validations without a better CIDEr-D; null never stops early.
+    """
+
+    optimizer: Literal["adam", "adamw", "sgd", "adadelta"] = "adam"
+    lr: float = 4e-4
+    backbone_lr: float = 1e-5
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+    momentum: float = 0.9
+    weight_decay: float = 0.0
+    schedule: Literal["constant", "cosine", "inverse_sqrt", "step", "plateau"] = "constant"
+    warmup_steps: int = 0
+    decay_factor: float = 0.8
+    decay_epochs: int = 3
+    label_smoothing: float = 0.0
+    scheduled_sampling: ScheduledSampling = field(default_factory=ScheduledSampling)
+    weight_averaging: float = 0.0
+    patience: int | None = 5
+
+    def __post_init__(self) -> None:
+        for name in ("lr", "backbone_lr", "eps", "weight_decay", "warmup_steps"):
+            _require(getattr(self, name) >= 0, f"recipe.{name}", "0 or more")
+        for name in ("momentum", "label_smoothing", "weight_averaging"):
+            _require(0 <= getattr(self, name) < 1, f"recipe.{name}", "at least 0, and below 1")
+        _require(all(0 <= beta < 1 for beta in self.betas), "recipe.betas", "at least 0, and below 1")
+        _require(0 < self.decay_factor <= 1, "recipe.decay_factor", "above 0, and at most 1")
+        _require(self.decay_epochs >= 1, "recipe.decay_epochs", "at least 1")
+        _require(self.patience is None or self.patience >= 1, "recipe.patience", "at least 1, or null")
+
+
+@dataclass
+class SCST:
+    """Self-critical sequence training.
+
+    Args:
+        enabled: Train on the reward, and not on cross-entropy. It needs a trained model: see `--init_from`.
+        baseline: The reward of the greedy caption, or the mean reward of the image's other samples.
+        samples: Captions drawn for each image.
+        cider_weight: The weight of CIDEr-D in the reward.
+        bleu_weight: The weight of BLEU-4 in the reward.
+    """
+
+    enabled: bool = False
+    baseline: Literal["greedy", "mean"] = "mean"
+    samples: int = 5
+    cider_weight: float = 1.0
+    bleu_weight: float = 0.0
+
+    def __post_init__(self) -> None:
+        least = 2 if self.baseline == "mean" else 1
+        _require(self.samples >= least, "scst.samples", f"at least {least} with the {self.baseline} baseline")
+        weights = (self.cider_weight, self.bleu_weight)
+        _require(
+            min(weights) >= 0 < max(weights), "scst.cider_weight or --scst.bleu_weight", "positive, and neither < 0"
+        )

@@ -1,0 +1,78 @@
+"""The default logger: it owns the run folder, and keeps the curves in its `metrics.csv`."""
+
+import csv
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.utilities import rank_zero_only
+
+from capzoo.files import atomic_path
+from capzoo.runs import claim_run
+
+METRICS_FILE = "metrics.csv"
+
+
+class RunLogger(Logger):
+    """Unlike Lightning's CSVLogger, it goes on with a resumed run's file. Only the first process makes or writes files.
+
+    Args:
+        parent: `runs/<config name>`, where a new version is made.
+        resumed: Or the folder of a run to go on with.
+        resumed_step: That run's step. Later rows are from work that its checkpoint lacks, and are dropped.
+    """
+
+    def __init__(self, parent: Path, resumed: Path | None = None, resumed_step: int = 0) -> None:
+        super().__init__()
+        self._parent, self._resumed, self._resumed_step = parent, resumed, resumed_step
+        self._columns: list[str] | None = None
+
+    @cached_property
+    def folder(self) -> Path:
+        """Right only in the first process: others learn it from `trainer.log_dir`."""
+        return self._resumed or (claim_run(self._parent) if rank_zero_only.rank == 0 else self._parent)
+
+    @property
+    def name(self) -> str:
+        return self._parent.name
+
+    @property
+    def version(self) -> str:
+        return self.folder.name
+
+    @property
+    def save_dir(self) -> str:
+        return str(self.folder)
+
+    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        """`config.yaml` has them."""
+
+    @rank_zero_only
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        path, row = self.folder / METRICS_FILE, {"step": step, **{name: float(x) for name, x in metrics.items()}}
+        if self._columns is not None and row.keys() <= set(self._columns):
+            with path.open("a", newline="", encoding="utf-8") as file:
+                csv.DictWriter(file, self._columns).writerow(row)
+            return
+        rows: list[dict[str, Any]] = read_curves(self.folder)
+        if self._columns is None:
+            rows = [earlier for earlier in rows if earlier["step"] < self._resumed_step]
+        self._rewrite(path, [*rows, row])
+
+    def _rewrite(self, path: Path, rows: Sequence[dict[str, Any]]) -> None:
+        self._columns = list(dict.fromkeys(name for row in rows for name in row))
+        with atomic_path(path) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
+            writer = csv.DictWriter(file, self._columns)
+            writer.writeheader()
+            writer.writerows({**row, "step": int(row["step"])} for row in rows)
+
+
+def read_curves(run: Path) -> list[dict[str, float]]:
+    path = run / METRICS_FILE
+    if not path.exists():
+        return []
+    text = path.read_text(encoding="utf-8")
+    lines = text[: text.rfind("\n") + 1].splitlines()  # a kill may have cut the last one
+    return [{name: float(value) for name, value in row.items() if value} for row in csv.DictReader(lines)]

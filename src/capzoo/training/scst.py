@@ -1,0 +1,54 @@
+"""Self-critical sequence training (Rennie et al., 2017), with the mean baseline of Luo (2020) as an option."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from capzoo.data.vocabulary import TokenizedCaptions, Vocabulary
+from capzoo.decoding.steps import Decoded
+from capzoo.layers.rows import to_device
+from capzoo.metrics.reward import Reward
+from capzoo.metrics.statistics import describe
+from capzoo.tokens import END, PAD
+from capzoo.training.recipe import SCST
+
+
+class Loss(NamedTuple):
+    total: Tensor  # summed over tokens, so that it can be divided by the count of all processes
+    tokens: int
+    logs: dict[str, float]
+
+
+class SelfCritic:
+    """Rewards samples against the training references, whose document frequencies it fixes once."""
+
+    def __init__(self, options: SCST, text: TokenizedCaptions, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+        self.reward = Reward(
+            text.ids(vocabulary),
+            text.caption_starts,
+            text.image_starts,
+            end=END,
+            cider_weight=options.cider_weight,
+            bleu_weight=options.bleu_weight,
+        )
+
+    def loss(self, images: np.ndarray, samples: Decoded, greedy: Decoded | None) -> Loss:
+        """-sum of (reward - baseline) * log p(sample). With no greedy captions, the baseline is the others' mean."""
+        count = samples.words.shape[1]
+        words = (samples.words if greedy is None else torch.cat([samples.words, greedy.words], 1)).cpu().numpy()
+        rewards = self.reward(images.repeat(words.shape[1]), words.reshape(-1, words.shape[2])).reshape(len(images), -1)
+        sampled = rewards[:, :count]
+        baseline = (sampled.sum(1, keepdims=True) - sampled) / (count - 1) if greedy is None else rewards[:, count:]
+        advantage = to_device((sampled - baseline).astype(np.float32), samples.scores.device)
+        drawn = words[:, :count].reshape(-1, words.shape[2])
+        shape = describe([self.vocabulary.spell(caption) for caption in drawn.tolist()])
+        logs = {
+            "reward": float(sampled.mean()),
+            "baseline": float(baseline.mean()),
+            "length": shape["length"],
+            "dangling": shape["dangling"],
+        }
+        return Loss(-(advantage * samples.scores).sum(), int((drawn != PAD).sum()), logs)

@@ -1,0 +1,70 @@
+"""Tiny models of every kind, with random features and captions for them."""
+
+import numpy as np
+import torch
+
+import capzoo
+from capzoo.data.inputs import Inputs
+from capzoo.data.vocabulary import Vocabulary
+from capzoo.encoders.backbone import Backbone
+from capzoo.encoders.base import PrecomputedRegions
+from capzoo.encoders.config import BackboneConfig
+from capzoo.layers.captions import Captions
+from capzoo.models.stored import import_class
+from capzoo.tokens import END, FIRST_WORD
+
+WORDS = ["red", "dog", "runs", "a", "on", "grass", "two"]
+REGION_WIDTH = 12
+CPU = torch.device("cpu")
+
+# name: class, constructor arguments, and whether it can read precomputed regions. The contract suite runs over these.
+TINY = {
+    "show_tell": ("capzoo.ShowAndTell", {"width": 16}, True),
+    "show_tell_tied": ("capzoo.ShowAndTell", {"width": 16, "tie_embeddings": True}, True),
+    "xlan": ("capzoo.XLAN", {"width": 16, "heads": 2, "encoder_blocks": 2}, True),
+    "xlan_plain": (
+        "capzoo.XLAN",
+        {"width": 16, "heads": 2, "encoder_blocks": 0, "decoder_attention": "conventional"},
+        True,
+    ),
+}
+
+
+def tiny_model(name, *, words=WORDS, regions=None, seed=0, **changes):
+    """In eval mode, on precomputed regions where the model takes them, else on the scenes' backbone."""
+    path, arguments, takes_regions = TINY[name]
+    regions = takes_regions if regions is None else regions
+    encoder = PrecomputedRegions(REGION_WIDTH) if regions else Backbone.from_config(BackboneConfig("scenes"))
+    torch.manual_seed(seed)
+    model = import_class(path)(Inputs(Vocabulary(words), encoder), **{**arguments, **changes})
+    assert isinstance(model, capzoo.Captioner)
+    return model.eval()
+
+
+def random_layers(model, images=3, seed=0):
+    """What the data side gives: cached layers, or regions of which a different number is real in each image."""
+    generator = torch.Generator().manual_seed(seed)
+    encoder = model.inputs.encoder
+    if isinstance(encoder, PrecomputedRegions):
+        regions = torch.randn(images, 5, encoder.width, generator=generator)
+        return {"regions": regions, "mask": torch.arange(5) <= (4 - 2 * torch.arange(images)[:, None]) % 5}
+    shapes = encoder.layer_shapes(model.inputs.features)
+    return {name: torch.randn(images, *shape, generator=generator).relu() for name, shape in shapes.items()}
+
+
+def random_words(model, owners=(0, 0, 1, 2, 2, 2), seed=0):
+    """Captions of unequal length, and an unequal number of them for each image."""
+    random = np.random.default_rng(seed)
+    words = np.zeros((len(owners), 8), np.int64)
+    for row in words:
+        length = random.integers(1, 8)
+        row[:length] = random.integers(FIRST_WORD, len(model.vocabulary), length)
+        row[length] = END
+    return words, np.array(owners)
+
+
+def forced_logits(model, layers, words, owners):
+    """(R, T, V) in the order of `words`, with zeros for padding."""
+    captions = Captions(words, owners, len(next(iter(layers.values()))), model.device)
+    logits = captions.unpack(model.teacher_force(model.see([layers]), captions))
+    return logits[np.argsort(captions.order)]
