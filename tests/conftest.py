@@ -19,3 +19,31 @@ def private_cache(tmp_path_factory):
         patch.setenv("CAPZOO_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("CAPZOO_REGISTRY", raising=False)
         yield
+
+
+@pytest.fixture
+def capzoo_cli(tmp_path, monkeypatch, capsys):
+    """Runs the real entry point in this process, in an empty folder."""
+    from capzoo.cli.main import main
+
+    def run(*words, fails=False):
+        capsys.readouterr()
+        status = main([str(word) for word in words])
+        output = capsys.readouterr()
+        assert (status != 0) == fails, output.err
+        return output
+
+    monkeypatch.chdir(tmp_path)
+    return run
+
+
+@pytest.fixture(scope="session")
+def trained_run(tmp_path_factory, private_cache):
+    """The folder of a narrow X-LAN's run on the scenes, good enough that its captions differ. Do not write in it."""
+    from capzoo.cli.main import main
+
+    root = tmp_path_factory.mktemp("trained")
+    narrow = "--model.width 48 --model.heads 2 --model.dropout 0 --recipe.lr 0.01 --recipe.warmup_steps 10"
+    short = "--recipe.weight_averaging 0 --trainer.max_epochs 2 --trainer.accelerator cpu --trainer.default_root_dir"
+    assert main(["fit", "--config", "zoo/xlan.yaml", *narrow.split(), *short.split(), str(root)]) == 0
+    return root / "runs" / "xlan" / "version_0"
