@@ -16,7 +16,6 @@ recipe:
   weight_decay: 0.1
   schedule: cosine
   warmup_steps: 150
-  label_smoothing: 0.1
 trainer:
-  max_epochs: 10
+  max_epochs: 8
   gradient_clip_val: 0.5

@@ -8,6 +8,7 @@ model:
     dropout: 0.3
     update_dropout: 0.3
     attention_dropout: 0.0
+    tie_embeddings: true
 backbone:
   name: facebook/dinov2-small
 data:
@@ -19,7 +20,6 @@ recipe:
   weight_decay: 0.1
   schedule: cosine
   warmup_steps: 150
-  label_smoothing: 0.1
 trainer:
-  max_epochs: 10
+  max_epochs: 8
   gradient_clip_val: 0.5
