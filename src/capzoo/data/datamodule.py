@@ -164,7 +164,8 @@ class CaptionDataModule(LightningDataModule):
             self._check_regions_suit(sources)
             yield from self._regions.fill()
         else:
-            sources = [inputs for inputs in sources if inputs.backbone]  # refuses a model of precomputed regions
+            for inputs in sources:
+                inputs.backbone  # noqa: B018 (refuses a model of precomputed regions before any long work)
         keys = yield from self._select_examples(splits)
         for split in splits:
             feeds = []
@@ -273,8 +274,10 @@ class CaptionDataModule(LightningDataModule):
         return keys
 
     def _region_key(self, example: Example) -> bytes | CapzooError:
-        key = store_key(example.id)
-        return key if key in self._regions.regions else CapzooError(f"{example.id}: not in {self._regions.source}")
+        for name in (example.id, example.path):  # files are named after the id, or after the image
+            if (key := store_key(name)) in self._regions.regions:
+                return key
+        return CapzooError(f"{example.id}: not in {self._regions.source}")
 
     def _feed(self, inputs: Inputs, split: str, keys: list[bytes], device: torch.device) -> Generator[None, None, Feed]:
         if "features" in self._paths:

@@ -2,16 +2,16 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 
+from capzoo.errors import CapzooError
 from capzoo.files import write_json
-from capzoo.metrics.scorer import Scorer
-from capzoo.metrics.statistics import describe
+from capzoo.metrics.api import score
 from capzoo.metrics.table import format_table
-from capzoo.metrics.tokenizer import tokenize
 
 log = logging.getLogger(__name__)
 
@@ -46,15 +46,19 @@ class Results(Callback):
     def _score(self, trainer: Any, model: Any, split: str) -> None:
         if not trainer.is_global_zero:
             return
-        references = {example.id: example.captions for example in trainer.datamodule.examples[split]}
+        data = trainer.datamodule
+        references = {example.id: example.captions for example in data.examples[split] if example.id in self._captions}
         for image in list(self._captions)[:EXAMPLES_SHOWN]:
             print(f"{image}: {self._captions[image]}")
             if references[image]:
                 print(f"    a reference: {' '.join(references[image][0].split())}")
-        if trainer.datamodule.labelled:
-            tokenizer = model.vocabulary.tokenizer
-            scores = Scorer(references, tokenizer).score(self._captions, self.metrics)
-            write_json(self.folder / "scores.json", scores)
-            statistics = describe([tokenize(caption, tokenizer) for caption in self._captions.values()])
-            print(f"\n{trainer.datamodule.corpus.name}, {split} split, beam {model.decoding.beam_size}")
-            print(format_table(scores, statistics))
+        if not data.labelled:
+            return
+        tokenizer = model.vocabulary.tokenizer
+        scores = score(self._captions, references, self.metrics, tokenizer=tokenizer, intervals=True, statistics=True)
+        setting = {"dataset": data.corpus.name, "split": split, "decoding": asdict(model.decoding)}
+        write_json(self.folder / "scores.json", scores | setting)
+        method = "sampling" if model.decoding.sample else f"beam {model.decoding.beam_size}"
+        print(f"\n{data.corpus.name}, {split} split, {method}\n{format_table(scores)}")
+        if failed := [name for name in self.metrics if name != "bleu" and name not in scores]:
+            raise CapzooError(f"{' and '.join(failed)} failed. The captions and other scores are in {self.folder}.")
