@@ -8,8 +8,11 @@ from torch import Tensor
 
 from capzoo.decoding.options import Decoding
 from capzoo.decoding.steps import Decoded, Memory, Stepper, allowed_log_probs, images_and_device, may_sync, select
+from capzoo.layers.likelihood import log_likelihood
 from capzoo.layers.rows import Rows, to_device
 from capzoo.tokens import END, PAD, START
+
+Choice = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]  # logits and allowed log-probabilities -> words and scores
 
 
 def greedy(model: Stepper, memory: Memory, options: Decoding) -> Decoded:
@@ -30,14 +33,14 @@ def draw(probabilities: Tensor) -> Tensor:
     return torch.searchsorted(cumulative, threshold, right=True).squeeze(1).clamp_(max=cumulative.shape[1] - 1)
 
 
-def _likeliest(log_probs: Tensor) -> tuple[Tensor, Tensor]:
+def _likeliest(_: Tensor, log_probs: Tensor) -> tuple[Tensor, Tensor]:
     scores, words = log_probs.max(-1)
     return words, scores
 
 
-def _drawn(log_probs: Tensor, options: Decoding) -> tuple[Tensor, Tensor]:
+def _drawn(logits: Tensor, log_probs: Tensor, options: Decoding) -> tuple[Tensor, Tensor]:
     if options.temperature != 1:
-        log_probs = log_probs / options.temperature
+        logits, log_probs = logits / options.temperature, log_probs / options.temperature
     if 0 < options.top_k < log_probs.shape[1]:
         best, words = log_probs.topk(options.top_k)
         log_probs = torch.full_like(log_probs, -torch.inf).scatter(1, words, best)
@@ -45,14 +48,12 @@ def _drawn(log_probs: Tensor, options: Decoding) -> tuple[Tensor, Tensor]:
         ranked, words = log_probs.softmax(-1).sort(descending=True)
         beyond = ranked.cumsum(-1) - ranked >= options.top_p
         log_probs = log_probs.masked_fill(beyond.scatter(1, words, beyond), -torch.inf)
-    log_probs = log_probs.log_softmax(-1)
-    words = draw(log_probs.detach().exp())
-    return words, log_probs.gather(1, words.unsqueeze(1)).squeeze(1)
+    probabilities = log_probs.softmax(-1)
+    words = draw(probabilities)
+    return words, log_likelihood(logits, probabilities, words)
 
 
-def _roll_out(
-    model: Stepper, memory: Memory, count: int, options: Decoding, choose: Callable[[Tensor], tuple[Tensor, Tensor]]
-) -> Decoded:
+def _roll_out(model: Stepper, memory: Memory, count: int, options: Decoding, choose: Choice) -> Decoded:
     images, device = images_and_device(memory)
     rows = Rows.regular(images, count, device)
     captions = torch.full((len(rows), options.max_length), PAD, device=device)
@@ -62,7 +63,7 @@ def _roll_out(
     words, running = torch.full_like(place, START), torch.ones_like(place, dtype=torch.bool)
     for t in range(options.max_length):
         logits, state, _ = model.step(words, state, memory, rows)
-        words, log_probs = choose(allowed_log_probs(logits, captions[place, :t], options))
+        words, log_probs = choose(logits, allowed_log_probs(logits, captions[place, :t], options))
         captions[place, t] = torch.where(running, words, PAD)
         scores = scores.index_add(0, place, torch.where(running, log_probs, 0))
         running = running & (words != END)

@@ -13,12 +13,17 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 
+def product_dtype(weight: Tensor) -> torch.dtype:
+    """The type that a product with `weight` is computed in. A backward pass written by hand gets no autocast."""
+    device = weight.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
+
+
 class _Tape:
     """The uses of one layer in one loop."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None, *, lookup: bool) -> None:
-        cast = not lookup and torch.is_autocast_enabled(weight.device.type)
-        dtype = torch.get_autocast_dtype(weight.device.type) if cast else weight.dtype
+        dtype = weight.dtype if lookup else product_dtype(weight)
         self.weight = weight.detach().to(dtype)
         self.bias = None if bias is None else bias.detach().to(dtype)
         self.lookup = lookup

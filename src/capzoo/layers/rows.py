@@ -41,7 +41,7 @@ class Rows:
 
     def spread(self, x: Tensor) -> Tensor:
         """(B, ...) -> (R, ...): each row gets a copy of its image's entry. For vectors, not for whole maps."""
-        return x.index_select(0, self._owners)
+        return x.index_select(0, self.index)
 
     def group(self, x: Tensor) -> Tensor:
         """(R, ...) -> (B, K, ...), with zeros where an image has fewer than K rows."""
@@ -55,5 +55,6 @@ class Rows:
         return x if self._slots is None else x.index_select(0, self._slots)
 
     @cached_property
-    def _owners(self) -> Tensor:
+    def index(self) -> Tensor:
+        """`owners`, on the device."""
         return to_device(self.owners, self.device)

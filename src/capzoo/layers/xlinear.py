@@ -6,7 +6,8 @@ from torch import Tensor, nn
 
 from capzoo.layers.deferred import Linear
 from capzoo.layers.dropout import Dropout
-from capzoo.layers.masking import masked_mean, masked_softmax
+from capzoo.layers.joint import joint_scores_and_mean
+from capzoo.layers.masking import masked_softmax
 from capzoo.layers.rows import Rows
 
 CELU_ALPHA = 1.3
@@ -48,12 +49,12 @@ class XLinearAttention(nn.Module):
         self, query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, rows: Rows
     ) -> tuple[Tensor, Tensor]:
         """Queries (R, D) -> the attended values (R, D), and the spatial weights (R, H, N)."""
-        q, u = rows.group(self.query(query)).permute(2, 0, 3, 1, 4).contiguous()  # (B, H, K, D / H) each
-        z = self.dropout(self.joint(q.unsqueeze(3) * keys.unsqueeze(2)).relu())  # (B, H, K, N, middle)
-        beta_s = masked_softmax(self.spatial(z).squeeze(-1), mask)
-        beta_c = self.channel(masked_mean(z, mask)).sigmoid()
-        attended = beta_c * u * (beta_s @ values)
-        return rows.ungroup(attended.transpose(1, 2)).flatten(1), rows.ungroup(beta_s.transpose(1, 2))
+        q, u = self.query(query).unbind(1)  # (R, H, D / H) each
+        mask = None if mask is None else rows.spread(mask)
+        scores, mean = joint_scores_and_mean(q, keys, mask, rows.index, self.joint, self.dropout, self.spatial)
+        beta_s, beta_c = masked_softmax(scores, mask), self.channel(mean).sigmoid()
+        attended = rows.ungroup((rows.group(beta_s).transpose(1, 2) @ values).transpose(1, 2))
+        return (beta_c * u * attended).flatten(1), beta_s
 
 
 class BroadcastLinear(nn.Linear):
