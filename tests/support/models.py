@@ -16,6 +16,8 @@ from capzoo.tokens import END, FIRST_WORD
 WORDS = ["red", "dog", "runs", "a", "on", "grass", "two"]
 REGION_WIDTH = 12
 CPU = torch.device("cpu")
+_TRANSFORMER = {"width": 16, "heads": 2, "feed_forward_width": 24}
+_ATTRIBUTES = {"attributes": 3, "attribute_words": 6}
 
 # name: class, constructor arguments, and whether it can read precomputed regions. The contract suite runs over these.
 TINY = {
@@ -27,6 +29,9 @@ TINY = {
         {"width": 16, "heads": 2, "encoder_blocks": 0, "decoder_attention": "conventional"},
         True,
     ),
+    "glied": ("capzoo.GLIED", {**_TRANSFORMER, **_ATTRIBUTES, "tie_embeddings": True}, True),
+    "glied_base": ("capzoo.GLIED", {**_TRANSFORMER, **_ATTRIBUTES, "base": True}, True),
+    "glied_global": ("capzoo.GLIED", {**_TRANSFORMER, "attributes": 0, "local_distilling": False}, True),
 }
 
 

@@ -1,0 +1,81 @@
+"""A detector of caption words in regions, by multiple-instance learning with a noisy-OR (Fang et al., 2015)."""
+
+from itertools import pairwise
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from capzoo.data.vocabulary import TokenizedCaptions, Vocabulary
+from capzoo.layers.captions import Captions
+from capzoo.tokens import PAD
+
+# The list in Fang et al.'s code.
+FUNCTION_WORDS = frozenset(["a", "an", "and", "are", "at", "in", "is", "next", "of", "on", "the", "to", "two", "with"])
+USUAL_REGIONS = 36  # where their number varies; it only sets the starting bias
+
+
+def noisy_or_evidence(logits: Tensor, mask: Tensor | None) -> Tensor:
+    """Logits (B, N, W) -> s (B, W), where 1 - exp(-s) = 1 - prod_j (1 - sigmoid(logit_j)) over the real regions.
+
+    The probability saturates and s does not, so s is what to rank by.
+    """
+    each = F.softplus(logits.float())
+    return (each if mask is None else each.masked_fill(~mask.unsqueeze(-1), 0)).sum(1)
+
+
+def noisy_or_loss(evidence: Tensor, present: Tensor) -> Tensor:
+    """The binary cross-entropy of each probability 1 - exp(-evidence)."""
+    return torch.where(present, -(-(-evidence.clamp(min=1e-30)).expm1()).log(), evidence)
+
+
+class AttributeDetector(nn.Module):
+    """It has W outputs whatever the vocabulary, so that the vocabulary can grow. A spare output stands for padding."""
+
+    ids: Tensor  # (W,) the word of each output
+    assigned: Tensor  # (W,) whether `assign` chose that word from training captions
+
+    def __init__(self, vocabulary: Vocabulary, region_shape: tuple[int, ...], words: int) -> None:
+        super().__init__()
+        self.vocabulary = vocabulary
+        self.regions = region_shape[0] if region_shape[0] > 0 else USUAL_REGIONS
+        self.classify = nn.Linear(region_shape[-1], words)
+        first = [i for word, i in vocabulary.ids.items() if word not in FUNCTION_WORDS][:words]
+        self.register_buffer("ids", torch.tensor(first + [PAD] * (words - len(first))))
+        self.register_buffer("assigned", torch.zeros(words, dtype=torch.bool))
+
+    @torch.no_grad()
+    def assign(self, text: TokenizedCaptions) -> None:
+        """Give the outputs that have no word yet the words of the most images, and start each at its word's prior."""
+        size, ids, bounds = len(self.vocabulary), text.ids(self.vocabulary), text.caption_starts[text.image_starts]
+        images = np.bincount(np.concatenate([np.unique(ids[a:b]) for a, b in pairwise(bounds)]), minlength=size)[:size]
+        images[[i for word, i in self.vocabulary.ids.items() if word in FUNCTION_WORDS]] = 0
+        images[self.ids[self.assigned].tolist()] = 0
+        spare = (~self.assigned).nonzero()[:, 0]
+        words = np.argsort(-images, kind="stable")[: min(len(spare), np.count_nonzero(images))]
+        prior = torch.from_numpy(images[words] / len(bounds))  # one image more than there are, so it stays below 1
+        self.ids[spare], filled = PAD, spare[: len(words)]
+        self.ids[filled], self.assigned[filled] = torch.from_numpy(words).to(self.ids), True
+        self.classify.bias[filled] = (1 - (1 - prior) ** (1 / self.regions)).logit().to(self.classify.bias)
+
+    def forward(self, regions: Tensor, mask: Tensor | None) -> Tensor:
+        """Regions (B, N, F) -> the evidence (B, W) for each word. The detector's loss does not train the backbone."""
+        with torch.autocast(regions.device.type, enabled=False):
+            regions = F.layer_norm(regions.detach().to(self.classify.weight.dtype), regions.shape[-1:])
+            return noisy_or_evidence(self.classify(regions), mask)
+
+    def top(self, evidence: Tensor, count: int, dropout: float) -> Tensor:
+        """The ids (B, count) of the likeliest words. In training some are passed over, and less likely ones move up."""
+        ranking = evidence.detach()
+        if self.training and dropout:
+            ranking = ranking.masked_fill(torch.rand_like(ranking) < dropout, -1)
+        return self.ids[ranking.masked_fill(self.ids == PAD, -2).topk(count).indices]
+
+    def loss(self, evidence: Tensor, captions: Captions) -> Tensor:
+        """The mean over images and words. A word is present if any of the image's captions has it."""
+        images = captions.rows.spread(torch.arange(len(evidence), device=evidence.device))
+        present = evidence.new_zeros(len(evidence), len(self.vocabulary), dtype=torch.bool)
+        present[captions.pack(images.unsqueeze(1).expand_as(captions.inputs)), captions.targets] = True
+        used = self.ids != PAD
+        return (noisy_or_loss(evidence, present[:, self.ids]) * used).mean(0).sum() / used.sum().clamp(min=1)

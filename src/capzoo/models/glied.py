@@ -1,0 +1,146 @@
+"""After Liu, Ren, Liu, Lei and Sun, "Exploring and Distilling Cross-Modal Information for Image Captioning", 2019.
+
+A reconstruction, with no official code to check against. The pivot of attribute distilling is the input word, the three
+results are fused by a sum, and attributes share the word embedding. Their detector is a linear head on the regions,
+which trains beside the captioner, with a loss of its own.
+"""
+
+from torch import Tensor, nn
+
+from capzoo.data.inputs import Inputs
+from capzoo.decoding.steps import Memory, State, Step
+from capzoo.encoders.base import Features
+from capzoo.errors import CapzooError
+from capzoo.layers.attributes import AttributeDetector
+from capzoo.layers.captions import Captions
+from capzoo.layers.deferred import Embedding, Linear
+from capzoo.layers.dropout import Dropout
+from capzoo.layers.rows import Rows
+from capzoo.layers.transformer import (
+    AddNorm,
+    CausalAttention,
+    CrossAttention,
+    FeedForward,
+    NextWords,
+    WholeCaptions,
+    Words,
+    check_heads,
+    sinusoids,
+)
+from capzoo.models.captioner import Captioner
+
+
+class GLIED(Captioner):
+    """Attention first to groups of regions and of attribute words, and then to single ones."""
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        width: int = 512,
+        heads: int = 8,
+        feed_forward_width: int = 2048,
+        attributes: int = 20,
+        attribute_words: int = 1000,
+        base: bool = False,
+        visual_distilling: bool = True,
+        attribute_distilling: bool = True,
+        local_distilling: bool = True,
+        dropout: float = 0.1,
+        attribute_dropout: float = 0.3,
+        tie_embeddings: bool = False,
+    ) -> None:
+        """
+        Args:
+            width: Of the regions, the words and every attention.
+            heads: Of every attention.
+            feed_forward_width: Inside the feed-forward layer.
+            attributes: How many detected words each image gets; 0 is no attributes, and no detector.
+            attribute_words: How many words the detector knows: those of the most training images.
+            base: The paper's base model, which is the local stage alone, whatever the next two say.
+            visual_distilling: Self-attention among the regions, before the aspect vector reads them.
+            attribute_distilling: Each input word gathers attributes, before the context is formed.
+            local_distilling: The aspect vector attends to single regions and attributes.
+            dropout: On the inputs, and on every residual update.
+            attribute_dropout: The chance that training passes over a detected word, since the detector is better on
+                the images that it learnt from than on new ones.
+            tie_embeddings: Share the word embedding with the output layer.
+        """
+        super().__init__(inputs)
+        check_heads(width, heads)
+        if not 0 <= attributes <= attribute_words:
+            raise CapzooError(f"--model.attributes must be from 0 to --model.attribute_words ({attribute_words}).")
+        if base and not local_distilling:
+            raise CapzooError("The base model sees the image only in its local stage: keep --model.local_distilling.")
+        # The paper's stages, in order, each with the attentions whose sum it adds to its input.
+        stages = {
+            "grouping": {"grouping": visual_distilling and not base},
+            "collocation": {"collocation": attribute_distilling and attributes > 0 and not base},
+            "aspect": {"aspect": not base},
+            "local": {"visual": local_distilling, "semantic": local_distilling and attributes > 0},
+        }
+        self.attention = nn.ModuleDict(
+            {name: CrossAttention(width, heads) for stage in stages.values() for name, on in stage.items() if on}
+        )
+        self.norm = nn.ModuleDict({name: AddNorm(width, dropout) for name in stages if any(stages[name].values())})
+        self.attributes, self.attribute_dropout = attributes, attribute_dropout
+        shape = inputs.require("regions")
+        detects = "collocation" in self.attention or "semantic" in self.attention
+        self.detector = AttributeDetector(inputs.vocabulary, shape, attribute_words) if detects else None
+        self.project = nn.Sequential(nn.Linear(shape[-1], width), nn.LayerNorm(width))
+        self.embedding = Embedding(inputs.vocab_size, width)
+        self.context, self.context_norm = CausalAttention(width, heads), AddNorm(width, dropout)
+        self.feed_forward = FeedForward(width, feed_forward_width, dropout)
+        self.output = Linear(width, inputs.vocab_size)
+        self.dropout = Dropout(dropout)
+        if tie_embeddings:
+            self.embedding.tie(self.output)
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if stage == "fit" and self.detector:
+            self.detector.assign(self._data.text("train", self.vocabulary.tokenizer))
+
+    def encode(self, features: Features) -> Memory:
+        mask = features.get("mask")
+        regions = groups = self.dropout(self.project(features["regions"]))  # (B, N, D)
+        if "grouping" in self.attention:
+            groups = self.norm["grouping"](regions, self.attention["grouping"].among(regions, mask))
+        read, memory = {"aspect": groups, "visual": regions}, {} if mask is None else {"mask": mask}
+        if self.detector:
+            memory["evidence"] = self.detector(features["regions"], mask)
+            memory["attribute_ids"] = self.detector.top(memory["evidence"], self.attributes, self.attribute_dropout)
+            read["collocation"] = read["semantic"] = self.dropout(self.embedding(memory["attribute_ids"]))
+        return memory | {name: self.attention[name].prepare(x) for name, x in read.items() if name in self.attention}
+
+    def auxiliary_loss(self, memory: Memory, captions: Captions) -> Tensor | None:
+        return self.detector.loss(memory["evidence"], captions) if self.detector else None
+
+    def start(self, memory: Memory, rows: Rows) -> State:
+        return NextWords.start(rows)
+
+    def step(self, words: Tensor, state: State, memory: Memory, rows: Rows) -> Step:
+        next_words = NextWords(words, state, rows)
+        logits, attention = self._decode(next_words, memory)
+        return Step(logits, next_words.state, attention)
+
+    def teacher_force(self, memory: Memory, captions: Captions) -> Tensor:
+        return self._decode(WholeCaptions(captions), memory)[0]
+
+    def _decode(self, words: Words, memory: Memory) -> tuple[Tensor, dict[str, Tensor]]:
+        weights = {}  # the last attention to each source
+
+        def attend(name: str, query: Tensor, source: str) -> Tensor:
+            mask = memory.get("mask") if source == "regions" else None
+            attended, weights[source] = self.attention[name](query, memory[name], mask, words.rows)
+            return attended
+
+        x = self.dropout(self.embedding(words.ids) + sinusoids(words.positions, self.embedding.embedding_dim))
+        if "collocation" in self.attention:
+            x = self.norm["collocation"](x, attend("collocation", x, "attributes"))
+        x = self.context_norm(x, self.context(x, words))
+        if "aspect" in self.attention:
+            x = self.norm["aspect"](x, attend("aspect", x, "regions"))
+        if "visual" in self.attention:
+            semantic = attend("semantic", x, "attributes") if "semantic" in self.attention else 0
+            x = self.norm["local"](x, attend("visual", x, "regions") + semantic)
+        return self.output(self.feed_forward(x)), weights
