@@ -1,12 +1,13 @@
 """Train a model: from scratch, from another model's weights (--init_from), or on from a checkpoint (--ckpt_path)."""
 
 import logging
+import shlex
 from pathlib import Path
 from typing import Any
 
 import yaml
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.callbacks import EarlyStopping
+from lightning.pytorch.loggers import Logger
 
 from capzoo.cli.arguments import Arguments
 from capzoo.cli.init_from import model_from, new_model, stored_settings
@@ -19,9 +20,11 @@ from capzoo.models.captioner import Captioner
 from capzoo.models.stored import StoredModel, read_checkpoint
 from capzoo.registry.load import resolve
 from capzoo.runs import CHECKPOINTS, run_of, runs_folder
-from capzoo.training.checkpoints import MONITOR, AtomicCheckpointIO, RunCheckpoint
+from capzoo.training.checkpoints import AtomicCheckpointIO, BestCheckpoint, LastCheckpoint, Patience
 from capzoo.training.progress import Progress
 from capzoo.training.run_logger import RunLogger
+from capzoo.training.signals import Stopped
+from capzoo.training.wandb import WandBRun, require_login
 
 log = logging.getLogger(__name__)
 
@@ -32,15 +35,31 @@ def main(argv: list[str]) -> None:
     parent = resolve(arguments.get("init_from")) if arguments.get("init_from") and not resumed else None
     stored = recorded_config(resumed, arguments) if resumed else stored_settings(parent, arguments) if parent else {}
     cli = CaptionCLI("fit", __doc__, arguments, stored)
+    if resumed:
+        _check_same_run(resumed, cli)
     if origin := resumed or parent:
         cli.datamodule.earlier_split = origin.provenance.get("data", {}).get("split")
     model = _model(cli, origin)
     model.provenance = dict(resumed.provenance) if resumed else {"init_from": cli.config["init_from"]}
     model.provenance |= {"config": cli.settings(), "data": data_record(cli.datamodule)}
     trainer = _trainer(cli, model, arguments.config_name or type(model).__name__.lower(), resumed)
-    trainer.fit(model, datamodule=cli.datamodule, ckpt_path=resumed.path if resumed else None, weights_only=True)
-    best = trainer.checkpoint_callback
-    if trainer.is_global_zero and isinstance(best, RunCheckpoint) and best.best_model_score is not None:
+    try:
+        trainer.fit(model, datamodule=cli.datamodule, ckpt_path=resumed.path if resumed else None, weights_only=True)
+    except Stopped as stop:
+        if not trainer.is_global_zero:
+            return  # on a failure here, the launcher would kill the first process before it has closed its logs
+        log.warning(f"Stopped. To go on: capzoo fit --ckpt_path {shlex.quote(stop.checkpoint)}")
+        raise SystemExit(128 + stop.number) from None
+    _report(trainer, resumed)
+
+
+def _report(trainer: Trainer, resumed: StoredModel | None) -> None:
+    patience, best = trainer.early_stopping_callback, trainer.checkpoint_callback
+    if isinstance(patience, Patience) and patience.exhausted:
+        log.info(f"No gain in {patience.wait_count} validations. To go on, resume with a higher --recipe.patience.")
+    elif resumed and trainer.global_step == resumed.provenance["steps"]:
+        log.info("This run has finished. To go on, raise --trainer.max_epochs or --trainer.max_steps.")
+    if trainer.is_global_zero and isinstance(best, BestCheckpoint) and best.best_model_score is not None:
         print(f"Best validation CIDEr-D x 100: {100 * best.best_model_score:.1f}, in {best.best_model_path}")
 
 
@@ -53,6 +72,20 @@ def _checkpoint_to_resume(name: str | None) -> StoredModel | None:
             f"--ckpt_path resumes a run, and {name} is not one. To start from its weights, use --init_from."
         )
     return read_checkpoint(path / CHECKPOINTS / "last.ckpt" if path.is_dir() else path)
+
+
+def _check_same_run(resumed: StoredModel, cli: CaptionCLI) -> None:
+    """A resume restores the optimiser's moments and the place in the schedule, which another kind of run cannot use."""
+    before = resumed.provenance["config"]
+    for section, name in (("scst", "enabled"), ("recipe", "optimizer"), ("backbone", "finetune")):
+        if cli.config[section][name] != before[section][name]:
+            raise CapzooError(
+                f"--ckpt_path resumes a run, and {section}.{name} was {before[section][name]} in that one. "
+                f"To start a new run from its weights, use --init_from {resumed.path}."
+            )
+    epochs = cli.config["trainer"]["max_epochs"]
+    if epochs is not None and 0 <= epochs < resumed.provenance["epochs"]:
+        raise CapzooError(f"{resumed.path} is from epoch {resumed.provenance['epochs']}. Raise --trainer.max_epochs.")
 
 
 def _model(cli: CaptionCLI, origin: StoredModel | None) -> Captioner:
@@ -74,21 +107,42 @@ def _trainer(cli: CaptionCLI, model: Captioner, name: str, resumed: StoredModel 
     options = cli.trainer_options()
     parent = runs_folder(options["default_root_dir"]) / name
     logger = RunLogger(parent, run_of(resumed.path), resumed.provenance["steps"]) if resumed else RunLogger(parent)
-    callbacks: list[Callback] = [_RunFiles(), Progress(bars=options["enable_progress_bar"] is not False)]
+    loggers: list[Logger] = [logger]
+    callbacks: list[Callback] = [_RunFiles(logger), Progress(bars=options["enable_progress_bar"] is not False)]
     if model.recipe.patience:
-        callbacks.append(EarlyStopping(MONITOR, mode="max", patience=model.recipe.patience, strict=False))
+        callbacks.append(Patience(model.recipe.patience))
     if options["enable_checkpointing"] is not False:
-        callbacks += [RunCheckpoint.best(), RunCheckpoint.last()]
-    return make_trainer(options, logger=[logger], callbacks=callbacks, plugins=[AtomicCheckpointIO()])
+        callbacks += [BestCheckpoint(), LastCheckpoint()]
+    if tracked := cli.config_init["wandb"].enabled and not options["fast_dev_run"]:
+        callbacks.append(wandb := WandBRun(cli.config_init["wandb"], _export))
+        loggers.append(wandb.curves)
+    trainer = make_trainer(options, logger=loggers, callbacks=callbacks, plugins=[AtomicCheckpointIO()])
+    if tracked and trainer.is_global_zero:
+        require_login(cli.config_init["wandb"])
+    return trainer
+
+
+def _export(checkpoint: Path, folder: Path) -> None:
+    from capzoo.registry.bundle import write_bundle
+
+    write_bundle(read_checkpoint(checkpoint), folder)
 
 
 class _RunFiles(Callback):
-    """Writes the config, and any split that was made for this run, into the run's folder."""
+    """Makes the run's folder and, once a step has worked, writes the config and any split that was made into it."""
 
-    def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
-        folder = Path(trainer.log_dir or "")  # a broadcast, so every process asks
+    def __init__(self, logger: RunLogger) -> None:
+        self.logger = logger
+        self._written = False
+
+    def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
         if trainer.is_global_zero and not trainer.fast_dev_run:  # type: ignore[attr-defined]
-            log.info(f"Run folder: {folder}")
+            self.logger.claim()
+            log.info(f"Run folder: {self.logger.folder}")
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
+        if trainer.is_global_zero and not trainer.fast_dev_run and not self._written:  # type: ignore[attr-defined]
+            folder, self._written = self.logger.folder, True
             write_text(folder / "config.yaml", yaml.safe_dump(pl_module.provenance["config"], sort_keys=False))
             if split := pl_module.provenance["data"].get("split"):
                 write_json(folder / "split.json", split)

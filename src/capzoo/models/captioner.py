@@ -23,9 +23,11 @@ from capzoo.layers.captions import Captions
 from capzoo.layers.deferred import deferred_gradients
 from capzoo.models.module import CaptionModule
 from capzoo.models.stored import DESCRIPTION_KEY, FORMAT, class_path, read_checkpoint
+from capzoo.training.loss import Loss, share_of_global_loss
 from capzoo.training.optimizers import Schedule, make_optimizer
 from capzoo.training.recipe import SCST, Recipe
-from capzoo.training.scst import Loss, SelfCritic
+from capzoo.training.resume import Resume
+from capzoo.training.scst import SelfCritic
 from capzoo.training.teacher_forcing import step_through
 
 
@@ -86,33 +88,18 @@ class Captioner(CaptionModule):
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         torch.manual_seed(batch.request.seed)
-        images = len(batch.request.indices)
+        self.provenance.pop("validation", None)  # those scores are of weights that this step changes
         features = self.inputs.features_from(batch.layers[0])
-        captions = Captions(batch.words, batch.owners, images, self.device)
+        captions = Captions(batch.words, batch.owners, len(batch.request.indices), self.device)
         memory = self.encode(features)
-        loss = (
-            self._self_critical(features, memory, batch) if self.scst.enabled else self._cross_entropy(memory, captions)
-        )
-        auxiliary = self.auxiliary_loss(memory, captions)
-        auxiliary = loss.total.new_zeros(()) if auxiliary is None else auxiliary.float()
-
-        # Divide by the counts of all processes together, so that DDP's mean gradient is that of the global batch.
-        weight = 0.0 if batch.request.filler else 1.0
-        counts = [loss.tokens, images, *(value * images for value in loss.logs.values())]
-        own = (
-            torch.cat([torch.stack([loss.total, auxiliary * images]).detach(), loss.total.new_tensor(counts)]) * weight
-        )
-        total, extra, tokens, all_images, *logs = self.trainer.strategy.reduce(own, reduce_op="sum").tolist()
-        if not math.isfinite(total + extra):
-            raise CapzooError(
-                f"The loss is not finite at step {self.global_step}, so training stopped; the checkpoints are intact. "
-                "Lower --recipe.lr, set --trainer.gradient_clip_val, or use bf16-mixed rather than 16-mixed."
-            )
-        means = {"loss": total / tokens} | {name: x / all_images for name, x in zip(loss.logs, logs, strict=True)}
-        means |= {"auxiliary_loss": extra / all_images} if extra else {}
+        if self.scst.enabled:
+            loss = self._self_critical(features, memory, batch)
+        else:
+            loss = self._cross_entropy(memory, captions)
+        share, means = share_of_global_loss(loss, self.auxiliary_loss(memory, captions), batch.request, self.trainer)
         means["lr"] = float(self._schedule.get_last_lr()[-1])
         self.log_dict({f"train/{name}": value for name, value in means.items()})
-        return (loss.total / tokens + auxiliary * images / all_images) * weight * self.trainer.world_size
+        return share
 
     def _cross_entropy(self, memory: Memory, captions: Captions) -> Loss:
         own_words = self.recipe.scheduled_sampling.probability(self.current_epoch)
@@ -142,13 +129,16 @@ class Captioner(CaptionModule):
         fused = self.device.type in ("cpu", "cuda") and not trainer.precision.endswith("mixed")
         optimizer = make_optimizer(self.named_parameters(), self.recipe, fused=fused)
         total_steps = trainer.estimated_stepping_batches
-        epoch_steps = math.ceil(len(self._data.train_dataloader()) / trainer.accumulate_grad_batches)
+        batches = min(len(self._data.train_dataloader()), trainer.num_training_batches)
+        epoch_steps = math.ceil(batches / trainer.accumulate_grad_batches)
         schedule = Schedule(optimizer, self.recipe, total_steps, epoch_steps)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def configure_callbacks(self) -> list[Callback]:
-        averages = self.recipe.weight_averaging and self.trainer.state.fn == "fit"
-        return [EMAWeightAveraging(decay=self.recipe.weight_averaging, use_buffers=False)] if averages else []
+        if self.trainer.state.fn != "fit":
+            return []
+        decay = self.recipe.weight_averaging
+        return [Resume(), EMAWeightAveraging(decay=decay, use_buffers=False)] if decay else [Resume()]
 
     @property
     def _schedule(self) -> Schedule:

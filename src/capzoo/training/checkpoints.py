@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import Checkpoint, EarlyStopping, ModelCheckpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from capzoo.files import atomic_path
 from capzoo.runs import CHECKPOINTS
+from capzoo.training.signals import Stopped, StopRequest
 
 MONITOR = "val/cider_d"
 
@@ -19,30 +20,97 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     """Lightning's own writer goes through the system's temporary folder, from where a move may be a copy."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        with atomic_path(Path(path)) as temporary, temporary.open("wb") as file:
+        path = Path(path)
+        for abandoned in path.parent.glob(f".{path.name}.*.tmp"):  # by a kill during a save
+            abandoned.unlink()
+        with atomic_path(path) as temporary, temporary.open("wb") as file:
             torch.save(checkpoint, file)
             file.flush()
             os.fsync(file.fileno())
 
 
-class RunCheckpoint(ModelCheckpoint):
-    """One file in the run's folder. The best and the last need one each: a monitored `save_last` goes stale."""
+class BestCheckpoint(ModelCheckpoint):
+    """`best.ckpt`. The score to beat is that of the file itself, whichever checkpoint the run was resumed from."""
 
-    @classmethod
-    def best(cls) -> "RunCheckpoint":
-        return cls(filename="best", monitor=MONITOR, mode="max", enable_version_counter=False)
-
-    @classmethod
-    def last(cls) -> "RunCheckpoint":
-        return cls(filename="last", enable_version_counter=False, save_on_train_epoch_end=True)
+    def __init__(self) -> None:
+        super().__init__(
+            filename="best", monitor=MONITOR, mode="max", enable_version_counter=False, save_on_train_epoch_end=False
+        )
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self.dirpath = os.path.realpath(Path(trainer.log_dir or "") / CHECKPOINTS)
+        path = os.path.join(self.dirpath, "best.ckpt")
+        score = trainer.strategy.broadcast(_stored_score(path) if trainer.is_global_zero else None)
+        if score is not None and not trainer.fast_dev_run:  # type: ignore[attr-defined]
+            self.best_model_path = self.kth_best_model_path = path
+            self.best_model_score = self.kth_value = score.to(trainer.strategy.root_device)
+            self.best_k_models = {path: self.kth_value}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Keep the best score also when the run's folder has moved, where Lightning would start afresh."""
-        path, score = os.path.join(self.dirpath or "", f"{self.filename}.ckpt"), state_dict["best_model_score"]
-        if self.monitor and score is not None and os.path.exists(path):
-            self.best_model_path = self.kth_best_model_path = path
-            self.best_model_score = self.kth_value = score
-            self.best_k_models = {path: score}
+        """`setup` has read the score. Lightning would forget it once the run's folder has moved."""
+
+
+def _stored_score(path: str) -> torch.Tensor | None:
+    if not os.path.exists(path):
+        return None
+    states = torch.load(path, map_location="cpu", weights_only=True).get("callbacks", {}).values()
+    return next(
+        (state["best_model_score"] for state in states if state.get("best_model_path", "").endswith("best.ckpt")), None
+    )
+
+
+class LastCheckpoint(Checkpoint):
+    """`last.ckpt`: written before each validation, at each epoch's end, and on Ctrl-C or SIGTERM.
+
+    During a validation the averaged weights may be swapped in, and nothing can be saved. Saving before it lets a
+    signal stop it at once, and a failure in it cost no training.
+    """
+
+    def __init__(self) -> None:
+        self._path, self._saved_step = "", -1
+        self._stop = StopRequest()
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._path = os.path.join(trainer.log_dir or "", CHECKPOINTS, "last.ckpt")
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._stop.listen()
+
+    def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
+        if number := self._stop.agreed(trainer):
+            if self._saved_step != trainer.global_step:
+                self._save(trainer)
+            raise Stopped(number, self._path)
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not trainer.sanity_checking:
+            self._save(trainer)
+
+    def on_validation_batch_start(self, trainer: Trainer, *_: Any) -> None:  # type: ignore[override]
+        if number := self._stop.agreed(trainer):
+            raise Stopped(number, self._path)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._save(trainer)
+
+    def _save(self, trainer: Trainer) -> None:
+        if not trainer.fast_dev_run:  # type: ignore[attr-defined]
+            trainer.save_checkpoint(self._path, weights_only=False)
+            self._saved_step = trainer.global_step
+
+
+class Patience(EarlyStopping):
+    """Early stopping that holds across a resume, unless that is given more patience."""
+
+    def __init__(self, patience: int) -> None:
+        super().__init__(MONITOR, mode="max", patience=patience, strict=False, check_on_train_epoch_end=False)
+
+    @property
+    def exhausted(self) -> bool:
+        return self.wait_count >= self.patience
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.wait_count, self.best_score = state_dict["wait_count"], state_dict["best_score"]
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        trainer.should_stop = self.exhausted

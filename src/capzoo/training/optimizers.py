@@ -11,15 +11,30 @@ from capzoo.training.recipe import Recipe
 
 
 def make_optimizer(named: Iterable[tuple[str, nn.Parameter]], recipe: Recipe, *, fused: bool) -> optim.Optimizer:
-    by_setting: dict[tuple[float, float], list[nn.Parameter]] = {}
+    kinds: dict[tuple[bool, bool], list[nn.Parameter]] = {}
     for name, weight in named:
         if weight.requires_grad:
             decays = recipe.optimizer != "adamw" or (name.endswith("weight") and weight.ndim > 1)
-            setting = (recipe.backbone_lr if name.startswith("backbone.") else recipe.lr, recipe.weight_decay * decays)
-            by_setting.setdefault(setting, []).append(weight)
-    groups: list[dict[str, Any]] = [
-        {"params": weights, "lr": lr, "weight_decay": decay} for (lr, decay), weights in by_setting.items()
+            kinds.setdefault((name.startswith("backbone."), decays), []).append(weight)
+    groups = [
+        {
+            "params": weights,
+            "lr": recipe.backbone_lr if backbone else recipe.lr,
+            "weight_decay": recipe.weight_decay * decays,
+        }
+        for (backbone, decays), weights in kinds.items()
     ]
+    optimizer = _construct(groups, recipe, fused)
+    optimizer.register_load_state_dict_pre_hook(_keep_settings)
+    return optimizer
+
+
+def _keep_settings(optimizer: optim.Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
+    """A resume restores the moments only. Else the checkpoint's settings would silently beat the command line's."""
+    return saved | {"param_groups": optimizer.state_dict()["param_groups"]}
+
+
+def _construct(groups: list[dict[str, Any]], recipe: Recipe, fused: bool) -> optim.Optimizer:
     if recipe.optimizer == "sgd":
         return optim.SGD(groups, momentum=recipe.momentum)
     if recipe.optimizer == "adadelta":
@@ -31,7 +46,7 @@ def make_optimizer(named: Iterable[tuple[str, nn.Parameter]], recipe: Recipe, *,
 class Schedule(optim.lr_scheduler.LRScheduler):
     """A linear warm-up, then the recipe's decay. It is stepped with the optimiser, and told each validation's score."""
 
-    _STATE = ("last_epoch", "_step_count", "_last_lr", "best", "waited", "plateaus")
+    _STATE = ("last_epoch", "_step_count", "best", "waited", "plateaus")
 
     def __init__(self, optimizer: optim.Optimizer, recipe: Recipe, total_steps: float, epoch_steps: float) -> None:
         if recipe.schedule == "cosine" and not 0 <= total_steps < math.inf:
@@ -62,7 +77,18 @@ class Schedule(optim.lr_scheduler.LRScheduler):
         self.best, self.waited = (score, 0) if score > self.best else (self.best, self.waited + 1)
         if self.waited > self.recipe.decay_epochs:
             self.plateaus, self.waited = self.plateaus + 1, 0
+            self._apply()
 
     def state_dict(self) -> dict[str, Any]:
         """Progress only, so that a resumed run may be given more epochs or another rate."""
         return {name: getattr(self, name) for name in self._STATE}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self._apply()
+
+    def _apply(self) -> None:
+        """Set the next step's rate again, without advancing."""
+        self._last_lr = self.get_lr()
+        for group, lr in zip(self.optimizer.param_groups, self._last_lr, strict=True):
+            group["lr"] = lr

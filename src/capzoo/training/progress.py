@@ -23,16 +23,15 @@ class Progress(Callback):
         self._bar: tqdm | None = None
         self._values: dict[str, list[float]] = defaultdict(list)
         self._clock = self._epoch_clock = 0.0
+        self._validation: list[str] = []
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         weights = sum(weight.numel() for weight in pl_module.parameters() if weight.requires_grad)
         where = f"{trainer.world_size} x {trainer.strategy.root_device.type}, {trainer.precision}"
         log.info(f"Training {type(pl_module).__name__}, {weights:,} parameters, on {where}")
-        self._clock = time.monotonic()
+        self._clock = self._epoch_clock = time.monotonic()
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        if self._bar is None:
-            self._epoch_clock = self._clock
         self._advance(f"Epoch {trainer.current_epoch + 1}", trainer.num_training_batches, batch_idx)
         for name in ("loss", "reward"):
             if (value := trainer.callback_metrics.get(f"train/{name}")) is not None:
@@ -41,25 +40,23 @@ class Progress(Callback):
         pl_module.provenance["seconds"] = pl_module.provenance.get("seconds", 0.0) + now - self._clock
         self._clock = now
 
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.state.fn == "fit" and not trainer.sanity_checking:
+            bleu, cider = (100 * trainer.callback_metrics[name] for name in ("val/bleu4", MONITOR))
+            self._validation = [f"validation BLEU-4 {bleu:.1f} and CIDEr-D {cider:.1f} (x 100)"]
+
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._close()
-        parts = [f"{name} {fmean(values):.3f}" for name, values in self._values.items()]
-        if MONITOR in trainer.callback_metrics:
-            bleu, cider = (100 * trainer.callback_metrics[name] for name in ("val/bleu4", MONITOR))
-            parts.append(f"validation BLEU-4 {bleu:.1f} and CIDEr-D {cider:.1f} (x 100)")
+        parts = [f"{name} {fmean(values):.3f}" for name, values in self._values.items()] + self._validation
         log.info(f"Epoch {trainer.current_epoch + 1}: {', '.join(parts)}, {time.monotonic() - self._epoch_clock:.0f} s")
-        self._values.clear()
+        self._values, self._validation, self._epoch_clock = defaultdict(list), [], time.monotonic()
 
-    def on_validation_batch_end(
-        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, *_: Any
-    ) -> None:  # type: ignore[override]
+    def on_validation_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, index: int) -> None:  # type: ignore[override]
         if trainer.state.fn != "fit":
-            self._advance("Captioning", trainer.num_val_batches[0], batch_idx)
+            self._advance("Captioning", trainer.num_val_batches[0], index)
 
-    def on_test_batch_end(
-        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, *_: Any
-    ) -> None:  # type: ignore[override]
-        self._advance("Captioning", trainer.num_test_batches[0], batch_idx)
+    def on_test_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, index: int) -> None:  # type: ignore[override]
+        self._advance("Captioning", trainer.num_test_batches[0], index)
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         self._close()

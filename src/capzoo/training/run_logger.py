@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +26,19 @@ class RunLogger(Logger):
 
     def __init__(self, parent: Path, resumed: Path | None = None, resumed_step: int = 0) -> None:
         super().__init__()
-        self._parent, self._resumed, self._resumed_step = parent, resumed, resumed_step
+        self._parent, self._resumed_step = parent, resumed_step
+        self._folder = resumed
         self._columns: list[str] | None = None
 
-    @cached_property
+    def claim(self) -> None:
+        """Make a new run's folder. It waits until the data is ready, so that a run that never starts leaves none."""
+        if self._folder is None:
+            self._folder = claim_run(self._parent)
+
+    @property
     def folder(self) -> Path:
         """Right only in the first process: others learn it from `trainer.log_dir`."""
-        return self._resumed or (claim_run(self._parent) if rank_zero_only.rank == 0 else self._parent)
+        return self._folder or self._parent
 
     @property
     def name(self) -> str:
@@ -59,7 +65,17 @@ class RunLogger(Logger):
         rows: list[dict[str, Any]] = read_curves(self.folder)
         if self._columns is None:
             rows = [earlier for earlier in rows if earlier["step"] < self._resumed_step]
+            if rows and rows[-1]["step"] == step and rows[-1].keys() == row.keys():
+                rows.pop()  # a validation that was logged, but not saved, and has been run again
         self._rewrite(path, [*rows, row])
+
+    @rank_zero_only
+    def finalize(self, status: str) -> None:
+        if self._folder is not None and not any(self._folder.iterdir()):
+            self._folder.rmdir()
+            with suppress(OSError):  # unless it holds other runs
+                self._parent.rmdir()
+            self._folder = None
 
     def _rewrite(self, path: Path, rows: Sequence[dict[str, Any]]) -> None:
         self._columns = list(dict.fromkeys(name for row in rows for name in row))

@@ -1,10 +1,7 @@
 """Self-critical sequence training (Rennie et al., 2017), with the mean baseline of Luo (2020) as an option."""
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
-from torch import Tensor
 
 from capzoo.data.vocabulary import TokenizedCaptions, Vocabulary
 from capzoo.decoding.steps import Decoded
@@ -12,13 +9,8 @@ from capzoo.layers.rows import to_device
 from capzoo.metrics.reward import Reward
 from capzoo.metrics.statistics import describe
 from capzoo.tokens import END, PAD
+from capzoo.training.loss import Loss
 from capzoo.training.recipe import SCST
-
-
-class Loss(NamedTuple):
-    total: Tensor  # summed over tokens, so that it can be divided by the count of all processes
-    tokens: int
-    logs: dict[str, float]
 
 
 class SelfCritic:

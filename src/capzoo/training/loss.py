@@ -1,0 +1,40 @@
+"""One process's loss, and its share of the loss of the global batch."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from lightning.pytorch import Trainer
+from torch import Tensor
+
+from capzoo.data.batches import Request
+from capzoo.errors import CapzooError
+
+
+class Loss(NamedTuple):
+    total: Tensor  # summed over tokens, so that it can be divided by the count of all processes
+    tokens: int
+    logs: dict[str, float]  # means over the images
+
+
+def share_of_global_loss(
+    loss: Loss, auxiliary: Tensor | None, request: Request, trainer: Trainer
+) -> tuple[Tensor, dict[str, float]]:
+    """What this process differentiates, and the global batch's means, to be logged.
+
+    DDP averages the processes' gradients. Each therefore divides by the counts of all, and multiplies by their number.
+    """
+    images, weight = len(request.indices), 0.0 if request.filler else 1.0
+    extra = loss.total.new_zeros(()) if auxiliary is None else auxiliary.float() * images
+    counts = loss.total.new_tensor([loss.tokens, images, *(value * images for value in loss.logs.values())])
+    own = torch.cat([torch.stack([loss.total, extra]).detach(), counts]) * weight
+    all_total, all_extra, all_tokens, all_images, *logs = trainer.strategy.reduce(own, reduce_op="sum").tolist()
+    if not math.isfinite(all_total + all_extra):  # of the sum, so that all processes stop together
+        raise CapzooError(
+            f"The loss is not finite at step {trainer.global_step}, so training stopped; the checkpoints are intact. "
+            "Lower --recipe.lr, set --trainer.gradient_clip_val, or use bf16-mixed rather than 16-mixed."
+        )
+    means = {"loss": all_total / all_tokens} | {name: x / all_images for name, x in zip(loss.logs, logs, strict=True)}
+    if auxiliary is not None:
+        means["auxiliary_loss"] = all_extra / all_images
+    return (loss.total / all_tokens + extra / all_images) * weight * trainer.world_size, means
