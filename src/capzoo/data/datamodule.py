@@ -15,13 +15,13 @@ from torch.utils.data import DataLoader
 from capzoo.data.batches import Batch, Batches, BatchPlan
 from capzoo.data.corpus import Corpus, Example, ImageId
 from capzoo.data.earlier_split import with_earlier_split
-from capzoo.data.extraction import BackboneCache, check_images
-from capzoo.data.feeds import Feed, LayerFeed, PixelFeed, RegionFeed
 from capzoo.data.inputs import Inputs
-from capzoo.data.readers import read_corpus, read_unlabelled
+from capzoo.data.memo import remembered_corpus, remembered_tokens
+from capzoo.data.readers import read_unlabelled
+from capzoo.data.readers.names import id_order, image_id
 from capzoo.data.readers.regions import region_key
-from capzoo.data.region_cache import RegionCache, store_key
 from capzoo.data.scenes import scenes_corpus
+from capzoo.data.supply import ImageSupply, RegionSupply
 from capzoo.data.vocabulary import TokenizedCaptions, Vocabulary, vocabulary_from_file
 from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.base import Encoder, PrecomputedRegions
@@ -88,9 +88,9 @@ class CaptionDataModule(LightningDataModule):
         self.labelled = True  # False reads images or features that have no captions, as the test split
         self.earlier_split: dict[str, list[ImageId]] | None = None  # the split that was made for a stored model
         self.examples: dict[str, list[Example]] = {}  # after `setup`: without skipped images
+        self.resume_at = (0, 0)  # an epoch, and how many of its batches an interrupted run had finished
         self._batches: dict[str, Batches] = {}
         self._texts: dict[tuple[str, str, int], TokenizedCaptions] = {}
-        self._resume_at = (0, 0)
 
     @property
     def is_scenes(self) -> bool:
@@ -103,7 +103,7 @@ class CaptionDataModule(LightningDataModule):
         path = self._paths.get
         if not self.labelled:
             return Corpus("unlabelled", {"train": [], "val": [], "test": self._unlabelled()})
-        corpus = read_corpus(
+        corpus = remembered_corpus(
             path("root"),
             captions=path("captions"),
             images=path("images"),
@@ -124,8 +124,8 @@ class CaptionDataModule(LightningDataModule):
         return Inputs(self.build_vocabulary(self.options["tokenizer"]), self.encoder(config))
 
     def encoder(self, config: BackboneConfig) -> Encoder:
-        if "features" in self._paths:
-            return PrecomputedRegions(self._regions.width)
+        if isinstance(self._supply, RegionSupply):
+            return PrecomputedRegions(self._supply.cache.width)
         if self.is_scenes:
             config = BackboneConfig(SCENES_BACKBONE, finetune=config.finetune)
         return Backbone.from_config(config)
@@ -146,7 +146,7 @@ class CaptionDataModule(LightningDataModule):
         examples = self.examples.get(split) or self._split(split)
         key = (split, tokenizer, len(examples))
         if key not in self._texts:
-            self._texts[key] = TokenizedCaptions.of(examples, tokenizer)
+            self._texts[key] = remembered_tokens(examples, tokenizer)
         return self._texts[key]
 
     def setup(self, stage: str) -> None:
@@ -160,17 +160,13 @@ class CaptionDataModule(LightningDataModule):
 
     def prepare(self, sources: Sequence[Inputs], splits: Sequence[str], device: torch.device) -> Iterator[None]:
         """Check the images, fill the cache and build the datasets, yielding now and then."""
-        if "features" in self._paths:
-            self._check_regions_suit(sources)
-            yield from self._regions.fill()
-        else:
-            for inputs in sources:
-                inputs.backbone  # noqa: B018 (refuses a model of precomputed regions before any long work)
+        yield from self._supply.open(sources)
         keys = yield from self._select_examples(splits)
         for split in splits:
             feeds = []
             for inputs in sources:
-                feeds.append((yield from self._feed(inputs, split, keys[split], device)))
+                work = self._supply.feed(inputs, self.examples[split], keys[split], device, training=split == "train")
+                feeds.append((yield from work))
             vocabulary = sources[0].vocabulary
             text = self.text(split, vocabulary.tokenizer)
             self._batches[split] = Batches(feeds, text, vocabulary, self.options["max_words"])
@@ -197,8 +193,8 @@ class CaptionDataModule(LightningDataModule):
             processes=trainer.world_size if trainer else 1,
         )
         if training:
-            plan.resume_at = self._resume_at
-            plan.set_epoch(self._resume_at[0])  # workers start before Lightning tells the sampler the epoch
+            plan.resume_at = self.resume_at
+            plan.set_epoch(self.resume_at[0])  # workers start before Lightning tells the sampler the epoch
         device = trainer.strategy.root_device.type if trainer else "cpu"
         workers = self.options["num_workers"]
         if workers is None:
@@ -213,24 +209,19 @@ class CaptionDataModule(LightningDataModule):
             pin_memory=device == "cuda",
         )
 
-    def state_dict(self) -> dict[str, Any]:
-        assert self.trainer is not None
-        progress = self.trainer.fit_loop.epoch_loop.batch_progress
-        finished, epoch = progress.current.processed, self.trainer.current_epoch
-        return {"resume_at": [epoch + 1, 0] if finished >= self.trainer.num_training_batches else [epoch, finished]}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._resume_at = tuple(state_dict["resume_at"])
-
     @cached_property
-    def _regions(self) -> RegionCache:
-        return RegionCache(self._paths["features"])
+    def _supply(self) -> ImageSupply | RegionSupply:
+        if "features" in self._paths:
+            return RegionSupply(self._paths["features"])
+        return ImageSupply(cache=self.options["cache"], augment=self.options["augment"])
 
     def _unlabelled(self) -> list[Example]:
         if folder := self._paths.get("images") or self._paths.get("root"):
             return read_unlabelled(folder)
-        keys = map(region_key, self._regions.names())
-        return [Example(int(key) if key.isdecimal() else key, "", ()) for key in keys]
+        if not isinstance(self._supply, RegionSupply):
+            raise CapzooError("Say what to caption: --data.root FOLDER for images, or --data.features PATH.")
+        ids = sorted((image_id(region_key(name)) for name in self._supply.cache.names()), key=id_order)
+        return [Example(image, "", ()) for image in ids]
 
     def _split(self, split: str) -> list[Example]:
         if not self.corpus.splits[split]:
@@ -238,25 +229,12 @@ class CaptionDataModule(LightningDataModule):
             raise CapzooError(f"The {split} split of {source} is empty. Name images for it with --data.splits.")
         return self.corpus.splits[split]
 
-    def _check_regions_suit(self, sources: Sequence[Inputs]) -> None:
-        for encoder in (inputs.encoder for inputs in sources):
-            if not isinstance(encoder, PrecomputedRegions):
-                raise CapzooError(f"This model reads images through {encoder.name}. Leave out --data.features.")
-            if encoder.width != self._regions.width:
-                raise CapzooError(
-                    f"{self._regions.source} has features {self._regions.width} wide, and this model takes "
-                    f"{encoder.width}. Give --data.features of the kind that it was trained on."
-                )
-
     def _select_examples(self, splits: Sequence[str]) -> Generator[None, None, dict[str, list[bytes]]]:
         """Keep the examples that have an image or regions, and return their cache keys. Report the others at once."""
         keys, problems = {}, []
         for split in splits:
             examples = self._split(split)
-            if "features" in self._paths:
-                found = [self._region_key(example) for example in examples]
-            else:
-                found = yield from check_images([example.path for example in examples])
+            found = yield from self._supply.find(examples)
             problems += [str(key) for key in found if isinstance(key, CapzooError)]
             keys[split] = [key for key in found if isinstance(key, bytes)]
             self.examples[split] = [e for e, key in zip(examples, found, strict=True) if isinstance(key, bytes)]
@@ -272,23 +250,6 @@ class CaptionDataModule(LightningDataModule):
         if problems:
             log.warning(f"Leaving out {len(problems):,} of the images:{listing}")
         return keys
-
-    def _region_key(self, example: Example) -> bytes | CapzooError:
-        for name in (example.id, example.path):  # files are named after the id, or after the image
-            if (key := store_key(name)) in self._regions.regions:
-                return key
-        return CapzooError(f"{example.id}: not in {self._regions.source}")
-
-    def _feed(self, inputs: Inputs, split: str, keys: list[bytes], device: torch.device) -> Generator[None, None, Feed]:
-        if "features" in self._paths:
-            return RegionFeed(self._regions.regions, self._regions.boxes, keys)
-        backbone, paths = inputs.backbone, [example.path for example in self.examples[split]]
-        augment = self.options["augment"] and split == "train"
-        if augment or backbone.finetune or not self.options["cache"]:
-            return PixelFeed(paths, backbone.preprocessing, augment=augment)
-        cache = BackboneCache(backbone, inputs.features)
-        yield from cache.fill(dict(zip(keys, paths, strict=True)), device)
-        return LayerFeed(cache.stores, cache.shapes, keys)
 
     def _report_training_text(self, vocabulary: Vocabulary) -> None:
         text = self.text("train", vocabulary.tokenizer)
