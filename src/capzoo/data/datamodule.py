@@ -23,6 +23,7 @@ from capzoo.data.readers.regions import region_key
 from capzoo.data.scenes import scenes_corpus
 from capzoo.data.supply import ImageSupply, RegionSupply
 from capzoo.data.vocabulary import TokenizedCaptions, Vocabulary, vocabulary_from_file
+from capzoo.data.workers import heed_only_the_parent
 from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.base import Encoder, PrecomputedRegions
 from capzoo.encoders.config import SCENES_BACKBONE, BackboneConfig
@@ -205,6 +206,7 @@ class CaptionDataModule(LightningDataModule):
             sampler=plan,
             collate_fn=_unchanged,
             num_workers=workers,
+            worker_init_fn=heed_only_the_parent,
             persistent_workers=workers > 0,
             pin_memory=device == "cuda",
         )
