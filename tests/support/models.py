@@ -18,6 +18,8 @@ REGION_WIDTH = 12
 CPU = torch.device("cpu")
 _TRANSFORMER = {"width": 16, "heads": 2, "feed_forward_width": 24}
 _ATTRIBUTES = {"attributes": 3, "attribute_words": 6}
+_LAYERS = {"encoder_layers": 1, "decoder_layers": 2}
+_SCA = {"width": 16, "word_width": 10, "attention_width": 8}
 
 # name: class, constructor arguments, and whether it can read precomputed regions. The contract suite runs over these.
 TINY = {
@@ -32,6 +34,17 @@ TINY = {
     "glied": ("capzoo.GLIED", {**_TRANSFORMER, **_ATTRIBUTES, "tie_embeddings": True}, True),
     "glied_base": ("capzoo.GLIED", {**_TRANSFORMER, **_ATTRIBUTES, "base": True}, True),
     "glied_global": ("capzoo.GLIED", {**_TRANSFORMER, "attributes": 0, "local_distilling": False}, True),
+    "sca_cs": ("capzoo.SCACNN", {**_SCA, "channels": 40, "unit_context": True, "tie_embeddings": True}, False),
+    "sca_sc": ("capzoo.SCACNN", {**_SCA, "order": "s-c"}, False),
+    "sca_c": ("capzoo.SCACNN", {**_SCA, "order": "c", "exact_channel_attention": True}, False),
+    "sca_s_2": ("capzoo.SCACNN", {**_SCA, "order": "s", "layers": 2}, False),
+    "sca_cs_3": ("capzoo.SCACNN", {**_SCA, "layers": 3}, False),
+    "pat": ("capzoo.PositionAwareTransformer", {**_TRANSFORMER, **_LAYERS, "tie_embeddings": True}, False),
+    "pat_plain": (
+        "capzoo.PositionAwareTransformer",
+        {**_TRANSFORMER, **_LAYERS, "high_level": 4, "fusion": False, "positions": False},
+        False,
+    ),
 }
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import torch
 from timm.models import VGG, ResNet
 from timm.models.resnet import BasicBlock, Bottleneck
 from torch import Tensor, nn
@@ -26,7 +27,9 @@ class Stage:
     residual: bool = False  # adds the block's input (the "skip" feature) and applies a ReLU
 
     def __call__(self, x: Tensor, skip: Tensor | None = None) -> Tensor:
-        x = self.layers.to(x.device)(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        with torch.inference_mode(False):  # weights first moved during validation must still serve in training
+            self.layers.to(x.device)
+        x = self.layers(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
         return (x + skip).relu() if self.residual and skip is not None else x
 
 

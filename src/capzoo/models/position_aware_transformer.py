@@ -1,0 +1,168 @@
+"""After Deng et al., "A Position-Aware Transformer for Image Captioning", Computers, Materials & Continua 70(1), 2022.
+
+A reconstruction, with no official code to check against. Fusion adds the high level back, and edges enter both keys and
+values. The pyramid's inputs and outputs are normalised without parameters, or fusion's softmax would saturate.
+"""
+
+from typing import Literal
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torchvision.ops import FeaturePyramidNetwork
+
+from capzoo.data.inputs import Inputs
+from capzoo.decoding.steps import Memory, State, Step
+from capzoo.encoders.base import Features
+from capzoo.errors import CapzooError
+from capzoo.layers.captions import Captions
+from capzoo.layers.deferred import Embedding, Linear
+from capzoo.layers.dropout import Dropout
+from capzoo.layers.relative import PositionAwareAttention
+from capzoo.layers.rows import Rows
+from capzoo.layers.scaling import unit_scale
+from capzoo.layers.transformer import (
+    AddNorm,
+    CausalAttention,
+    CrossAttention,
+    FeedForward,
+    NextWords,
+    WholeCaptions,
+    Words,
+    check_heads,
+    sinusoids,
+)
+from capzoo.models.captioner import Captioner
+
+LEVELS = {3: "map3", 4: "map2", 5: "map"}  # the pyramid's P3 to P5, and the features that they grow from
+
+
+class Pyramid(nn.Module):
+    """A feature pyramid (Lin et al., 2017) from the top down to the lowest of `levels`, with outputs at those alone."""
+
+    def __init__(self, inputs: Inputs, levels: list[int], width: int) -> None:
+        super().__init__()
+        self.wanted = [LEVELS[level] for level in levels]
+        self.names = [name for level, name in LEVELS.items() if level >= min(levels)]
+        self.network = FeaturePyramidNetwork([inputs.require(name)[-1] for name in self.names], width)
+        for i, name in enumerate(self.names):
+            if name not in self.wanted:
+                self.network.layer_blocks[i] = nn.Identity()
+
+    def forward(self, features: Features) -> list[Tensor]:
+        """The cells (B, N, D) of each level."""
+        maps = self.network({name: unit_scale(features[name]).permute(0, 3, 1, 2) for name in self.names})
+        return [F.layer_norm(maps[name].flatten(2).mT, maps[name].shape[1:2]) for name in self.wanted]
+
+
+def fuse(high: Tensor, low: Tensor) -> Tensor:
+    """Image-feature attention: each high-level cell (B, N, D) gathers the low-level cells (B, M, D) like it."""
+    return high + (high * high.shape[-1] ** -0.5 @ low.mT).softmax(-1) @ low
+
+
+class EncoderLayer(nn.Module):
+    def __init__(self, attention: PositionAwareAttention, width: int, inner_width: int, dropout: float) -> None:
+        super().__init__()
+        self.attention, self.norm = attention, AddNorm(width, dropout)
+        self.feed_forward = FeedForward(width, inner_width, dropout)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.feed_forward(self.norm(x, self.attention(x)))
+
+
+class DecoderLayer(nn.Module):
+    def __init__(self, index: int, width: int, heads: int, inner_width: int, dropout: float) -> None:
+        super().__init__()
+        self.past, self.past_norm = CausalAttention(width, heads, index), AddNorm(width, dropout)
+        self.image, self.image_norm = CrossAttention(width, heads), AddNorm(width, dropout)
+        self.feed_forward = FeedForward(width, inner_width, dropout)
+
+    def prepare(self, cells: Tensor) -> Tensor:
+        return self.image.prepare(cells)
+
+    def forward(self, x: Tensor, words: Words, prepared: Tensor) -> tuple[Tensor, Tensor]:
+        x = self.past_norm(x, self.past(x, words))
+        attended, weights = self.image(x, prepared, None, words.rows)
+        return self.feed_forward(self.image_norm(x, attended)), weights
+
+
+class PositionAwareTransformer(Captioner):
+    """A Transformer over a feature pyramid, whose encoder knows how the cells lie in relation to each other."""
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        width: int = 512,
+        heads: int = 8,
+        feed_forward_width: int = 2048,
+        encoder_layers: int = 3,
+        decoder_layers: int = 3,
+        high_level: Literal[4, 5] = 5,
+        low_level: Literal[3, 4] = 3,
+        fusion: bool = True,
+        positions: bool = True,
+        value_edges: bool = True,
+        dropout: float = 0.1,
+        tie_embeddings: bool = False,
+    ) -> None:
+        """
+        Args:
+            width: Of the pyramid, the words and every attention.
+            heads: Of every attention but fusion, which has one.
+            feed_forward_width: Inside the feed-forward layers.
+            encoder_layers: Layers of position-aware attention.
+            decoder_layers: Layers of the decoder.
+            high_level: The pyramid level whose cells the encoder works on; 5 is the top.
+            low_level: The level that is fused into it.
+            fusion: False uses the high level alone.
+            positions: Relative row and column positions in the encoder; false is ordinary self-attention.
+            value_edges: Positions enter the values too, and not only the keys.
+            dropout: On the encoder's and the decoder's input, and on every residual update.
+            tie_embeddings: Share the word embedding with the output layer.
+        """
+        super().__init__(inputs)
+        check_heads(width, heads)
+        if min(encoder_layers, decoder_layers) < 1:
+            raise CapzooError("--model.encoder_layers and --model.decoder_layers must be at least 1.")
+        if fusion and low_level >= high_level:
+            raise CapzooError(f"--model.low_level ({low_level}) must be below --model.high_level ({high_level}).")
+        rows, columns, _ = inputs.require(LEVELS[high_level])
+        self.pyramid = Pyramid(inputs, [high_level, low_level] if fusion else [high_level], width)
+
+        def attention() -> PositionAwareAttention:
+            edges = {"key_edges": positions, "value_edges": positions and value_edges}
+            return PositionAwareAttention(width, heads, (rows, columns), **edges)
+
+        self.encoder = nn.Sequential(
+            *(EncoderLayer(attention(), width, feed_forward_width, dropout) for _ in range(encoder_layers))
+        )
+        self.embedding = Embedding(inputs.vocab_size, width)
+        self.decoder = nn.ModuleList(
+            DecoderLayer(index, width, heads, feed_forward_width, dropout) for index in range(decoder_layers)
+        )
+        self.output = Linear(width, inputs.vocab_size)
+        self.dropout = Dropout(dropout)
+        if tie_embeddings:
+            self.embedding.tie(self.output)
+
+    def encode(self, features: Features) -> Memory:
+        high, *low = self.pyramid(features)
+        cells = self.encoder(self.dropout(fuse(high, *low) if low else high))
+        return {f"cells{i}": layer.prepare(cells) for i, layer in enumerate(self.decoder)}  # type: ignore[operator]
+
+    def start(self, memory: Memory, rows: Rows) -> State:
+        return NextWords.start(rows)
+
+    def step(self, words: Tensor, state: State, memory: Memory, rows: Rows) -> Step:
+        next_words = NextWords(words, state, rows)
+        logits, weights = self._decode(next_words, memory)
+        return Step(logits, next_words.state, {"regions": weights})
+
+    def teacher_force(self, memory: Memory, captions: Captions) -> Tensor:
+        return self._decode(WholeCaptions(captions), memory)[0]
+
+    def _decode(self, words: Words, memory: Memory) -> tuple[Tensor, Tensor]:
+        """The logits, and the last layer's attention to the cells."""
+        x = self.dropout(self.embedding(words.ids) + sinusoids(words.positions, self.embedding.embedding_dim))
+        for i, layer in enumerate(self.decoder):
+            x, weights = layer(x, words, memory[f"cells{i}"])
+        return self.output(x), weights

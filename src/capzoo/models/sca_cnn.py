@@ -1,0 +1,199 @@
+"""Chen et al., "SCA-CNN: Spatial and Channel-wise Attention in Convolutional Networks for Image Captioning", CVPR 2017.
+
+This follows the authors' code where it says more than the paper: weights are scaled to average 1, the attended map is
+averaged and L2-normalised, and the word skips to the output layer. `channels` and `unit_context` are ours.
+"""
+
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from capzoo.data.inputs import Inputs
+from capzoo.decoding.steps import Memory, State
+from capzoo.encoders.base import Features
+from capzoo.errors import CapzooError
+from capzoo.layers.channel import ChannelAttention
+from capzoo.layers.deferred import Embedding, Linear
+from capzoo.layers.dropout import Dropout
+from capzoo.layers.lstm import SplitLSTM
+from capzoo.layers.rows import Rows
+from capzoo.layers.scaling import unit_scale
+from capzoo.models.recurrent import Attention, RecurrentCaptioner
+from capzoo.tokens import START
+
+Order = Literal["c-s", "s-c", "c", "s"]
+
+
+class SpatialAttention(nn.Module):
+    """alpha = softmax over cells i of w . tanh(W_s v_i + b_s + W_h h). Apply `key` to the map, and pass that in."""
+
+    def __init__(self, query_width: int, channels: int, width: int) -> None:
+        super().__init__()
+        self.key = nn.Linear(channels, width)
+        self.query = Linear(query_width, width, bias=False)
+        self.score = nn.Linear(width, 1, bias=False)  # a bias would cancel in the softmax
+
+    def forward(self, keys: Tensor, h: Tensor, rows: Rows) -> Tensor:
+        """Keys (B, K or 1, N, width) and states (R, D) -> alpha (B, K, N)."""
+        return self.score((keys + rows.group(self.query(h)).unsqueeze(2)).tanh()).squeeze(-1).softmax(-1)
+
+
+class MapAttention(nn.Module):
+    """The two attentions to one layer's map V (B, N, C). The second sees V as the first has weighted it."""
+
+    def __init__(self, order: Order, query_width: int, channels: int, width: int) -> None:
+        super().__init__()
+        self.channel_first = order.startswith("c")
+        self.channel = ChannelAttention(query_width, width) if "c" in order else None
+        self.spatial = SpatialAttention(query_width, channels, width) if "s" in order else None
+
+    def prepare(self, v: Tensor) -> Tensor:
+        """All that the first attention needs of the map: the channels' means, or the cells' keys."""
+        return (self.spatial.key(v) if self.spatial and not self.channel_first else v.mean(1)).unsqueeze(1)
+
+    def forward(self, v: Tensor, prepared: Tensor, h: Tensor, rows: Rows, nodes: int) -> tuple[Tensor, Attention]:
+        """The weighted map's mean (R, C), which needs no weighted map; and alpha (R, N) and beta (R, C)."""
+        weights, channels = {}, v.shape[-1]
+        if self.channel and self.channel_first:
+            weights["channels"] = beta = self.channel(prepared, h, rows, nodes)
+            if self.spatial:
+                keys = self.spatial.key(v.unsqueeze(1) * (channels * beta).to(v.dtype).unsqueeze(2))
+                weights["regions"] = self.spatial(keys, h, rows)
+        elif self.spatial:
+            weights["regions"] = self.spatial(prepared, h, rows)
+        means = weights["regions"] @ v if self.spatial else prepared
+        if self.channel and not self.channel_first:
+            weights["channels"] = self.channel(means, h, rows, nodes)
+        means = means * (channels * weights["channels"]) if self.channel else means
+        return rows.ungroup(means), {name: rows.ungroup(x) for name, x in weights.items()}
+
+
+def weighted(v: Tensor, weights: Attention) -> Tensor:
+    """Maps (R, N, C) times their attention weights, which are scaled to average 1."""
+    for name, x in weights.items():
+        v = v * (x * x.shape[1]).unsqueeze(2 if name == "regions" else 1)
+    return v
+
+
+class SCACNN(RecurrentCaptioner):
+    """An LSTM that, at every word, weights the channels and cells of the backbone's last maps."""
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        order: Order = "c-s",
+        layers: int = 1,
+        width: int = 1000,
+        word_width: int = 100,
+        attention_width: int = 512,
+        channels: int | None = None,
+        unit_context: bool = False,
+        exact_channel_attention: bool = False,
+        dropout: float = 0.5,
+        tie_embeddings: bool = False,
+    ) -> None:
+        """
+        Args:
+            order: Channel-wise then spatial attention, the reverse, or one of them alone.
+            layers: How many of the backbone's last maps are attended to, from 1 to 3.
+            width: Of the LSTM.
+            word_width: Of the word embedding.
+            attention_width: Inside each attention.
+            channels: Narrow the top map to this many channels, by a trained 1 x 1 convolution and a ReLU.
+            unit_context: Scale the LSTM's image vector to entries of about 1, and not to a length of 1.
+            exact_channel_attention: Score every channel, and do not interpolate between a few scores.
+            dropout: Around the output layer and, with `channels`, on the narrowed map.
+            tie_embeddings: Share the word embedding with the output layer.
+        """
+        super().__init__(inputs)
+        if order not in ("c-s", "s-c", "c", "s") or not 1 <= layers <= 3:
+            raise CapzooError("--model.order must be c-s, s-c, c or s, and --model.layers must be 1, 2 or 3.")
+        if channels is not None and channels < 1:
+            raise CapzooError("--model.channels must be at least 1, or null for the backbone's own.")
+        self.stages = inputs.require_stages(layers - 1)
+        names = [*(f"inner{depth}" for depth in range(layers - 1, 0, -1)), "map"]
+        *lower, (*self.grid, top) = (inputs.encoder.shape(name) for name in names)
+        self.lowest, self.exact = names[0], exact_channel_attention
+        self.narrow = nn.Linear(top, channels) if channels else None
+        channels = channels or top
+        self.context_scale = channels**0.5 if unit_context else 1.0
+        # Counted from the top, so that a deeper model can start from a shallower one's weights.
+        self.attention = nn.ModuleList(
+            MapAttention(order, width, each, attention_width) for each in [channels, *(s[-1] for s in reversed(lower))]
+        )
+        self.initial = nn.Linear(channels, 2 * width)
+        self.embedding = Embedding(inputs.vocab_size, word_width)
+        self.lstm = SplitLSTM(word_width, channels, width)
+        self.to_word = Linear(width, word_width)
+        self.output = Linear(word_width, inputs.vocab_size)
+        self.dropout = Dropout(dropout)
+        nn.init.normal_(self.embedding.weight, std=word_width**-0.5)  # larger ones would saturate the output's tanh
+        if tie_embeddings:
+            self.embedding.tie(self.output)
+
+    def encode(self, features: Features) -> Memory:
+        memory = {"skip": features["skip"]} if "skip" in self.inputs.features else {}
+        maps = [self._finish(features[self.lowest], len(self.stages))]
+        for depth in reversed(range(len(self.stages))):
+            maps.append(self._rise(maps[-1], depth, memory.get("skip")))
+        memory |= {"map": maps[0], "prepared": self._layer(len(self.stages)).prepare(maps[0])}
+        for depth, v in enumerate(reversed(maps)):
+            # Memory holds only tensors, and a length can be read at each word without waiting for the device.
+            memory[f"nodes{depth}"] = v.new_empty(len(v), self._nodes(v, depth))
+        return memory | {"initial": self.initial(self._normalise(maps[-1].mean(1))).tanh()}
+
+    def start(self, memory: Memory, rows: Rows) -> State:
+        h, c = rows.spread(memory["initial"]).chunk(2, -1)
+        return {"h": h, "c": c}
+
+    def embed(self, words: Tensor) -> Tensor:
+        vectors = self.embedding(words) * (words != START).unsqueeze(1)
+        return torch.cat([self.lstm.from_word(vectors), vectors / self.embedding.scale], -1)
+
+    def attend(self, h: Tensor, memory: Memory, rows: Rows) -> tuple[Tensor, Attention]:
+        """The mean (R, C) of the attended top map. Each lower map is weighted, and the backbone runs on from there."""
+        v, prepared, attention = memory["map"], memory["prepared"], {}
+        skip = rows.spread(memory["skip"]) if "skip" in memory else None
+        for depth in reversed(range(len(self.attention))):
+            mean, weights = self._layer(depth)(v, prepared, h, rows, memory[f"nodes{depth}"].shape[1])
+            attention |= {f"{name}_{depth + 1}" if depth else name: x for name, x in weights.items()}
+            if depth:
+                v = self._rise(weighted(rows.spread(v), weights), depth - 1, skip)
+                prepared = self._layer(depth - 1).prepare(v)
+                rows = Rows.regular(len(rows), 1, rows.device)  # from here on each row has a map of its own
+        return mean, attention
+
+    def advance(self, embedded: Tensor, state: State, memory: Memory, rows: Rows) -> tuple[Tensor, State, Attention]:
+        gates, word = embedded.split([self.lstm.from_word.out_features, self.embedding.embedding_dim], -1)
+        mean, attention = self.attend(state["h"], memory, rows)
+        h, c = self.lstm(gates, state["h"], state["c"], self._normalise(mean))
+        return torch.cat([h, word], -1), {"h": h, "c": c}, attention
+
+    def read_out(self, output: Tensor) -> Tensor:
+        h, word = output.split([self.to_word.in_features, self.to_word.out_features], -1)
+        return self.output(self.dropout((self.to_word(self.dropout(h)) + word).tanh()))
+
+    def _layer(self, depth: int) -> MapAttention:
+        return self.attention[depth]  # type: ignore[return-value]
+
+    def _rise(self, v: Tensor, depth: int, skip: Tensor | None) -> Tensor:
+        """The map (n, N, C) at `depth` below the top, from the one under it."""
+        return self._finish(self.stages[-1 - depth](v.unflatten(1, self.grid), skip), depth)
+
+    def _finish(self, x: Tensor, depth: int) -> Tensor:
+        v = x.flatten(1, 2)
+        return self.dropout(self.narrow(unit_scale(v)).relu()) if self.narrow and depth == 0 else v
+
+    def _normalise(self, mean: Tensor) -> Tensor:
+        wide = torch.promote_types(mean.dtype, torch.float32)
+        return F.normalize(mean.to(wide), dim=-1, eps=1e-8) * self.context_scale
+
+    def _nodes(self, v: Tensor, depth: int) -> int:
+        """Means that attention has already moved are not known yet, so the map's own extremes stand in for theirs."""
+        layer = self._layer(depth)
+        if self.exact or not layer.channel:
+            return v.shape[-1]
+        known = layer.channel_first and depth == len(self.stages)
+        return min(v.shape[-1], layer.channel.nodes_needed(v.detach().mean(1) if known else v))
