@@ -2,24 +2,18 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 
 from capzoo.errors import CapzooError
 from capzoo.models.ensemble import Ensemble
 from capzoo.models.module import CaptionModule
 from capzoo.models.stored import StoredModel, read_checkpoint
-from capzoo.runs import best_checkpoint
-
-ModelName = str | os.PathLike[str]
+from capzoo.registry.bundle import read_bundle
+from capzoo.registry.catalogue import ModelName, locate
 
 
 def resolve(model: ModelName) -> StoredModel:
-    path = Path(model).expanduser()
-    if path.is_dir():
-        if checkpoint := best_checkpoint(path):
-            return read_checkpoint(checkpoint)
-        raise CapzooError(f"{path} holds no checkpoint. Give a run folder, such as runs/xlan/version_0.")
-    return read_checkpoint(path)
+    path = locate(model)
+    return read_bundle(path) if path.is_dir() else read_checkpoint(path)
 
 
 def build(stored: Sequence[StoredModel], *, trust_code: bool = False) -> CaptionModule:
@@ -28,6 +22,13 @@ def build(stored: Sequence[StoredModel], *, trust_code: bool = False) -> Caption
 
 
 def load(model: ModelName | Sequence[ModelName], *, trust_code: bool = False) -> CaptionModule:
-    """A model in eval mode, on the CPU. Several make an ensemble."""
+    """A model in eval mode, on the CPU. Several make an ensemble.
+
+    Args:
+        model: A registry name, a bundle folder, a checkpoint, a run folder or an address, or a list of these.
+        trust_code: Import the class that a model names, where it is not one of capzoo's.
+    """
     names = [model] if isinstance(model, str | os.PathLike) else model
+    if not names:
+        raise CapzooError("`load` needs at least one model. `capzoo list` shows the pretrained ones.")
     return build([resolve(name) for name in names], trust_code=trust_code)

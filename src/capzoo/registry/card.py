@@ -1,0 +1,135 @@
+"""A bundle's model card, in Markdown with the header that the Hugging Face Hub reads."""
+
+import re
+import shlex
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import yaml
+
+from capzoo.metrics.table import LABELS
+
+SPLITS = {"val": "validate", "test": "test"}  # and the command that measures each
+_RECIPE_SECTIONS = ("seed_everything", "model", "backbone", "data", "recipe", "scst", "trainer")
+_RECIPE_TRAINER = ("max_epochs", "max_steps", "precision", "gradient_clip_val", "accumulate_grad_batches")
+
+
+def model_card(name: str, description: dict[str, Any]) -> str:
+    header = {"library_name": "capzoo", "pipeline_tag": "image-to-text"}
+    if licence := description["licence"]:
+        header["license"] = licence.lower() if re.fullmatch(r"[\w.-]+", licence) else "other"
+    reads_photos = description["encoder"]["kind"] == "backbone"
+    use = "caption photo.jpg --model" if reads_photos else "predict --data.features FEATURES --ckpt_path"
+    parts = [
+        f"---\n{yaml.safe_dump(header)}---",
+        f"# {plain(name)}",
+        plain(description["note"] or ""),
+        code([f"capzoo {use} {shlex.quote(name)}"]),
+        table(["", ""], [[label, plain(fact)] for label, fact in _facts(description).items() if fact is not None]),
+        *_scores(name, description),
+        *_recipe(description["provenance"].get("config")),
+    ]
+    return "\n\n".join(part for part in parts if part) + "\n"
+
+
+def architecture(description: dict[str, Any]) -> str:
+    return str(description["model"]["class_path"]).removeprefix("capzoo.")
+
+
+def backbone(description: dict[str, Any]) -> str | None:
+    """None for a model of precomputed regions."""
+    return description["encoder"].get("name")
+
+
+def training_time(description: dict[str, Any]) -> str | None:
+    seconds = description["provenance"].get("seconds")
+    if seconds is None:
+        return None
+    return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+
+
+def score_cell(scores: dict[str, Any], key: str) -> str:
+    """Times 100, with its interval if it has one."""
+    if key not in scores:
+        return ""
+    interval = scores.get("intervals", {}).get(key)
+    return f"{100 * scores[key]:.1f}" + (f" ({100 * interval[0]:.1f} to {100 * interval[1]:.1f})" if interval else "")
+
+
+def measuring_command(name: str, description: dict[str, Any], split: str) -> str:
+    """The command that gives the recorded scores again."""
+    scores = description["scores"][split]
+    words = ["capzoo", SPLITS[split], "--ckpt_path", name]
+    if scores["dataset"] != "scenes":
+        words += ["--data.root", f"path/to/{scores['dataset']}"]
+    if backbone(description) is None:
+        words += ["--data.features", "path/to/features"]
+    for option, value in scores.get("decoding", {}).items():
+        if value != description["decoding"].get(option):
+            words += [f"--{option}", str(value).lower()]
+    if slow := [key for key in ("meteor", "spice") if key in scores]:
+        words += ["--metrics", ",".join(["bleu", "rouge_l", "cider_d", *slow])]
+    return shlex.join(words)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+
+
+def code(lines: Iterable[str]) -> str:
+    """Indented, since text can close a fence."""
+    return "\n".join(f"    {part}" for line in lines for part in line.splitlines())
+
+
+def plain(text: object) -> str:
+    """Text on one line, which Markdown shows as it is."""
+    return re.sub(r"[\\`*\[\]<>|#&~]|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(str(text).split()))
+
+
+def _facts(description: dict[str, Any]) -> dict[str, object]:
+    provenance, encoder = description["provenance"], description["encoder"]
+    if encoder["kind"] == "backbone":
+        place = "stored in the bundle" if encoder["stored"] else "frozen, and downloaded under its own licence"
+        features = f"{encoder['name']} at {encoder['preprocessing']['size']} pixels, {place}"
+    else:
+        features = f"precomputed regions, {encoder['width']:,} wide"
+    return {
+        "Architecture": architecture(description),
+        "Features": features,
+        "Parameters, without the backbone": f"{description['parameters']:,}",
+        "Stored as": "float16" if description["weights"]["half"] else "float32",
+        "Words": f"{len(description['vocabulary']['words']):,}",
+        "Training data": provenance.get("data", {}).get("name"),
+        "Started from": provenance.get("init_from"),
+        "Imported from": provenance.get("imported_from"),
+        "Epochs": provenance.get("epochs"),
+        "Training time": training_time(description),
+        "Seed": provenance.get("config", {}).get("seed_everything"),
+        "Licence": description["licence"] or "not stated",
+    }
+
+
+def _scores(name: str, description: dict[str, Any]) -> list[str]:
+    measured = {split: description["scores"][split] for split in SPLITS if split in description["scores"]}
+    if not measured:
+        return ["## Scores", "None has been recorded for these weights."]
+    keys = [key for key in LABELS if any(key in scores for scores in measured.values())]
+    header = ["Metric", *(plain(f"{scores['dataset']}, {split}") for split, scores in measured.items())]
+    rows = [[LABELS[key], *(score_cell(scores, key) for scores in measured.values())] for key in keys]
+    signatures = [f"{split}: {scores['signature']}" for split, scores in measured.items() if "signature" in scores]
+    return [
+        "## Scores",
+        "Times 100, with 95% bootstrap intervals over the images.",
+        table(header, rows),
+        "These commands measure them:",
+        code(measuring_command(name, description, split) for split in measured),
+        *(["Signatures:", code(signatures)] if signatures else []),
+    ]
+
+
+def _recipe(config: dict[str, Any] | None) -> list[str]:
+    if not config:
+        return []
+    trainer = {name: value for name, value in config.get("trainer", {}).items() if name in _RECIPE_TRAINER}
+    shown = {name: config[name] for name in _RECIPE_SECTIONS if name in config} | {"trainer": trainer}
+    return ["## Recipe", code([yaml.safe_dump(shown, sort_keys=False, allow_unicode=True)])]
