@@ -34,7 +34,9 @@ def generate_captions(root: Path) -> None:
             raw = " ".join(tokens).capitalize() + "."
             sentences.append({"tokens": tokens, "raw": raw, "imgid": image, "sentid": 5 * image + number})
         name = f"COCO_train2014_{image:012d}.jpg"
-        images.append({"filepath": "train2014", "filename": name, "split": split, "cocoid": image, "sentences": sentences})
+        images.append(
+            {"filepath": "train2014", "filename": name, "split": split, "cocoid": image, "sentences": sentences}
+        )
     root.mkdir(parents=True, exist_ok=True)
     (root / "dataset_coco.json").write_text(json.dumps({"images": images, "dataset": "coco"}))
 
@@ -90,7 +92,9 @@ def main() -> None:
     runs = [("first", 16, 0, "fork"), ("later", 16, 0, "fork"), ("later", 16, 2, "fork"), ("later", 16, 2, "spawn")]
     runs += [("first", 160, 0, "fork")]
     environment = {**os.environ, "CAPZOO_CACHE": str(folder / f"cache-{os.getpid()}")}
-    print("| Run | Feature width | Workers | First step | Peak memory | Main process | Workers' memory |\n|" + "---|" * 7)
+    print(
+        "| Run | Feature width | Workers | First step | Peak memory | Main process | Workers' memory |\n|" + "---|" * 7
+    )
     for label, width, workers, method in runs:
         if not (features := folder / f"regions-{width}.tsv").exists():
             generate_features(features, width)

@@ -20,6 +20,15 @@ def zoo_folder() -> Path:
     return package / "zoo" if (package / "zoo").is_dir() else package.parents[1] / "zoo"
 
 
+def file_stamp(path: str | Path) -> tuple[int, int]:
+    """Size and modification time, which tell that a file has changed without reading it."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return -1, -1
+    return status.st_size, status.st_mtime_ns
+
+
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a temporary file name that replaces `path` on success, so that a kill never leaves half a file."""

@@ -19,8 +19,7 @@ log = logging.getLogger(__name__)
 
 def evaluate(command: str, description: str | None, argv: list[str]) -> None:
     arguments = Arguments(argv)
-    if {"-h", "--help"} & set(argv) or any(word.startswith("--print_config") for word in argv):
-        CaptionCLI(command, description, arguments, {})
+    CaptionCLI(command, description, arguments, {})  # --help and mistakes come before any model is read
     stored = [resolve(name) for name in arguments.all("ckpt_path") or [_newest(arguments)]]
     if command == "predict":
         if not any(arguments.get(f"data.{name}") for name in ("root", "images", "features")):

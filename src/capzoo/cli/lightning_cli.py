@@ -1,7 +1,9 @@
 """The LightningCLI behind `fit`, `test`, `validate` and `predict`: one set of config sections for all four."""
 
+import difflib
 import json
 import logging
+import re
 import warnings
 from typing import Any, NoReturn
 
@@ -31,7 +33,11 @@ _SECTIONS = {"backbone": BackboneConfig, "recipe": Recipe, "scst": SCST, "wandb"
 
 class _Parser(LightningArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        raise CapzooError(f"{_brief(message)}\nSee `{self.prog} --help`.") from ex
+        unknown = re.search(r"(?i)unrecognized arguments: (--[\w.]+)|(?:option|key) '([\w.]+)' is not", message)
+        options = [option for action in self._actions for option in action.option_strings]
+        near = difflib.get_close_matches(unknown[1] or f"--{unknown[2]}", options, 1, 0.85) if unknown else []
+        remedy = f"Did you mean {near[0]}?" if near else f"See `{self.prog} --help`."
+        raise CapzooError(f"{_brief(message)}\n{remedy}") from ex
 
 
 def _brief(message: str) -> str:

@@ -82,6 +82,9 @@ class CaptionDataModule(LightningDataModule):
         for name, least in (("min_count", 1), ("max_words", 1), ("batch_size", 1), ("num_workers", 0)):
             if options[name] is not None and options[name] < least:
                 raise CapzooError(f"--data.{name} must be at least {least}, not {options[name]}.")
+        for name in PATH_OPTIONS:
+            if options[name] == "":  # an unset shell variable must not mean the scenes
+                raise CapzooError(f"--data.{name} is empty. Give a path, or leave the option out.")
         self._paths = {name: Path(options[name]).expanduser().absolute() for name in PATH_OPTIONS if options[name]}
         self.options: dict[str, Any] = options | {name: str(path) for name, path in self._paths.items()}
         if augment and features:

@@ -1,7 +1,4 @@
-"""Run a frozen backbone once for each image, into the feature cache.
-
-The long jobs here are generators that yield every few seconds, so that DDP processes can keep in touch while they work.
-"""
+"""Check images, and run a frozen backbone once for each into the feature cache."""
 
 import hashlib
 import math
@@ -9,7 +6,6 @@ import os
 import time
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -21,7 +17,7 @@ from capzoo.data.pixels import to_pixels
 from capzoo.data.store import KEY_BYTES, FeatureStore, require_space
 from capzoo.encoders.backbone import Backbone
 from capzoo.errors import CapzooError
-from capzoo.files import atomic_path, cache_folder
+from capzoo.files import atomic_path, cache_folder, file_stamp
 from capzoo.progress import progress_bar
 
 _CHUNK = 128  # images that one process claims at a time
@@ -55,14 +51,6 @@ def check_images(paths: Sequence[str]) -> Generator[None, None, list[bytes | Cap
         with atomic_path(memo) as temporary:
             save_file({"stamps": stamps, "keys": keys}, temporary)
     return [problems.get(i) or key.tobytes() for i, key in enumerate(keys)]
-
-
-def file_stamp(path: str | Path) -> tuple[int, int]:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return -1, -1
-    return status.st_size, status.st_mtime_ns
 
 
 def _image_key(path: str) -> bytes | CapzooError:

@@ -9,11 +9,10 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock, Timeout
 
-from capzoo.data.extraction import file_stamp
 from capzoo.data.readers.regions import Regions, read_regions, region_files, region_key
 from capzoo.data.store import KEY_BYTES, FeatureStore, require_space
 from capzoo.errors import CapzooError
-from capzoo.files import cache_folder, write_text
+from capzoo.files import cache_folder, file_stamp, write_text
 from capzoo.progress import progress_bar
 
 _CHUNK = 128

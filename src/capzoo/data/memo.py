@@ -1,0 +1,83 @@
+"""Remember a large dataset's parsed and tokenised captions, which take longer to make than all the rest of a start.
+
+A memo is thrown away when anything that it was made from changes, capzoo's own code included, so it needs no format.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from safetensors import safe_open
+from safetensors.numpy import save_file
+
+from capzoo.data.corpus import Corpus, Example
+from capzoo.data.images import is_image_name, walk
+from capzoo.data.readers import read_corpus
+from capzoo.data.readers.listing import DEPTH
+from capzoo.data.vocabulary import TokenizedCaptions
+from capzoo.files import atomic_path, cache_folder, file_stamp, write_text
+from capzoo.metrics.tokenizer import TokenizerName
+
+LARGE = 20_000  # images
+_ARRAYS = ("tokens", "caption_starts", "image_starts")
+
+
+def remembered_corpus(root: Path | None, **options: Any) -> Corpus:
+    """`read_corpus`, for a dataset folder in which nothing has changed."""
+    if root is None or not root.is_dir():
+        return read_corpus(root, **options)
+    memo = cache_folder() / "text" / f"{_digest(root, options)}.json"
+    places = [root, *(path for path in options.values() if isinstance(path, Path))]
+    stamp = _digest(_code_stamps(), [_stamps(place) for place in places])
+    if memo.exists() and (known := json.loads(memo.read_text(encoding="utf-8"))).pop("stamp") == stamp:
+        splits = known.pop("splits")
+        return Corpus(**known, splits={s: [Example(i, p, tuple(c)) for i, p, c in splits[s]] for s in splits})
+    corpus = read_corpus(root, **options)
+    if sum(map(len, corpus.splits.values())) >= LARGE:
+        write_text(memo, json.dumps({**vars(corpus), "stamp": stamp}))
+    return corpus
+
+
+def remembered_tokens(examples: Sequence[Example], tokenizer: TokenizerName) -> TokenizedCaptions:
+    if len(examples) < LARGE:
+        return TokenizedCaptions.of(examples, tokenizer)
+    captions = json.dumps([example.captions for example in examples])
+    memo, stamp = cache_folder() / "text" / f"{_digest(tokenizer, captions)}.safetensors", _digest(_code_stamps())
+    if memo.exists():
+        with safe_open(memo, "numpy") as file:
+            if (header := file.metadata())["stamp"] == stamp:
+                return TokenizedCaptions(json.loads(header["words"]), *map(file.get_tensor, _ARRAYS))
+    text = TokenizedCaptions.of(examples, tokenizer)
+    with atomic_path(memo) as temporary:
+        save_file(
+            {name: getattr(text, name) for name in _ARRAYS},
+            temporary,
+            {"stamp": stamp, "words": json.dumps(text.words)},
+        )
+    return text
+
+
+def _stamps(place: Path) -> list[object]:
+    """Which files there are, and the state of those that a reader might open."""
+    if not place.is_dir():
+        return [file_stamp(place)]
+    return [
+        (folder, [name if _is_payload(name) else (name, file_stamp(os.path.join(folder, name))) for name in names])
+        for folder, names in walk(place, DEPTH)
+    ]
+
+
+def _is_payload(name: str) -> bool:
+    return is_image_name(name) or name.endswith((".npz", ".npy"))
+
+
+def _code_stamps() -> list[tuple[int, int]]:
+    package = Path(__file__).parents[1]
+    return [file_stamp(file) for part in ("data", "metrics") for file in sorted((package / part).rglob("*.py"))]
+
+
+def _digest(*values: object) -> str:
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:32]

@@ -1,0 +1,27 @@
+import numpy as np
+import torch
+from torch.testing import assert_close
+
+import capzoo
+from capzoo.tokens import END, START
+from support.models import forced_logits, tiny_model
+
+
+def test_it_is_one_lstm_over_the_image_and_then_the_words():
+    model, lstm = tiny_model("show_tell"), torch.nn.LSTM(16, 16)
+    halves = {"ih": model.lstm.from_word, "hh": model.lstm.from_state}
+    lstm.load_state_dict({f"{p}_{half}_l0": getattr(halves[half], p) for half in halves for p in ("weight", "bias")})
+    feature = torch.randn(1, 12)
+    outputs, _ = lstm(torch.cat([model.image(feature), model.embedding.weight[[START, 4, 7]]]))
+    layers = {"regions": feature[None], "mask": torch.ones(1, 1, dtype=torch.bool)}
+    assert_close(forced_logits(model, layers, np.array([[4, 7, END]]), np.array([0]))[0], model.output(outputs[1:]))
+
+
+def test_the_papers_size_and_tying():
+    def size(**options):
+        with torch.device("meta"):
+            model = capzoo.ShowAndTell(capzoo.Inputs.for_regions(map(str, range(96)), 2048), **options)
+        return sum(weight.numel() for weight in model.parameters())
+
+    assert size() == 3_149_824 + 1_025 * 100
+    assert size(tie_embeddings=True) == size() - 512 * 100
