@@ -74,8 +74,8 @@ class AttributeDetector(nn.Module):
 
     def loss(self, evidence: Tensor, captions: Captions) -> Tensor:
         """The mean over images and words. A word is present if any of the image's captions has it."""
-        images = captions.rows.spread(torch.arange(len(evidence), device=evidence.device))
+        images = captions.pack(captions.rows.index.unsqueeze(1).expand_as(captions.inputs))
         present = evidence.new_zeros(len(evidence), len(self.vocabulary), dtype=torch.bool)
-        present[captions.pack(images.unsqueeze(1).expand_as(captions.inputs)), captions.targets] = True
+        present.view(-1).index_fill_(0, images * present.shape[1] + captions.targets, True)
         used = self.ids != PAD
         return (noisy_or_loss(evidence, present[:, self.ids]) * used).mean(0).sum() / used.sum().clamp(min=1)

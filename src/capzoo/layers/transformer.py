@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from capzoo.errors import CapzooError
 from capzoo.layers.captions import Captions
-from capzoo.layers.deferred import Linear
+from capzoo.layers.deferred import Embedding, Linear
 from capzoo.layers.dropout import Dropout
 from capzoo.layers.masking import masked_softmax
 from capzoo.layers.rows import Rows, to_device
@@ -137,3 +137,13 @@ class FeedForward(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.norm(x, self.reduce(self.expand(x).relu()))
+
+
+def tie(embedding: Embedding, last: FeedForward, output: nn.Linear) -> None:
+    """Share the embedding with the output layer.
+
+    The residual path carries the input word to the output, so a new model would predict that same word with near
+    certainty, and spend its first steps unlearning it. Gains of alternating sign in the last norm cancel the echo.
+    """
+    embedding.tie(output)
+    nn.init.constant_(last.norm.weight[::2], -1)

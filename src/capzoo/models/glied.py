@@ -26,6 +26,7 @@ from capzoo.layers.transformer import (
     Words,
     check_heads,
     sinusoids,
+    tie,
 )
 from capzoo.models.captioner import Captioner
 
@@ -93,7 +94,7 @@ class GLIED(Captioner):
         self.output = Linear(width, inputs.vocab_size)
         self.dropout = Dropout(dropout)
         if tie_embeddings:
-            self.embedding.tie(self.output)
+            tie(self.embedding, self.feed_forward, self.output)
 
     def setup(self, stage: str) -> None:
         super().setup(stage)

@@ -30,6 +30,7 @@ from capzoo.layers.transformer import (
     Words,
     check_heads,
     sinusoids,
+    tie,
 )
 from capzoo.models.captioner import Captioner
 
@@ -136,13 +137,12 @@ class PositionAwareTransformer(Captioner):
             *(EncoderLayer(attention(), width, feed_forward_width, dropout) for _ in range(encoder_layers))
         )
         self.embedding = Embedding(inputs.vocab_size, width)
-        self.decoder = nn.ModuleList(
-            DecoderLayer(index, width, heads, feed_forward_width, dropout) for index in range(decoder_layers)
-        )
+        decoder = [DecoderLayer(index, width, heads, feed_forward_width, dropout) for index in range(decoder_layers)]
+        self.decoder = nn.ModuleList(decoder)
         self.output = Linear(width, inputs.vocab_size)
         self.dropout = Dropout(dropout)
         if tie_embeddings:
-            self.embedding.tie(self.output)
+            tie(self.embedding, decoder[-1].feed_forward, self.output)
 
     def encode(self, features: Features) -> Memory:
         high, *low = self.pyramid(features)
