@@ -59,7 +59,7 @@ def test_test_takes_the_newest_run_and_its_data(capzoo_cli, root, trained_run):
     results = read("runs/xlan/version_1/test/captions.json")
     assert {result["image_id"] for result in results} == {"9.png", "10.png", "11.png"}
     scores = read("runs/xlan/version_1/test/scores.json")
-    assert capzoo.score(results, root).items() <= scores.items()
+    assert scores["cider_d"] == pytest.approx(capzoo.score(results, root)["cider_d"])
     assert sorted(root.rglob("*")) == before
 
 

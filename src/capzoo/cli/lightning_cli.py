@@ -110,7 +110,7 @@ class CaptionCLI(LightningCLI):
 
     def settings(self) -> dict[str, Any]:
         """The whole config, in plain values, with the data's paths made absolute."""
-        settings = json.loads(self.parser.dump(self.config, format="json", skip_none=False))
+        settings = json.loads(self.parser.dump(self.config, format="json", skip_unset=False))
         settings.pop("ckpt_path", None)
         return settings | {"data": dict(self.datamodule.options)}
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -45,7 +46,7 @@ class CaptionMetric(Metric):
         # With a cache, a rank that saw nothing new would skip the gathering that the others wait for.
         super().__init__(**{"compute_with_cache": False, **kwargs})
         self.metrics = parse_metrics(metrics)
-        self._scorer = Scorer(references, tokenizer)
+        self._references, self._tokenizer = references, tokenizer
         self._ids = {id_key(image): image for image in references}
         self.add_state("records", default=[], dist_reduce_fx="cat")
 
@@ -79,6 +80,11 @@ class CaptionMetric(Metric):
         if isinstance(outcome[0], CapzooError):
             raise outcome[0]
         return outcome[0]
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        """Made on first use, so that images without references can still have their captions gathered."""
+        return Scorer(self._references, self._tokenizer)
 
     def _collected(self) -> dict[Any, str]:
         found: dict[str, str] = {}
