@@ -1,6 +1,4 @@
 # Log to Weights & Biases too:  capzoo fit --config zoo/xlan.yaml --config zoo/wandb.yaml
-# It needs `wandb login`, or --wandb.offline true.
+# It needs `wandb login`, or --wandb.offline true. The other keys are in docs/training.md.
 wandb:
   enabled: true
-  examples: 16
-  log_model: true

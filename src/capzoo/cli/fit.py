@@ -18,6 +18,7 @@ from capzoo.errors import CapzooError
 from capzoo.files import write_json, write_text
 from capzoo.models.captioner import Captioner
 from capzoo.models.stored import StoredModel, read_checkpoint
+from capzoo.registry.bundle import write_bundle
 from capzoo.registry.load import resolve
 from capzoo.runs import CHECKPOINTS, run_of, runs_folder
 from capzoo.training.checkpoints import AtomicCheckpointIO, BestCheckpoint, LastCheckpoint, Patience
@@ -123,9 +124,7 @@ def _trainer(cli: CaptionCLI, model: Captioner, name: str, resumed: StoredModel 
 
 
 def _export(checkpoint: Path, folder: Path) -> None:
-    from capzoo.registry.bundle import write_bundle
-
-    write_bundle(read_checkpoint(checkpoint), folder)
+    write_bundle(read_checkpoint(checkpoint), folder, name=checkpoint.absolute().parents[2].name)
 
 
 class _RunFiles(Callback):

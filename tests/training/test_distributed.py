@@ -1,0 +1,205 @@
+import json
+import math
+import os
+import signal
+import subprocess
+import sys
+import time
+from itertools import chain, product
+
+import pytest
+import torch
+
+from capzoo.training.run_logger import read_curves
+from support.ranks import environment, free_port, on_two_processes, torchrun
+from support.training import (
+    MODEL_CONFIGS,
+    TEST,
+    TRAIN,
+    VAL,
+    assert_same_run,
+    checkpoint,
+    curve,
+    narrow,
+    run_in,
+    small_fit,
+    small_scst,
+)
+
+# Plain SGD without clipping, so that the weights move by the gradient itself. The last batch is one image.
+GRADIENTS = (
+    "--recipe.optimizer sgd --recipe.momentum 0 --recipe.lr 0.5 --recipe.schedule constant --recipe.weight_decay 0 "
+    "--trainer.gradient_clip_val 0 --trainer.max_epochs 1"
+)
+AVERAGED = "--recipe.weight_averaging 0.8"
+CAPZOO = [sys.executable, "-c", "import sys; from capzoo.cli.main import main; sys.exit(main())"]
+
+
+def under(name):
+    return ["--trainer.default_root_dir", name]
+
+
+def evaluation(model, output):
+    return [
+        "test",
+        "--ckpt_path",
+        str(model),
+        "--output",
+        output,
+        "--data.batch_size",
+        "3",
+        "--trainer.accelerator",
+        "cpu",
+    ]
+
+
+def results(folder):
+    return [json.loads((folder / name).read_text()) for name in ("captions.json", "scores.json")]
+
+
+@pytest.fixture(scope="module")
+def launch(tmp_path_factory, few_scenes, trained_run):
+    """The folder and outcomes of all the quick tests' commands."""
+    folder, averaged = tmp_path_factory.mktemp("ddp"), small_fit(few_scenes, AVERAGED)
+    jobs = {
+        "gradient": [*small_fit(few_scenes, f"{GRADIENTS} --data.batch_size 5", dropout=0), *under("gradient")],
+        "test": [*evaluation(trained_run, "test"), "--data.root", str(few_scenes)],
+        "whole": [*averaged, *under("whole")],
+        "stop": ([*averaged, *under("stopped")], {"at": 0, "send": signal.SIGTERM}),
+        "stop again": (
+            ["fit", "--ckpt_path", "stopped/runs/xlan/version_0"],
+            {"step": "validation_step", "at": 0, "send": signal.SIGINT},
+        ),
+        "resume": ["fit", "--ckpt_path", "stopped/runs/xlan/version_0"],
+    }
+    return folder, on_two_processes(folder, jobs)
+
+
+def test_two_processes_have_the_gradient_of_one(launch, capzoo_cli, tmp_path, few_scenes):
+    folder, outcomes = launch
+    capzoo_cli(*small_fit(few_scenes, f"{GRADIENTS} --data.batch_size 10", dropout=0))
+    one, two = run_in(tmp_path), run_in(folder / "gradient")
+    torch.testing.assert_close(checkpoint(two)["state_dict"], checkpoint(one)["state_dict"], rtol=0, atol=1e-5)
+    assert curve(two, "train/loss") == pytest.approx(curve(one, "train/loss"), rel=1e-5)
+    assert curve(two, "val/cider_d") == curve(one, "val/cider_d")
+    first, second = (outcome["seen"] for outcome in outcomes["gradient"])
+    assert sorted(chain(*first, *second)) == list(range(TRAIN))
+    assert second[-1] == []
+
+
+def test_two_processes_give_the_captions_and_scores_of_one(launch, capzoo_cli, tmp_path, trained_run, few_scenes):
+    folder, outcomes = launch
+    printed = capzoo_cli(*evaluation(trained_run, "test"), "--data.root", few_scenes).out
+    captions, scores = results(folder / "test")
+    assert [captions, scores] == results(tmp_path / "test")
+    assert len(captions) == TEST and len({each["caption"] for each in captions}) > 1 and scores["cider_d"] > 0
+    assert [outcome["out"] for outcome in outcomes["test"]] == [printed, ""]
+
+
+def test_each_image_is_extracted_once(launch):
+    extracted = [sum(outcome["extracted"] for outcome in both) for both in launch[1].values()]
+    assert extracted == [TRAIN + VAL, TEST, 0, 0, 0, 0]
+
+
+def test_a_signal_to_one_process_stops_both_and_the_run_goes_on_exactly(launch):
+    folder, outcomes = launch
+    statuses = [[outcome["status"] for outcome in outcomes[job]] for job in ("stop", "stop again", "resume")]
+    assert statuses == [[143, 0], [130, 0], [0, 0]]
+    assert [len(outcomes[job][0]["seen"]) for job in ("stop", "stop again", "resume")] == [1, 2, 3]
+    assert_same_run(run_in(folder / "stopped"), run_in(folder / "whole"))
+    assert len(list(folder.glob("*/runs/*/*"))) == 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("config", MODEL_CONFIGS)
+def test_every_config_trains_with_both_losses_in_both_precisions(tmp_path, few_scenes, config):
+    # DDP notices a parameter that had no gradient only in the second step.
+    short, jobs = "--data.batch_size 3 --trainer.limit_train_batches 2 --trainer.max_epochs 1 --max_length 8", {}
+    for precision, loss in product(("32-true", "bf16-mixed"), ("xe", "mean", "greedy")):
+        options, start = f"{short} --trainer.precision {precision}", f"{precision}-xe/runs/{config}/version_0"
+        scst = small_scst(start, f"{options} --scst.baseline {loss}")
+        jobs[f"{precision}-{loss}"] = small_fit(few_scenes, options, config) if loss == "xe" else scst
+    outcomes = on_two_processes(tmp_path, {name: [*argv, *under(name)] for name, argv in jobs.items()})
+    for name, both in outcomes.items():
+        assert [outcome["status"] for outcome in both] == [0, 0], name
+        run = run_in(tmp_path / name)
+        assert [math.isfinite(loss) for loss in curve(run, "train/loss")] == [True, True], name
+        assert len(curve(run, "train/reward")) == (0 if name.endswith("xe") else 2)
+        assert checkpoint(run, "best")["global_step"] == 2
+
+
+@pytest.mark.slow
+def test_both_processes_share_the_extraction(tmp_path):
+    scenes = ["fit", *narrow(), "--trainer.max_steps", "1", "--trainer.accelerator", "cpu"]
+    extracted = [outcome["extracted"] for outcome in on_two_processes(tmp_path, {"fit": scenes})["fit"]]
+    assert sum(extracted) == 1100 and min(extracted) > 0
+
+
+@pytest.mark.slow
+def test_two_nodes_with_a_cache_each_train_and_test(tmp_path, few_scenes, capzoo_cli):
+    def on_both(argv):
+        port, sizes = free_port(), ["--trainer.num_nodes", "2", "--trainer.devices", "1"]
+        nodes = [
+            subprocess.Popen(
+                torchrun(port, "--nnodes=2", f"--node-rank={node}", "--no-python", *CAPZOO, *argv, *sizes),
+                cwd=tmp_path / f"node{node}",
+                env=environment(CAPZOO_CACHE=str(tmp_path / f"cache{node}")),
+            )
+            for node in (0, 1)
+        ]
+        try:
+            assert [node.wait(600) for node in nodes] == [0, 0]
+        finally:
+            for node in nodes:
+                node.terminate()
+
+    for node in (0, 1):
+        (tmp_path / f"node{node}").mkdir()
+    on_both(small_fit(few_scenes))
+    run = run_in(tmp_path / "node0")
+    on_both(evaluation(run, "test"))
+    capzoo_cli(*evaluation(run, "test"))
+    assert checkpoint(run)["global_step"] == 6
+    assert results(tmp_path / "node0" / "test") == results(tmp_path / "test")
+    assert all(any((tmp_path / f"cache{node}" / "features").iterdir()) for node in (0, 1))
+    assert not [path for path in (tmp_path / "node1").rglob("*") if path.is_file()]
+
+
+@pytest.fixture
+def launched_by_lightning(tmp_path, few_scenes):
+    """Starts `capzoo fit` on two devices, in a process group of its own."""
+    script, started = tmp_path / "cli.py", []
+    script.write_text("from capzoo.cli.main import main\nif __name__ == '__main__':\n    raise SystemExit(main())\n")
+
+    def start(options):
+        command = [sys.executable, script, *small_fit(few_scenes, f"--trainer.devices 2 {options}")]
+        started.append(subprocess.Popen(command, cwd=tmp_path, env=environment(), start_new_session=True))
+        return started[-1]
+
+    yield start
+    for process in started:
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["ctrl_c", "sigterm"])
+def test_a_signal_to_every_process_and_worker_leaves_a_checkpoint(launched_by_lightning, tmp_path, capzoo_cli, number):
+    endless = "--data.batch_size 1 --trainer.max_epochs 1000 --trainer.limit_val_batches 0 --recipe.schedule constant"
+    process = launched_by_lightning(f"{endless} --data.num_workers 1")
+    run = tmp_path / "runs" / "xlan" / "version_0"
+    while process.poll() is None and not read_curves(run):
+        time.sleep(0.01)
+    os.killpg(process.pid, number)
+    assert process.wait(300) == 128 + number
+    steps = checkpoint(run)["global_step"]
+    assert steps == len(curve(run, "train/loss"))
+    capzoo_cli("fit", "--ckpt_path", run, "--trainer.devices", 1, "--trainer.max_steps", steps + 2)
+    assert curve(run, "step") == list(range(steps + 2))
+
+
+@pytest.mark.slow
+def test_the_spawning_strategy_trains(launched_by_lightning, tmp_path):
+    assert launched_by_lightning(f"--trainer.strategy ddp_spawn {AVERAGED}").wait(600) == 0
+    assert checkpoint(run_in(tmp_path))["global_step"] == 6
+    assert len(curve(run_in(tmp_path), "val/cider_d")) == 2

@@ -1,0 +1,144 @@
+"""The real client, offline. What would go online is tested against a stand-in."""
+
+import json
+import os
+import signal
+import struct
+import sys
+from unittest.mock import MagicMock
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import capzoo
+from support.training import VAL, checkpoint, curve, run_in, small_fit, watching
+
+WANDB = ["--config", "zoo/wandb.yaml"]
+BLOCK = 32768
+
+
+@pytest.fixture(autouse=True)
+def private_settings(tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("WANDB_")]:
+        monkeypatch.delenv(name)
+    for name in ("CONFIG_DIR", "CACHE_DIR", "DATA_DIR"):
+        monkeypatch.setenv(f"WANDB_{name}", str(tmp_path / "settings"))
+    for name in ("STATS", "META", "MACHINE_INFO"):
+        monkeypatch.setenv(f"WANDB_X_DISABLE_{name}", "true")
+
+
+@pytest.fixture
+def offline(monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    yield
+    sys.modules["wandb"].teardown()
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    client = MagicMock(Error=ConnectionError)
+    client.setup().settings.mode, client.init().id = "online", "first"
+    client.reset_mock()
+    monkeypatch.setitem(sys.modules, "wandb", client)
+    return client
+
+
+def records(folder, kind):
+    """From the file that `wandb sync` would upload, which is a LevelDB log of protocol buffers."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    data, at, pending, found = next(folder.glob("*.wandb")).read_bytes(), 7, b"", []
+    while at < len(data):
+        length, part = struct.unpack_from("<4xHB", data, at)
+        pending, at = pending + data[at + 7 : at + 7 + length], at + 7 + length
+        if part in (1, 4):  # a whole record, or its last piece
+            found.append(Record.FromString(pending))
+            pending = b""
+        at += -at % BLOCK if -at % BLOCK < 7 else 0
+    return [getattr(record, kind) for record in found if record.WhichOneof("record_type") == kind]
+
+
+def values(items):
+    return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
+
+
+def history(folder, name):
+    rows = [values(record.item) for record in records(folder, "history")]
+    return [row[name] for row in rows if name in row]
+
+
+def table(folder):
+    return json.loads((folder / "files" / history(folder, "val/examples.path")[-1]).read_text())
+
+
+def test_an_offline_run_holds_the_config_curves_table_and_model(capzoo_cli, tmp_path, few_scenes, offline):
+    with watching(at=7, send=signal.SIGTERM), pytest.raises(SystemExit):
+        capzoo_cli(*small_fit(few_scenes, "--wandb.project trials"), *WANDB)
+    run = run_in(tmp_path)
+    capzoo_cli("fit", "--ckpt_path", run)
+    assert os.environ["WANDB_ERROR_REPORTING"] == "false"
+
+    first, second = sorted(run.glob("wandb/offline-run-*"))
+    started = [records(folder, "run")[0] for folder in (first, second)]
+    assert {(each.run_id, each.project, each.display_name) for each in started} == {
+        (started[0].run_id, "trials", "xlan/version_0")
+    }
+    assert values(started[0].config.update)["recipe"]["lr"] == 0.01
+    for name in ("train/loss", "val/cider_d"):
+        assert history(first, name) + history(second, name) == curve(run, name)
+
+    shown = table(second)
+    assert shown["columns"] == ["image", "picture", "caption", "references"] and len(shown["data"]) == VAL
+    capzoo_cli("validate", "--ckpt_path", run / "checkpoints" / "last.ckpt", "--output", "val")
+    captions = json.loads((tmp_path / "val" / "captions.json").read_text())
+    assert [(row[0], row[2]) for row in shown["data"]] == [(each["image_id"], each["caption"]) for each in captions]
+    images = {each["filename"]: each for each in json.loads((few_scenes / "dataset.json").read_text())["images"]}
+    assert all(row[3].splitlines() == [each["raw"] for each in images[row[0]]["sentences"]] for row in shown["data"])
+    artifacts = {each.type: each for each in records(second, "artifact")}
+    pictures = [each for each in artifacts["run_table"].manifest.contents if each.path.endswith(".jpg")]
+    assert [Image.open(each.local_path).size for each in pictures] == [(64, 64)] * VAL
+
+    (folder,) = {os.path.dirname(each.local_path) for each in artifacts["model"].manifest.contents}
+    weights = capzoo.load(folder).state_dict()
+    assert all(weights[name].equal(x) for name, x in checkpoint(run, "best")["state_dict"].items())
+
+
+def test_regions_have_no_pictures(capzoo_cli, tmp_path, few_scenes, offline):
+    (tmp_path / "regions").mkdir()
+    for image in (few_scenes / "images").iterdir():
+        np.save(tmp_path / "regions" / f"{image.stem}.npy", np.random.default_rng(0).random((3, 8), np.float32))
+    options = "--data.features regions --trainer.max_epochs 1 --wandb.examples 2 --wandb.log_model false"
+    capzoo_cli(*small_fit(few_scenes, f"{options} --wandb.offline true"), *WANDB)
+    (folder,) = run_in(tmp_path).glob("wandb/offline-run-*")
+    assert table(folder)["columns"] == ["image", "caption", "references"] and len(table(folder)["data"]) == 2
+    assert "model" not in [each.type for each in records(folder, "artifact")]
+
+
+def test_no_login_is_a_message_before_any_work(capzoo_cli, tmp_path, few_scenes, stand_in):
+    stand_in.login.return_value = False
+    message = capzoo_cli(*small_fit(few_scenes), *WANDB, fails=True).err
+    assert "wandb login" in message and "--wandb.offline" in message
+    stand_in.login.assert_called_once_with(prompt=False, verify=False)
+    assert not stand_in.init.called and not list(tmp_path.iterdir())
+
+
+def test_a_refusal_is_a_message(capzoo_cli, few_scenes, stand_in):
+    stand_in.init.side_effect = ConnectionError("no such entity")
+    assert "no such entity" in capzoo_cli(*small_fit(few_scenes), *WANDB, fails=True).err
+
+
+@pytest.mark.parametrize(("option", "mode", "resume"), [("false", None, "allow"), ("true", "offline", None)])
+def test_a_resume_asks_for_the_same_run(capzoo_cli, tmp_path, few_scenes, stand_in, option, mode, resume):
+    options = f"--trainer.max_steps 1 --wandb.log_model false --wandb.offline {option}"
+    capzoo_cli(*small_fit(few_scenes, options), *WANDB)
+    capzoo_cli("fit", "--ckpt_path", run_in(tmp_path), "--trainer.max_steps", 2)
+    asked = [[call.kwargs[name] for name in ("id", "mode", "resume")] for call in stand_in.init.call_args_list]
+    assert asked == [[None, mode, resume], ["first", mode, resume]]
+    assert stand_in.login.called == (mode is None)
+
+
+def test_a_plain_run_needs_no_client(capzoo_cli, tmp_path, few_scenes, monkeypatch):
+    monkeypatch.setitem(sys.modules, "wandb", None)  # importing it now fails
+    capzoo_cli(*small_fit(few_scenes, "--trainer.max_steps 1"))
+    assert len(curve(run_in(tmp_path), "train/loss")) == 1
