@@ -13,6 +13,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
+from capzoo.allocator import keep_freed_memory
 from capzoo.cli.arguments import Arguments
 from capzoo.data.datamodule import CaptionDataModule
 from capzoo.decoding import options
@@ -55,6 +56,7 @@ class CaptionCLI(LightningCLI):
 
     def __init__(self, command: str, description: str | None, arguments: Arguments, stored: dict[str, Any]) -> None:
         _quieten_lightning()
+        keep_freed_memory()
         self.command = command
         self._argv = [*(["--config", json.dumps(stored)] if stored else []), *arguments.argv]
         super().__init__(
