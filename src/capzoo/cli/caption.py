@@ -26,12 +26,13 @@ MOST_ROWS = 1024  # of captions being decoded at once, which bounds the memory t
 def main(argv: list[str]) -> None:
     options = _parser().parse_intermixed_args(argv)
     photos, failures = _find_photos(options.images)
+    if not photos:
+        raise CapzooError("There is nothing to caption. Give image files, or folders that hold some.")
+    model = _model(options.model, options.device, options.trust_code)
+    decoding = model.decoding.updated(**{name: getattr(options, name) for name in HELP})
     records: list[dict[str, Any]] = []
-    if photos:
-        model = _model(options.model, options.device, options.trust_code)
-        decoding = model.decoding.updated(**{name: getattr(options, name) for name in HELP})
     try:
-        for photo, candidates in _captions(model, photos, decoding) if photos else []:
+        for photo, candidates in _captions(model, photos, decoding):
             records.append({"image": photo, "caption": candidates[0].caption})
             if decoding.n_best > 1:
                 records[-1]["n_best"] = [candidate._asdict() for candidate in candidates]

@@ -70,18 +70,16 @@ class Hub(Source):
         self.pinned = bool(re.fullmatch(r"[0-9a-f]{40}", revision or ""))
 
     def fetch(self, file: str, target: Path, most_bytes: int) -> None:
-        from huggingface_hub import errors, hf_hub_download
+        from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url
 
         # Into a folder of its own, so that a file that fails our checks does not stay in the Hub's cache.
         with TemporaryDirectory(dir=target.parent) as folder:
             try:
-                path = hf_hub_download(
-                    self._repository,
-                    file,
-                    revision=self._revision,
-                    local_dir=folder,
-                    endpoint=os.environ.get("HF_ENDPOINT"),
-                )
+                # This fails at once when offline, where the download would keep trying. It also fixes the commit, so
+                # that all files are of one version.
+                found = get_hf_file_metadata(hf_hub_url(self._repository, file, revision=self._revision))
+                self._revision = found.commit_hash or self._revision
+                path = hf_hub_download(self._repository, file, revision=self._revision, local_dir=folder)
             except errors.RemoteEntryNotFoundError as error:
                 raise MissingError(f"{self.address} has no file {file}. Upload the whole folder.") from error
             except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError) as error:
