@@ -1,5 +1,6 @@
 """What every model must do."""
 
+import contextlib
 import itertools
 
 import numpy as np
@@ -171,3 +172,27 @@ def test_attention_weights_sum_to_one(model):
     for weights in step.attention.values():
         assert len(weights) == 6
         assert_close(weights.sum(-1), torch.ones(weights.shape[:-1]), **CLOSE)
+
+
+def test_memory_has_an_entry_for_each_image_and_state_for_each_row(model):
+    memory, rows = model.see([random_layers(model)]), Rows.regular(3, 2, CPU)
+    first = model.start(memory, rows)
+    kept = {key: x.clone() for key, x in first.items()}
+    second = model.step(torch.full((6,), START), first, memory, rows).state
+    assert {len(x) for x in memory.values()} == {3}
+    assert {len(x) for x in [*first.values(), *second.values()]} == {6}
+    assert_close(first, kept, atol=0, rtol=0)
+
+
+def test_words_are_read_on_the_models_device_and_never_wait_for_it(model, monkeypatch):
+    """Meta tensors have no values, so asking for one fails, as does mixing them with tensors made on the CPU."""
+    meta = torch.device("meta")
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)  # autocast does not know this device
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: contextlib.nullcontext())
+    memory = {key: x.to(meta) for key, x in model.see([random_layers(model)]).items()}
+    captions = Captions(*random_words(model), 3, meta)
+    model.to(meta).train()
+    for logits in (model.teacher_force(memory, captions), step_through(model, memory, captions)):
+        assert (logits.device, logits.shape) == (meta, (len(captions.targets), len(model.vocabulary)))
+    extra = model.auxiliary_loss(memory, captions)
+    assert extra is None or extra.device == meta

@@ -45,6 +45,7 @@ TINY = {
         {**_TRANSFORMER, **_LAYERS, "high_level": 4, "fusion": False, "positions": False},
         False,
     ),
+    "updown": ("updown.UpDown", {"width": 16, "attention_width": 8}, True),
 }
 
 
@@ -86,3 +87,15 @@ def forced_logits(model, layers, words, owners):
     captions = Captions(words, owners, len(next(iter(layers.values()))), model.device)
     logits = captions.unpack(model.teacher_force(model.see([layers]), captions))
     return logits[np.argsort(captions.order)]
+
+
+def attention_by_loop(queries, keys, values, heads):
+    """Scaled dot-product attention of projected queries (n, D) to keys and values (N, D), one by one."""
+    width = queries.shape[1] // heads
+    attended = []
+    for query in queries:
+        for head in range(heads):
+            part = slice(head * width, (head + 1) * width)
+            weights = torch.stack([query[part] @ key[part] / width**0.5 for key in keys]).softmax(0)
+            attended.append(sum(weight * value[part] for weight, value in zip(weights, values, strict=True)))
+    return torch.cat(attended).view_as(queries)

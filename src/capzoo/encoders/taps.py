@@ -40,7 +40,7 @@ def find_taps(network: Network) -> tuple[dict[str, Tap], list[Stage]]:
     that of the stage before it. The top map has a tap only where it is not the network's own last output.
     """
     levels = list({level["reduction"]: level["module"] for level in getattr(network, "feature_info", [])}.values())
-    taps, stages = {}, []
+    taps = {}
     if isinstance(network, VGG):
         levels.pop()  # captioning papers read VGG before its last pooling
         taps["map"] = Tap(levels[-1], "output")

@@ -105,13 +105,13 @@ class GLIED(Captioner):
         mask = features.get("mask")
         regions = groups = self.dropout(self.project(features["regions"]))  # (B, N, D)
         if "grouping" in self.attention:
-            groups = self.norm["grouping"](regions, self.attention["grouping"].among(regions, mask))
+            groups = self.norm["grouping"](regions, self._attention("grouping").among(regions, mask))
         read, memory = {"aspect": groups, "visual": regions}, {} if mask is None else {"mask": mask}
         if self.detector:
             memory["evidence"] = self.detector(features["regions"], mask)
             memory["attribute_ids"] = self.detector.top(memory["evidence"], self.attributes, self.attribute_dropout)
             read["collocation"] = read["semantic"] = self.dropout(self.embedding(memory["attribute_ids"]))
-        return memory | {name: self.attention[name].prepare(x) for name, x in read.items() if name in self.attention}
+        return memory | {name: self._attention(name).prepare(read[name]) for name in read if name in self.attention}
 
     def auxiliary_loss(self, memory: Memory, captions: Captions) -> Tensor | None:
         return self.detector.loss(memory["evidence"], captions) if self.detector else None
@@ -127,12 +127,15 @@ class GLIED(Captioner):
     def teacher_force(self, memory: Memory, captions: Captions) -> Tensor:
         return self._decode(WholeCaptions(captions), memory)[0]
 
+    def _attention(self, name: str) -> CrossAttention:
+        return self.attention[name]  # type: ignore[return-value]
+
     def _decode(self, words: Words, memory: Memory) -> tuple[Tensor, dict[str, Tensor]]:
         weights = {}  # the last attention to each source
 
         def attend(name: str, query: Tensor, source: str) -> Tensor:
             mask = memory.get("mask") if source == "regions" else None
-            attended, weights[source] = self.attention[name](query, memory[name], mask, words.rows)
+            attended, weights[source] = self._attention(name)(query, memory[name], mask, words.rows)
             return attended
 
         x = self.dropout(self.embedding(words.ids) + sinusoids(words.positions, self.embedding.embedding_dim))

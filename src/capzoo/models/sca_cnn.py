@@ -112,17 +112,15 @@ class SCACNN(RecurrentCaptioner):
             raise CapzooError("--model.order must be c-s, s-c, c or s, and --model.layers must be 1, 2 or 3.")
         if channels is not None and channels < 1:
             raise CapzooError("--model.channels must be at least 1, or null for the backbone's own.")
+        *self.grid, top = inputs.encoder.shape("map")
         self.stages = inputs.require_stages(layers - 1)
-        names = [*(f"inner{depth}" for depth in range(layers - 1, 0, -1)), "map"]
-        *lower, (*self.grid, top) = (inputs.encoder.shape(name) for name in names)
-        self.lowest, self.exact = names[0], exact_channel_attention
+        lower = [inputs.encoder.shape(f"inner{depth}")[-1] for depth in range(1, layers)]
+        self.lowest, self.exact = f"inner{layers - 1}" if lower else "map", exact_channel_attention
         self.narrow = nn.Linear(top, channels) if channels else None
         channels = channels or top
         self.context_scale = channels**0.5 if unit_context else 1.0
         # Counted from the top, so that a deeper model can start from a shallower one's weights.
-        self.attention = nn.ModuleList(
-            MapAttention(order, width, each, attention_width) for each in [channels, *(s[-1] for s in reversed(lower))]
-        )
+        self.attention = nn.ModuleList(MapAttention(order, width, each, attention_width) for each in [channels, *lower])
         self.initial = nn.Linear(channels, 2 * width)
         self.embedding = Embedding(inputs.vocab_size, word_width)
         self.lstm = SplitLSTM(word_width, channels, width)
@@ -154,7 +152,7 @@ class SCACNN(RecurrentCaptioner):
 
     def attend(self, h: Tensor, memory: Memory, rows: Rows) -> tuple[Tensor, Attention]:
         """The mean (R, C) of the attended top map. Each lower map is weighted, and the backbone runs on from there."""
-        v, prepared, attention = memory["map"], memory["prepared"], {}
+        v, prepared, attention = memory["map"], memory["prepared"], Attention()
         skip = rows.spread(memory["skip"]) if "skip" in memory else None
         for depth in reversed(range(len(self.attention))):
             mean, weights = self._layer(depth)(v, prepared, h, rows, memory[f"nodes{depth}"].shape[1])
