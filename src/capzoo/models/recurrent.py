@@ -8,6 +8,7 @@ from torch import Tensor
 from capzoo.decoding.steps import Memory, State, Step
 from capzoo.layers.captions import Captions
 from capzoo.layers.deferred import deferred_gradients
+from capzoo.layers.distinct import once_for_each_word
 from capzoo.layers.rows import Rows
 from capzoo.models.captioner import Captioner
 
@@ -30,7 +31,8 @@ class RecurrentCaptioner(Captioner):
         """Outputs (n, any) -> logits (n, V)."""
 
     def step(self, words: Tensor, state: State, memory: Memory, rows: Rows) -> Step:
-        output, state, attention = self.advance(self.embed(words), state, memory, rows)
+        embedded = self.embed(words) if self.training else once_for_each_word(self.embed, words)
+        output, state, attention = self.advance(embedded, state, memory, rows)
         return Step(self.read_out(output), state, attention)
 
     def teacher_force(self, memory: Memory, captions: Captions) -> Tensor:
