@@ -1,0 +1,1 @@
+"""Time capzoo beside other projects' code. docs/speed.md gives the method."""
