@@ -9,7 +9,9 @@ from itertools import chain, product
 
 import pytest
 import torch
+from lightning.pytorch.strategies import SingleDeviceStrategy
 
+from capzoo.data.datamodule import CaptionDataModule
 from capzoo.training.run_logger import read_curves
 from support.ranks import environment, free_port, on_two_processes, torchrun
 from support.training import (
@@ -99,6 +101,27 @@ def test_two_processes_give_the_captions_and_scores_of_one(launch, capzoo_cli, t
 def test_each_image_is_extracted_once(launch):
     extracted = [sum(outcome["extracted"] for outcome in both) for both in launch[1].values()]
     assert extracted == [TRAIN + VAL, TEST, 0, 0, 0, 0]
+
+
+def test_processes_keep_meeting_during_a_long_extraction(capzoo_cli, few_scenes, monkeypatch):
+    """One that waited for the others in a single call would run into the process group's time limit."""
+    meetings, prepare = [], CaptionDataModule.prepare
+
+    def long_work(self, *args):
+        for _ in range(1000):
+            if meetings:
+                break
+            yield time.sleep(0.01)
+        yield from prepare(self, *args)
+
+    def meet(self, finished, all=True):
+        meetings.append(finished)
+        return finished
+
+    monkeypatch.setattr(CaptionDataModule, "prepare", long_work)
+    monkeypatch.setattr(SingleDeviceStrategy, "reduce_boolean_decision", meet)
+    capzoo_cli(*small_fit(few_scenes, "--trainer.max_steps 1"))
+    assert (meetings[0], meetings[-1]) == (False, True)
 
 
 def test_a_signal_to_one_process_stops_both_and_the_run_goes_on_exactly(launch):

@@ -148,6 +148,10 @@ def test_a_resume_will_not_change_the_loss(capzoo_cli, finished_run):
     )
 
 
+def test_a_folder_that_is_not_a_run_cannot_be_resumed(capzoo_cli, tmp_path):
+    assert "--init_from" in capzoo_cli("fit", "--ckpt_path", tmp_path, fails=True).err
+
+
 def test_a_stopped_run_says_how_to_go_on_and_claims_no_scores(capsys, stop, few_scenes):
     handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
     run = stop(small_fit(few_scenes), "training_step", 7, signal.SIGINT)
@@ -168,4 +172,6 @@ def test_the_average_is_what_is_kept(capzoo_cli, tmp_path, few_scenes, monkeypat
     average = steps[0]
     for weights in steps[1:]:
         average = {name: 0.8 * average[name] + 0.2 * weights[name] for name in weights}
-    torch.testing.assert_close(checkpoint(run_in(tmp_path), "best")["state_dict"], average)
+    kept = checkpoint(run_in(tmp_path), "best")["state_dict"]
+    torch.testing.assert_close(kept, average)
+    assert all(kept[name].equal(x) for name, x in steps[0].items() if name.startswith("backbone."))

@@ -68,11 +68,12 @@ def _checkpoint_to_resume(name: str | None) -> StoredModel | None:
     if name is None:
         return None
     path = Path(name).expanduser()
-    if not path.exists() and path.suffix != ".ckpt":
+    path = path / CHECKPOINTS / "last.ckpt" if path.is_dir() else path
+    if not path.exists() and Path(name).suffix != ".ckpt":
         raise CapzooError(
             f"--ckpt_path resumes a run, and {name} is not one. To start from its weights, use --init_from."
         )
-    return read_checkpoint(path / CHECKPOINTS / "last.ckpt" if path.is_dir() else path)
+    return read_checkpoint(path)
 
 
 def _check_same_run(resumed: StoredModel, cli: CaptionCLI) -> None:

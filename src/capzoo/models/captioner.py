@@ -8,8 +8,9 @@ from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
-from lightning.pytorch.callbacks import Callback, EMAWeightAveraging
+from lightning.pytorch.callbacks import Callback, WeightAveraging
 from torch import Tensor
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from capzoo.data.batches import Batch
 from capzoo.data.inputs import Inputs
@@ -137,8 +138,11 @@ class Captioner(CaptionModule):
     def configure_callbacks(self) -> list[Callback]:
         if self.trainer.state.fn != "fit":
             return []
-        decay = self.recipe.weight_averaging
-        return [Resume(), EMAWeightAveraging(decay=decay, use_buffers=False)] if decay else [Resume()]
+        if not self.recipe.weight_averaging:
+            return [Resume()]
+        # This form interpolates, so a frozen backbone keeps every bit, and with them its place in the feature cache.
+        average = get_ema_multi_avg_fn(self.recipe.weight_averaging)
+        return [Resume(), WeightAveraging(use_buffers=False, multi_avg_fn=average)]
 
     @property
     def _schedule(self) -> Schedule:

@@ -86,7 +86,7 @@ class LastCheckpoint(Checkpoint):
         if not trainer.sanity_checking:
             self._save(trainer)
 
-    def on_validation_batch_start(self, trainer: Trainer, *_: Any) -> None:  # type: ignore[override]
+    def on_validation_batch_start(self, trainer: Trainer, *_: Any) -> None:
         if number := self._stop.agreed(trainer):
             raise Stopped(number, self._path)
 
@@ -113,4 +113,4 @@ class Patience(EarlyStopping):
         self.wait_count, self.best_score = state_dict["wait_count"], state_dict["best_score"]
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        trainer.should_stop = self.exhausted
+        trainer.should_stop |= self.exhausted

@@ -13,7 +13,7 @@ from capzoo.layers.rows import to_device
 
 
 def step_through(model: Any, memory: Memory, captions: Captions, own_words: float = 0.0) -> Tensor:
-    """The packed logits. Each input word is, with probability `own_words`, drawn from the previous step's prediction."""
+    """The packed logits. Each input word is, with probability `own_words`, drawn from the last step's prediction."""
     logits: list[Tensor] = []
     with deferred_gradients(model):
         state = model.start(memory, captions.rows)
