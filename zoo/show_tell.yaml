@@ -3,7 +3,7 @@ model:
   class_path: capzoo.ShowAndTell
   init_args:
     width: 448
-    dropout: 0.4
+    dropout: 0.3
     tie_embeddings: true
 backbone:
   name: facebook/dinov2-small
@@ -11,7 +11,7 @@ data:
   batch_size: 20
 recipe:
   optimizer: adamw
-  lr: 2.0e-3
+  lr: 3.0e-3
   betas: [0.9, 0.98]
   weight_decay: 0.1
   schedule: cosine

@@ -33,6 +33,7 @@ class ShowAndTell(RecurrentCaptioner):
         self.lstm = SplitLSTM(width, 0, width)
         self.output = Linear(width, inputs.vocab_size)
         self.dropout = Dropout(dropout)
+        self.lstm.remember(steps=20)  # the picture has to last through the whole caption
         if tie_embeddings:
             self.embedding.tie(self.output)
 
