@@ -17,6 +17,6 @@ recipe:
   weight_averaging: 0.0
   patience: 5
 trainer:
-  max_epochs: 8
+  max_epochs: 6
   gradient_clip_val: 0.5
   gradient_clip_algorithm: norm
