@@ -17,6 +17,7 @@ import torch
 
 from benchmarks.speed.rows import LAPTOP, Row, comparisons, scalings
 from benchmarks.speed.turns import Turn, alternate
+from benchmarks.speed.work import MOST_TURNS
 
 PEERS = {"xlan": ("JDAI-CV/image-captioning", "main.py"), "luo": ("ruotianluo/ImageCaptioning.pytorch", "captioning")}
 FLICKR8K_EPOCH = 6000 // LAPTOP.images
@@ -53,8 +54,8 @@ def parse() -> argparse.Namespace:
     for name, (repository, landmark) in PEERS.items():
         if (checkout := getattr(options, name)) and not (checkout / landmark).exists():
             parser.error(f"--{name}: {checkout} is not a checkout of {repository}")
-    if not 1 <= options.repeats < 100:
-        parser.error("--repeats must be from 1 to 99")
+    if not 1 <= options.repeats <= MOST_TURNS:
+        parser.error(f"--repeats must be from 1 to {MOST_TURNS}")
     if "flickr8k" in (options.rows or []) and not options.flickr8k:
         parser.error("the row flickr8k needs --flickr8k PATH")
     options.rows = options.rows or [name for name in names if name != "flickr8k" or options.flickr8k]

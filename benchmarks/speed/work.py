@@ -21,6 +21,7 @@ from capzoo.tokens import FIRST_WORD
 
 ZOO = Path(__file__).parents[2] / "zoo"
 CAPTIONS = 5  # for each image, and samples for each image under SCST
+MOST_TURNS = 20
 
 
 @dataclass(frozen=True)
@@ -140,7 +141,7 @@ class _Generated(CaptionDataModule):
         self._values = torch.from_numpy(values).half()
         self.examples = {
             "train": [Example(i, "", text) for i, text in enumerate(texts)],
-            "test": [Example(i, "", texts[i % work.images]) for i in range(100 * work.images)],
+            "test": [Example(i, "", ("unused",)) for i in range((MOST_TURNS + 1) * work.images)],
         }
 
     def prepare(self, sources: Sequence[Inputs], splits: Sequence[str], device: torch.device) -> Iterator[None]:

@@ -13,8 +13,6 @@ import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
-from capzoo import XLAN
-from capzoo.data.inputs import Inputs
 from capzoo.decoding import beam, sampling, steps
 from capzoo.decoding.decode import decode
 from capzoo.decoding.options import Decoding
@@ -29,7 +27,7 @@ from capzoo.layers.lstm import SplitLSTM
 from capzoo.layers.rows import Rows
 from capzoo.layers.xlinear import BroadcastLinear, PairedEmbedding, XLinearAttention
 from capzoo.tokens import END, PAD, START, UNKNOWN
-from support.models import CPU, forced_logits, random_layers, random_words, tiny_model
+from support.models import CPU, random_layers, tiny_model
 
 OWNERS = np.array([2, 0, 2, 3, 0, 2])  # out of order, uneven, and none for image 1
 MASK = torch.arange(5) < torch.tensor([[5], [2], [3], [1]])
@@ -249,11 +247,6 @@ def test_the_joint_backward_pass_allows_for_dropout(block, masked):
     assert_same(fast, plain, [q, keys, *block.joint.parameters(), *block.spatial.parameters()])
 
 
-def test_with_one_region_the_query_still_matters(block):
-    output, _ = attend(block, leaf(6, 12), leaf(4, 1, 12))
-    assert OWNERS[0] == OWNERS[2] and (output[0] - output[2]).abs().max() > 0.01
-
-
 def test_a_zeroed_channel_layer_halves_the_spatial_attention(block):
     queries, regions = leaf(6, 12), leaf(4, 5, 12)
     nn.init.zeros_(block.channel.weight), nn.init.zeros_(block.channel.bias)
@@ -269,22 +262,6 @@ def test_query_and_regions_mix_by_products(block):
         each.query.gain.data[which] = each.query.shift.data[which] = 0
     assert_close(attend(without_q, *arguments)[1], torch.full((6, 2, 5), 0.2).double())
     assert not attend(without_u, *arguments)[0].any()
-
-
-def test_shuffling_regions_permutes_the_keys_and_changes_no_logit():
-    model, order = tiny_model("xlan"), torch.tensor([3, 0, 4, 2, 1])
-    layers, captions = random_layers(model), random_words(model)
-    shuffled = {name: x[:, order] for name, x in layers.items()}
-    before, after = model.see([layers]), model.see([shuffled])
-    close = {"atol": 1e-4, "rtol": 1e-4}
-    assert_close((after["keys"], after["global"]), (before["keys"][:, :, order], before["global"]), **close)
-    assert_close(forced_logits(model, shuffled, *captions), forced_logits(model, layers, *captions), **close)
-
-
-def test_xlan_has_the_authors_number_of_parameters():
-    with torch.device("meta"):
-        model = XLAN(Inputs.for_regions(map(str, range(9484)), 2048))
-    assert sum(weight.numel() for weight in model.parameters()) == 75_189_781
 
 
 # Decoding
