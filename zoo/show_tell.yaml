@@ -4,6 +4,7 @@ model:
   init_args:
     width: 448
     dropout: 0.3
+    normalize_image: true
     tie_embeddings: true
 backbone:
   name: facebook/dinov2-small
@@ -11,7 +12,7 @@ data:
   batch_size: 20
 recipe:
   optimizer: adamw
-  lr: 3.0e-3
+  lr: 1.2e-3
   betas: [0.9, 0.98]
   weight_decay: 0.1
   schedule: cosine

@@ -25,3 +25,12 @@ def test_the_papers_size_and_tying():
 
     assert size() == 3_149_824 + 1_025 * 100
     assert size(tie_embeddings=True) == size() - 512 * 100
+
+
+def test_a_normalised_image_embedding_ignores_the_features_scale():
+    def ignores_scale(model):
+        return torch.allclose(*(model.encode({"pooled": scale * feature})["c"] for scale in (1, 9)), atol=1e-3)
+
+    feature = torch.randn(2, 12)
+    assert ignores_scale(tiny_model("show_tell", normalize_image=True))
+    assert not ignores_scale(tiny_model("show_tell"))

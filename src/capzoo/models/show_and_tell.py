@@ -20,15 +20,25 @@ from capzoo.models.recurrent import Attention, RecurrentCaptioner
 class ShowAndTell(RecurrentCaptioner):
     """An LSTM that is started by one pooled vector."""
 
-    def __init__(self, inputs: Inputs, width: int = 512, dropout: float = 0.3, tie_embeddings: bool = False) -> None:
+    def __init__(
+        self,
+        inputs: Inputs,
+        width: int = 512,
+        dropout: float = 0.3,
+        normalize_image: bool = False,
+        tie_embeddings: bool = False,
+    ) -> None:
         """
         Args:
             width: Of the image and word embeddings, and of the LSTM.
             dropout: On the LSTM's input and output.
+            normalize_image: Hold the image embedding at unit scale. Under Adam it otherwise grows until it saturates
+                the LSTM's gates.
             tie_embeddings: Share the word embedding with the output layer.
         """
         super().__init__(inputs)
         self.image = nn.Linear(inputs.require("pooled")[-1], width, bias=False)
+        self.norm = nn.LayerNorm(width, elementwise_affine=False) if normalize_image else nn.Identity()
         self.embedding = Embedding(inputs.vocab_size, width)
         self.lstm = SplitLSTM(width, 0, width)
         self.output = Linear(width, inputs.vocab_size)
@@ -38,7 +48,7 @@ class ShowAndTell(RecurrentCaptioner):
             self.embedding.tie(self.output)
 
     def encode(self, features: Features) -> Memory:
-        x = self.dropout(self.image(features["pooled"]))
+        x = self.dropout(self.norm(self.image(features["pooled"])))
         h, c = self.lstm(self.lstm.from_word(x), torch.zeros_like(x), torch.zeros_like(x))  # step -1 predicts nothing
         return {"h": h, "c": c}
 
