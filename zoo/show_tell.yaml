@@ -3,8 +3,9 @@ model:
   class_path: capzoo.ShowAndTell
   init_args:
     width: 448
-    dropout: 0.3
-    normalize_image: true
+    dropout: 0.35
+    latch_image: true
+    logit_scale: 3.0
     tie_embeddings: true
 backbone:
   name: facebook/dinov2-small
@@ -12,11 +13,11 @@ data:
   batch_size: 20
 recipe:
   optimizer: adamw
-  lr: 1.2e-3
+  lr: 1.5e-3
   betas: [0.9, 0.98]
   weight_decay: 0.1
   schedule: cosine
   warmup_steps: 150
 trainer:
-  max_epochs: 8
+  max_epochs: 6
   gradient_clip_val: 0.5

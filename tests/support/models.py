@@ -24,7 +24,7 @@ _SCA = {"width": 16, "word_width": 10, "attention_width": 8}
 # name: class, constructor arguments, and whether it can read precomputed regions. The contract suite runs over these.
 TINY = {
     "show_tell": ("capzoo.ShowAndTell", {"width": 16}, True),
-    "show_tell_tied": ("capzoo.ShowAndTell", {"width": 16, "tie_embeddings": True}, True),
+    "show_tell_tied": ("capzoo.ShowAndTell", {"width": 16, "tie_embeddings": True, "latch_image": True}, True),
     "xlan": ("capzoo.XLAN", {"width": 16, "heads": 2, "encoder_blocks": 2}, True),
     "xlan_plain": (
         "capzoo.XLAN",

@@ -17,10 +17,16 @@ class SplitLSTM(nn.Module):
             nn.init.uniform_(weight, -(width**-0.5), width**-0.5)
 
     @torch.no_grad()
-    def remember(self, steps: int) -> None:
-        """Start the forget gates so that cells hold their values for 2 to `steps` steps (Tallec and Ollivier, 2018)."""
-        input_gate, forget_gate, _, _ = self.from_state.bias.chunk(4)
-        input_gate.copy_(-forget_gate.uniform_(1, steps - 1).log_())
+    def start_as_latch(self, key: Tensor) -> None:
+        """Start half of the cells as a latch: they store an input that contains `key`, and keep it through all others.
+
+        `key` has entries of +-1. A word is nearly orthogonal to it, so only the marked input opens the input gates.
+        """
+        width = self.from_state.out_features // 4
+        input_gate, forget_gate, _, _ = self.from_state.bias.view(4, width)
+        forget_gate.fill_(1)
+        input_gate[: width // 2], forget_gate[: width // 2] = -6, 6
+        self.from_word.weight[: width // 2] += 10 * key / len(key)
 
     def forward(self, word_gates: Tensor, h: Tensor, c: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
         gates = word_gates + self.from_state(h if context is None else torch.cat([context, h], -1))

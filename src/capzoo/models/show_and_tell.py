@@ -13,6 +13,7 @@ from capzoo.encoders.base import Features
 from capzoo.layers.deferred import Embedding, Linear
 from capzoo.layers.dropout import Dropout
 from capzoo.layers.lstm import SplitLSTM
+from capzoo.layers.prior import start_at_word_frequencies
 from capzoo.layers.rows import Rows
 from capzoo.models.recurrent import Attention, RecurrentCaptioner
 
@@ -25,25 +26,31 @@ class ShowAndTell(RecurrentCaptioner):
         inputs: Inputs,
         width: int = 512,
         dropout: float = 0.3,
-        normalize_image: bool = False,
+        latch_image: bool = False,
+        logit_scale: float = 1.0,
         tie_embeddings: bool = False,
     ) -> None:
         """
         Args:
             width: Of the image and word embeddings, and of the LSTM.
             dropout: On the LSTM's input and output.
-            normalize_image: Hold the image embedding at unit scale. Under Adam it otherwise grows until it saturates
-                the LSTM's gates.
+            latch_image: Normalise the image embedding, which otherwise grows until it saturates the gates, and start
+                half of the cells set to keep it.
+            logit_scale: Multiplies the LSTM's output, which is small, so that the output layer learns sooner.
             tie_embeddings: Share the word embedding with the output layer.
         """
         super().__init__(inputs)
         self.image = nn.Linear(inputs.require("pooled")[-1], width, bias=False)
-        self.norm = nn.LayerNorm(width, elementwise_affine=False) if normalize_image else nn.Identity()
+        self.norm = nn.LayerNorm(width) if latch_image else nn.Identity()
         self.embedding = Embedding(inputs.vocab_size, width)
         self.lstm = SplitLSTM(width, 0, width)
         self.output = Linear(width, inputs.vocab_size)
         self.dropout = Dropout(dropout)
-        self.lstm.remember(steps=20)  # the picture has to last through the whole caption
+        self.logit_scale = logit_scale
+        start_at_word_frequencies(self.output)
+        if isinstance(self.norm, nn.LayerNorm):
+            self.norm.bias.data = torch.randn(width).sign()
+            self.lstm.start_as_latch(self.norm.bias)
         if tie_embeddings:
             self.embedding.tie(self.output)
 
@@ -63,4 +70,4 @@ class ShowAndTell(RecurrentCaptioner):
         return h, {"h": h, "c": c}, {}
 
     def read_out(self, output: Tensor) -> Tensor:
-        return self.output(self.dropout(output))
+        return self.output(self.dropout(output) * self.logit_scale)
