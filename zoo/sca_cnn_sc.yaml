@@ -17,12 +17,11 @@ data:
   batch_size: 20
 recipe:
   optimizer: adamw
-  lr: 2.0e-3
+  lr: 1.5e-3
   betas: [0.9, 0.98]
   weight_decay: 0.1
   schedule: cosine
   warmup_steps: 150
-  label_smoothing: 0.1
 trainer:
   max_epochs: 8
   gradient_clip_val: 0.5

@@ -9,7 +9,7 @@ CHECKPOINTS = "checkpoints"
 
 
 def runs_folder(root: str | Path | None) -> Path:
-    return Path(root or "") / "runs"
+    return Path(root or "").expanduser() / "runs"
 
 
 def claim_run(parent: Path) -> Path:

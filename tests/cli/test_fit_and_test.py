@@ -207,6 +207,18 @@ def test_a_stored_class_is_imported_only_on_request(capzoo_cli, run, tmp_path, m
         ("fit --config zoo/xlan.yaml --ckpt_path cut.ckpt", "cut.ckpt"),
         ("fit --config typo.yaml", "batchsize"),
         ("fit --config broken.yaml", "broken.yaml"),
+        ("fit --config zoo/xlan.yaml --backbone resnet18", "--backbone.name resnet18"),
+        ("fit --config zoo/xlan.yaml --backbone.image_size -5", "--backbone.image_size"),
+        ("fit --config zoo/xlan.yaml --seed_everything -1", "--seed_everything"),
+        ("fit --init_from RUN --trainer.precision 64", "--trainer.precision"),
+        ("fit --init_from RUN --trainer.overfit_batches 1", "overfit_batches"),
+        ("fit --init_from RUN --trainer.val_check_interval 1000", "val_check_interval"),
+        ("fit --init_from RUN --data.tokenizer characters", "--extend_vocabulary"),
+        ("fit --init_from RUN --backbone.image_size 96", "64 there and 96 here"),
+        ("fit --ckpt_path RUN --extend_vocabulary", "--init_from"),
+        ("test --ckpt_path RUN --trainer.limit_test_batches 0.1", "limit_test_batches"),
+        ("test --init_from RUN", "--ckpt_path"),
+        ("test --model RUN", "--ckpt_path"),
         ("test", "capzoo fit"),
         ("test --beam_sise 2", "--beam_size"),
         ("test --ckpt_path cut.ckpt", "cut.ckpt"),
@@ -218,9 +230,49 @@ def test_a_mistake_gets_a_line_or_two(capzoo_cli, run, command, named):
     torch.save({"state_dict": {}}, "foreign.ckpt")
     Path("typo.yaml").write_text("data:\n  batchsize: 4\n")
     Path("broken.yaml").write_text("data: [\n")
-    message = capzoo_cli(*command.split(), fails=True).err.partition("error: ")[2]
+    message = capzoo_cli(*(run if word == "RUN" else word for word in command.split()), fails=True).err.partition(
+        "error: "
+    )[2]
     assert named in message
     assert len(message.splitlines()) <= 2
+
+
+def test_a_null_path_in_a_config_leaves_the_models_own_data(capzoo_cli, run, root):
+    Path("printed.yaml").write_text("data:\n  root: null\n")
+    assert str(root) in capzoo_cli("test", "--config", "printed.yaml", "--ckpt_path", run, "--output", "out").err
+
+
+def test_a_lone_test_file_is_tested_whole(capzoo_cli, run, root):
+    Path("test.csv").write_text("image,caption\n" + "".join(f"{n}.png,a picture\n" for n in range(12)))
+    data = ["--data.captions", "test.csv", "--data.images", root / "images"]
+    capzoo_cli("test", "--ckpt_path", run, *data, "--output", "out")
+    assert len(read("out/captions.json")) == 12
+
+
+def test_a_tilde_is_the_home_folder(capzoo_cli, root, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    capzoo_cli("fit", *SMALL_RUN, "--data.root", root, "--trainer.default_root_dir=~/a")
+    capzoo_cli("test", "--trainer.default_root_dir=~/a", "--output=~/b")
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]
+    assert (tmp_path / "home/b/scores.json").exists()
+
+
+def test_a_resume_refuses_other_images_and_names_a_damaged_best_checkpoint(capzoo_cli, run, tmp_path):
+    shutil.copytree(run, RUN)
+    resume = ["fit", "--ckpt_path", RUN, "--trainer.max_epochs", 2]
+    other = karpathy_dataset(tmp_path / "other", ["train", "train", "val"])
+    assert "other images" in capzoo_cli(*resume, "--data.root", other, fails=True).err
+    (RUN / "checkpoints/best.ckpt").write_bytes(b"PK")
+    assert "best.ckpt" in capzoo_cli(*resume, fails=True).err
+
+
+def test_a_word_list_is_the_vocabulary_unless_it_fits_no_caption(capzoo_cli, root):
+    fit = ["fit", *SMALL_RUN, "--data.root", root, "--data.vocabulary", "words.txt"]
+    Path("words.txt").write_text("red,5\nvery,3\n")
+    assert "words.txt" in capzoo_cli(*fit, fails=True).err
+    Path("words.txt").write_text("red\nvery\nUNK\n")
+    capzoo_cli(*fit)
+    assert list(capzoo.load(RUN).vocabulary.ids) == ["red", "very"]
 
 
 def test_a_config_as_windows_saves_it(capzoo_cli, root):

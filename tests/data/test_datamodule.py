@@ -1,3 +1,4 @@
+import os
 import pickle
 import shutil
 from dataclasses import replace
@@ -11,6 +12,7 @@ from torch.utils.data import DataLoader
 
 from capzoo.data import extraction, memo
 from capzoo.data.datamodule import CaptionDataModule
+from capzoo.data.region_cache import RegionCache
 from capzoo.encoders.backbone import Backbone
 from capzoo.errors import CapzooError
 from capzoo.tokens import END, UNKNOWN
@@ -158,6 +160,23 @@ def test_bad_regions_are_named(root, tmp_path, array, message):
     data = CaptionDataModule(str(root), features=str(folder), min_count=1)
     with pytest.raises(CapzooError, match=message):
         list(data.prepare([data.inputs()], ["val"], torch.device("cpu")))
+
+
+def test_region_folders_that_differ_only_in_their_values_do_not_share_a_cache(root, tmp_path):
+    for value in (0, 1):
+        (tmp_path / str(value)).mkdir()
+        np.save(tmp_path / f"{value}/1.npy", np.full((2, 3), value, np.float32))
+        os.utime(tmp_path / f"{value}/1.npy", (0, 0))
+    assert RegionCache(tmp_path / "0").folder != RegionCache(tmp_path / "1").folder
+
+
+def test_a_cache_whose_files_were_emptied_is_made_again(root, tmp_path, monkeypatch):
+    monkeypatch.setattr(memo, "LARGE", 1)
+    before = next(iter(prepared(root)[0].loader("train")))
+    for file in (tmp_path / "cache").rglob("*"):
+        if file.is_file():
+            file.write_bytes(b"")
+    assert torch.equal(next(iter(prepared(root)[0].loader("train"))).layers[0]["map"], before.layers[0]["map"])
 
 
 def test_a_worker_gets_the_place_of_the_features_and_not_a_copy(root):

@@ -24,11 +24,11 @@ def test_text_reads_naturally_and_tokenises_to_the_same_words():
 
 
 def test_extending_keeps_every_id():
-    assert Vocabulary(["b", "a"]).extended(["a", "c"]).ids == {"b": 4, "a": 5, "c": 6}
+    assert Vocabulary(["b", "a"]).extended(Vocabulary(["a", "c"])).ids == {"b": 4, "a": 5, "c": 6}
 
 
 def test_a_word_list_as_people_save_it(tmp_path):
-    (tmp_path / "words.txt").write_bytes("\ufeffa \r\n\r\ncafé\r\nUNK\r\n".encode())
+    (tmp_path / "words.txt").write_bytes("\ufeffa \r\n\r\ncafé\r\nUNK\r\n<PAD>\r\n".encode())
     assert list(vocabulary_from_file(tmp_path / "words.txt", "ptb").ids) == ["a", "café"]
 
 

@@ -132,3 +132,7 @@ def test_samples_follow_the_distribution(options, weights):
 def test_a_bad_option_is_named(options):
     with pytest.raises(CapzooError, match=next(iter(options))):
         Decoding().updated(**options)
+
+
+def test_an_explicit_beam_beats_stored_sampling():
+    assert Decoding(sample=True).updated(beam_size=5) == Decoding(beam_size=5)

@@ -69,7 +69,7 @@ def test_a_trained_detector_keeps_its_words_and_gives_spare_outputs_to_new_ones(
     old = AttributeDetector(VOCABULARY, (3, 4), 5)
     old.assign(TEXT)
     torch.nn.init.ones_(old.classify.bias)
-    new = AttributeDetector(VOCABULARY.extended(["rare"]), (3, 4), 5)
+    new = AttributeDetector(VOCABULARY.extended(Vocabulary(["rare"])), (3, 4), 5)
     new.load_state_dict(old.state_dict())
     new.assign(TEXT)
     assert known(new) == ["dog", "red", "cat", "rare", "<pad>"]

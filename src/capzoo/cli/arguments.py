@@ -3,6 +3,7 @@
 A stored model supplies defaults for that parser, so we must know which model is meant, and what the user overrides.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ class Arguments:
     def __init__(self, argv: list[str]) -> None:
         self.argv: list[str] = []  # with each config resolved to a file that exists
         self.configs: list[Path] = []
+        self.flags: set[str] = set()  # the keys that were typed, as opposed to those in configs
         self._values: dict[str, list[Any]] = {}
         self._model_config: Path | None = None
         words = [part for word in argv for part in (word.split("=", 1) if word.startswith("--config=") else [word])]
@@ -24,6 +26,7 @@ class Arguments:
                 word = str(self._read_config(word))
             elif word.startswith("--"):
                 key, equals, value = word[2:].partition("=")
+                self.flags.add(key)
                 self._values.setdefault(key, []).extend([value] if equals else [])
             elif previous.startswith("--") and "=" not in previous:
                 self._values[previous[2:]].append(word)
@@ -38,6 +41,12 @@ class Arguments:
 
     def flag(self, key: str) -> bool:
         return key in self._values and self.get(key) not in (False, "false", "False")
+
+    def refuse(self, flags: Sequence[str], remedy: str) -> None:
+        """Refuse flags that would do nothing here. A saved config may hold the same keys."""
+        for flag in flags:
+            if flag in self.flags:
+                raise CapzooError(f"--{flag} does not apply here. {remedy}")
 
     @property
     def model_class(self) -> str | None:
@@ -64,9 +73,10 @@ class Arguments:
             raise CapzooError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
         if not isinstance(config, dict):
             raise CapzooError(f"{path} is not a config: it should hold sections such as `model:` and `data:`.")
+        earlier_class = self.model_class
         self._note(config, "")
         self.configs.append(path)
-        if self.model_class and not self._model_config:
+        if self.model_class != earlier_class:
             self._model_config = path
         return path
 

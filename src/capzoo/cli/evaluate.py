@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 
 from capzoo.cli.arguments import Arguments
-from capzoo.cli.lightning_cli import CaptionCLI, make_trainer
+from capzoo.cli.lightning_cli import CaptionCLI, make_trainer, trainer_mistakes
 from capzoo.cli.recorded import recorded_data, trusted
 from capzoo.errors import CapzooError
 from capzoo.metrics.names import DEFAULT_METRICS, parse_metrics
@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 def evaluate(command: str, description: str | None, argv: list[str]) -> None:
     arguments = Arguments(argv)
+    arguments.refuse(["init_from", "model"], "Name the model with --ckpt_path.")
     CaptionCLI(command, description, arguments, {})  # --help and mistakes come before any model is read
     stored = [resolve(name) for name in arguments.all("ckpt_path") or [_newest(arguments)]]
     if command == "predict":
@@ -34,13 +35,14 @@ def evaluate(command: str, description: str | None, argv: list[str]) -> None:
     data, options = cli.datamodule, cli.trainer_options()
     data.labelled = command != "predict"
     data.earlier_split = stored[0].provenance.get("data", {}).get("split")
-    source = data.options["root"] or data.options["captions"] or data.options["images"] or data.options["features"]
+    source = next(filter(None, map(data.options.get, ("captions", "images", "root", "features"))), None)
     log.info(f"Model: {' + '.join(str(each.path) for each in stored)}\nData: {source or 'the built-in scenes'}")
-    output = Path(cli.config["output"] or _default_output(stored, options["default_root_dir"]) / command)
+    output = Path(cli.config["output"] or _default_output(stored, options["default_root_dir"]) / command).expanduser()
     output.mkdir(parents=True, exist_ok=True)  # a folder that cannot be written should fail before the work
     callbacks = [Progress(bars=options["enable_progress_bar"] is not False), Results(output, metrics)]
     trainer = make_trainer(options | {"logger": False, "enable_checkpointing": False}, callbacks=callbacks)
-    (trainer.validate if command == "validate" else trainer.test)(model, datamodule=data, verbose=False)
+    with trainer_mistakes():
+        (trainer.validate if command == "validate" else trainer.test)(model, datamodule=data, verbose=False)
 
 
 def _newest(arguments: Arguments) -> Path:

@@ -11,7 +11,7 @@ from lightning.pytorch.loggers import Logger
 
 from capzoo.cli.arguments import Arguments
 from capzoo.cli.init_from import model_from, new_model, stored_settings
-from capzoo.cli.lightning_cli import CaptionCLI, make_trainer
+from capzoo.cli.lightning_cli import CaptionCLI, make_trainer, trainer_mistakes
 from capzoo.cli.recorded import data_record, recorded_config
 from capzoo.decoding.options import MAX_LENGTH, Decoding
 from capzoo.errors import CapzooError
@@ -33,19 +33,24 @@ log = logging.getLogger(__name__)
 def main(argv: list[str]) -> None:
     arguments = Arguments(argv)
     resumed = _checkpoint_to_resume(arguments.get("ckpt_path"))
+    if resumed:
+        arguments.refuse(["init_partial", "extend_vocabulary"], "To change the model, use --init_from.")
     parent = resolve(arguments.get("init_from")) if arguments.get("init_from") and not resumed else None
     stored = recorded_config(resumed, arguments) if resumed else stored_settings(parent, arguments) if parent else {}
     cli = CaptionCLI("fit", __doc__, arguments, stored)
-    if resumed:
-        _check_same_run(resumed, cli)
     if origin := resumed or parent:
         cli.datamodule.earlier_split = origin.provenance.get("data", {}).get("split")
+    if resumed:
+        _check_same_run(resumed, cli)
     model = _model(cli, origin)
     model.provenance = dict(resumed.provenance) if resumed else {"init_from": cli.config["init_from"]}
     model.provenance |= {"config": cli.settings(), "data": data_record(cli.datamodule)}
     trainer = _trainer(cli, model, arguments.config_name or type(model).__name__.lower(), resumed)
     try:
-        trainer.fit(model, datamodule=cli.datamodule, ckpt_path=resumed.path if resumed else None, weights_only=True)
+        with trainer_mistakes():
+            trainer.fit(
+                model, datamodule=cli.datamodule, ckpt_path=resumed.path if resumed else None, weights_only=True
+            )
     except Stopped as stop:
         if not trainer.is_global_zero:
             return  # on a failure here, the launcher would kill the first process before it has closed its logs
@@ -85,6 +90,8 @@ def _check_same_run(resumed: StoredModel, cli: CaptionCLI) -> None:
                 f"--ckpt_path resumes a run, and {section}.{name} was {before[section][name]} in that one. "
                 f"To start a new run from its weights, use --init_from {resumed.path}."
             )
+    if resumed.provenance["data"].get("images") not in (None, data_record(cli.datamodule)["images"]):
+        raise CapzooError(f"The data has other images than {resumed.path} trained on. For a new run, use --init_from.")
     epochs = cli.config["trainer"]["max_epochs"]
     if epochs is not None and 0 <= epochs < resumed.provenance["epochs"]:
         raise CapzooError(f"{resumed.path} is from epoch {resumed.provenance['epochs']}. Raise --trainer.max_epochs.")

@@ -70,7 +70,7 @@ def model_from(stored: StoredModel, cli: CaptionCLI) -> Captioner:
 def _vocabulary(old: Vocabulary, cli: CaptionCLI) -> Vocabulary:
     data = cli.datamodule
     if cli.config["extend_vocabulary"]:
-        extended = old.extended(data.build_vocabulary(old.tokenizer).ids)
+        extended = old.extended(data.build_vocabulary(data.options["tokenizer"]))
         log.info(f"Added {len(extended) - len(old):,} new words to the model's {len(old.ids):,}")
         return extended
     if data.options["vocabulary"] and data.build_vocabulary(old.tokenizer).ids.keys() != old.ids.keys():
@@ -79,26 +79,19 @@ def _vocabulary(old: Vocabulary, cli: CaptionCLI) -> Vocabulary:
 
 
 def _encoder(stored: StoredModel, cli: CaptionCLI, conflicts: list[str]) -> tuple[Encoder, bool]:
-    """The stored encoder, unless the config asks for another; and whether it is the stored one."""
+    """The stored encoder, unless `--init_partial` lets the config choose another; and whether it is the stored one."""
     theirs, data, config = stored.description["encoder"], cli.datamodule, cli.config_init["backbone"]
     if theirs["kind"] == "regions" or data.options["features"]:
-        same = theirs["kind"] == "regions" or not cli.config["init_partial"]  # the DataModule explains a mismatch
-        same = same and not (cli.config["init_partial"] and data.encoder(config).describe() != theirs)
-    elif data.is_scenes:
-        same = True
+        differs = cli.config["init_partial"] and data.encoder(config).describe() != theirs  # else the data explains
     else:
-        ours = (
-            networks.resolve(config.name, None)[0],
-            config.grid,
-            config.image_size or theirs["preprocessing"]["size"],
-        )
-        same = ours == (theirs["name"], theirs["grid"], theirs["preprocessing"]["size"])
-        if not same:
-            conflicts.append(
-                f"the backbone is {theirs['name']} there and {config.name} here, or its size or grid differ"
-            )
-    keep = same or not cli.config["init_partial"]
-    return encoder_from(theirs, finetune=config.finetune) if keep else data.encoder(config), same
+        there = {"name": theirs["name"], "grid": theirs["grid"], "image_size": theirs["preprocessing"]["size"]}
+        name, size = networks.resolve(config.name, None)[0], config.image_size or there["image_size"]
+        here = there if data.is_scenes else {"name": name, "grid": config.grid, "image_size": size}
+        differs = here != there
+        conflicts += [f"backbone.{k} is {there[k]} there and {here[k]} here" for k in there if here[k] != there[k]]
+    if differs and cli.config["init_partial"]:
+        return data.encoder(config), False
+    return encoder_from(theirs, finetune=config.finetune), True
 
 
 def _load_what_fits(model: Captioner, weights: dict[str, Tensor], old_words: int) -> list[str]:

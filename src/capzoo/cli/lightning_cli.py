@@ -5,6 +5,9 @@ import json
 import logging
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NoReturn
 
 from jsonargparse import Namespace
@@ -15,7 +18,7 @@ from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from capzoo.allocator import keep_freed_memory
 from capzoo.cli.arguments import Arguments
-from capzoo.data.datamodule import CaptionDataModule
+from capzoo.data.datamodule import PATH_OPTIONS, CaptionDataModule
 from capzoo.decoding import options
 from capzoo.encoders.config import BackboneConfig
 from capzoo.errors import CapzooError
@@ -29,6 +32,7 @@ _TRAINER_DEFAULTS = {
     "log_every_n_steps": 10,
     "enable_model_summary": False,
 }
+_PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
 _SECTIONS = {"backbone": BackboneConfig, "recipe": Recipe, "scst": SCST, "wandb": WandB}
 
 
@@ -43,7 +47,8 @@ class _Parser(LightningArgumentParser):
 
 def _brief(message: str) -> str:
     """jsonargparse explains a bad value once for each type that it could have had."""
-    text = " ".join(message.split())
+    text = " ".join(message.replace("Does not validate against any of the Union subtypes", "").split())
+    text = re.sub(r"Subtypes: .*? Errors: |- Expected a <class 'NoneType'>|Given value type: <.*?>", "", text)
     return text if len(text) <= 400 else f"{text[:400]}..."
 
 
@@ -57,7 +62,9 @@ class CaptionCLI(LightningCLI):
     def __init__(self, command: str, description: str | None, arguments: Arguments, stored: dict[str, Any]) -> None:
         _quieten_lightning()
         keep_freed_memory()
-        self.command = command
+        if (backbone := arguments.get("backbone")) and not Path(backbone).is_file() and ":" not in backbone:
+            raise CapzooError(f"--backbone is a section. Write --backbone.name {backbone}.")
+        self.command, self._stored = command, stored
         self._argv = [*(["--config", json.dumps(stored)] if stored else []), *arguments.argv]
         super().__init__(
             Captioner,
@@ -100,6 +107,11 @@ class CaptionCLI(LightningCLI):
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         self.config = parser.parse_args(self._argv)
+        for name in PATH_OPTIONS:  # a printed config has them all as null, which must not mean the scenes
+            if self.config["data"][name] is None:
+                self.config["data"][name] = self._stored.get("data", {}).get(name)
+        if not 0 <= self.config["seed_everything"] < 2**32:
+            raise CapzooError(f"--seed_everything must be from 0 to {2**32 - 1}.")
 
     def instantiate_classes(self) -> None:
         config = self.config.clone()
@@ -127,10 +139,28 @@ def make_trainer(options: dict[str, Any], **ours: list[Any]) -> Trainer:
     for name, first in ours.items():
         theirs = options[name] if isinstance(options[name], list) else [options[name]]
         options[name] = [*first, *(each for each in theirs if each is not None and not isinstance(each, bool))]
+    if options["overfit_batches"]:
+        raise CapzooError("--trainer.overfit_batches is not supported. Name a few images with --data.splits.")
     try:
-        return Trainer(**options)
-    except (MisconfigurationException, ValueError) as error:
+        trainer = Trainer(**options)
+    except (MisconfigurationException, ValueError, TypeError) as error:
         raise CapzooError(f"--trainer: {_brief(str(error))}") from error
+    if trainer.precision not in _PRECISIONS:
+        raise CapzooError(f"--trainer.precision must be one of {', '.join(_PRECISIONS)}.")
+    return trainer
+
+
+@contextmanager
+def trainer_mistakes() -> Iterator[None]:
+    """Lightning finds some bad options only once it runs. Its messages quote the option's name."""
+    try:
+        yield
+    except (MisconfigurationException, ValueError, RuntimeError) as error:
+        if isinstance(error, MisconfigurationException) or re.search(
+            "`val_check_interval`|`EarlyStopping`", str(error)
+        ):
+            raise CapzooError(f"--trainer: {_brief(str(error))}") from error
+        raise
 
 
 def _quieten_lightning() -> None:

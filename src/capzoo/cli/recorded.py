@@ -1,5 +1,7 @@
 """What a stored model recorded of its data and its run, as defaults for a new command."""
 
+import hashlib
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +18,8 @@ _TAKES_A_CLASS = ("accelerator", "strategy", "logger", "callbacks", "profiler", 
 
 def data_record(data: CaptionDataModule) -> dict[str, Any]:
     record = {"name": data.corpus.name, "scenes": data.is_scenes, "options": dict(data.options)}
+    ids = [[example.id for example in data.corpus.splits[split]] for split in ("train", "val")]
+    record["images"] = hashlib.sha256(json.dumps(ids).encode()).hexdigest()[:16]
     if data.corpus.made_split:
         record["split"] = {name: [example.id for example in split] for name, split in data.corpus.splits.items()}
     return record
@@ -25,6 +29,12 @@ def recorded_data(stored: StoredModel, arguments: Arguments) -> dict[str, Any]:
     """The model's data options. Its paths are dropped when other data is named, and never replaced in silence."""
     record = stored.provenance.get("data", {})
     options = {name: value for name, value in record.get("options", {}).items() if name != "vocabulary"}
+    options["tokenizer"] = tokenizer = stored.description["vocabulary"].get("tokenizer", "ptb")
+    if arguments.get("data.tokenizer") not in (None, tokenizer) and not arguments.flag("extend_vocabulary"):
+        raise CapzooError(
+            f"The words of {stored.path} are those of --data.tokenizer {tokenizer}. To train it on another's, add "
+            "--extend_vocabulary to `fit --init_from`."
+        )
     given = {
         name: str(Path(path).expanduser().absolute())
         for name in PATH_OPTIONS
@@ -63,7 +73,7 @@ def recorded_config(stored: StoredModel, arguments: Arguments) -> dict[str, Any]
     return config | {
         "model": recorded_model(stored, arguments),
         "data": recorded_data(stored, arguments),
-        "trust_code": False,
+        **dict.fromkeys(("trust_code", "init_partial", "extend_vocabulary"), False),
     }
 
 

@@ -236,7 +236,8 @@ class CaptionDataModule(LightningDataModule):
 
     def _select_examples(self, splits: Sequence[str]) -> Generator[None, None, dict[str, list[bytes]]]:
         """Keep the examples that have an image or regions, and return their cache keys. Report the others at once."""
-        keys, problems = {}, []
+        keys: dict[str, list[bytes]] = {}
+        problems: list[str] = []
         for split in splits:
             examples = self._split(split)
             found = yield from self._supply.find(examples)
@@ -263,6 +264,13 @@ class CaptionDataModule(LightningDataModule):
         log.info(
             f"{self.corpus.name}: {images:,} training images, {captions:,} captions, {len(vocabulary.ids):,} words"
         )
+        if unknown > 0.9 and "vocabulary" in self._paths:
+            raise CapzooError(
+                f"{self._paths['vocabulary']} lacks {unknown:.0%} of the training captions' words. "
+                "It should have one lower-case word on each line, and nothing else."
+            )
+        if len(text.tokens) < 1.5 * captions:
+            log.warning("Most captions are one word. For a language without spaces, set --data.tokenizer characters.")
         if unknown > 0.1:
             log.warning(
                 f"{unknown:.0%} of the training words are outside the vocabulary, and can never be said. Lower "

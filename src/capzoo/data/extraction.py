@@ -6,10 +6,12 @@ import os
 import time
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import torch
 from filelock import FileLock, Timeout
+from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from capzoo.data.images import load_image
@@ -33,7 +35,7 @@ def check_images(paths: Sequence[str]) -> Generator[None, None, list[bytes | Cap
     memo = cache_folder() / "images" / f"{name}.safetensors"
     stamps = np.array([file_stamp(path) for path in paths], np.int64).reshape(-1, 2)
     keys, stale = np.zeros((len(paths), KEY_BYTES), np.uint8), np.ones(len(paths), bool)
-    if memo.exists():
+    with suppress(FileNotFoundError, SafetensorError):
         known = load_file(memo)
         keys, stale = known["keys"].copy(), (known["stamps"] != stamps).any(1) | ~known["keys"].any(1)
     problems, todo = {}, np.flatnonzero(stale).tolist()

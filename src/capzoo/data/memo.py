@@ -7,10 +7,11 @@ import hashlib
 import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from capzoo.data.corpus import Corpus, Example
@@ -32,9 +33,10 @@ def remembered_corpus(root: Path | None, **options: Any) -> Corpus:
     memo = cache_folder() / "text" / f"{_digest(root, options)}.json"
     places = [root, *(path for path in options.values() if isinstance(path, Path))]
     stamp = _digest(_code_stamps(), [_stamps(place) for place in places])
-    if memo.exists() and (known := json.loads(memo.read_text(encoding="utf-8"))).pop("stamp") == stamp:
-        splits = known.pop("splits")
-        return Corpus(**known, splits={s: [Example(i, p, tuple(c)) for i, p, c in splits[s]] for s in splits})
+    with suppress(FileNotFoundError, ValueError):
+        if (known := json.loads(memo.read_text(encoding="utf-8"))).pop("stamp") == stamp:
+            splits = known.pop("splits")
+            return Corpus(**known, splits={s: [Example(i, p, tuple(c)) for i, p, c in splits[s]] for s in splits})
     corpus = read_corpus(root, **options)
     if sum(map(len, corpus.splits.values())) >= LARGE:
         write_text(memo, json.dumps({**vars(corpus), "stamp": stamp}))
@@ -46,10 +48,9 @@ def remembered_tokens(examples: Sequence[Example], tokenizer: TokenizerName) -> 
         return TokenizedCaptions.of(examples, tokenizer)
     captions = json.dumps([example.captions for example in examples])
     memo, stamp = cache_folder() / "text" / f"{_digest(tokenizer, captions)}.safetensors", _digest(_code_stamps())
-    if memo.exists():
-        with safe_open(memo, "numpy") as file:
-            if (header := file.metadata())["stamp"] == stamp:
-                return TokenizedCaptions(json.loads(header["words"]), *map(file.get_tensor, _ARRAYS))
+    with suppress(FileNotFoundError, SafetensorError), safe_open(memo, "numpy") as file:
+        if (header := file.metadata())["stamp"] == stamp:
+            return TokenizedCaptions(json.loads(header["words"]), *map(file.get_tensor, _ARRAYS))
     text = TokenizedCaptions.of(examples, tokenizer)
     with atomic_path(memo) as temporary:
         save_file(

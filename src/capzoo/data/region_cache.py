@@ -23,7 +23,7 @@ def store_key(name: str | int) -> bytes:
 
 
 class RegionCache:
-    """The regions of one file or folder, keyed by its files' names, sizes and modification times."""
+    """The regions of one file or folder, keyed by its first image's values and its files' names, sizes and times."""
 
     def __init__(self, source: Path) -> None:
         self.source, self._files = source, region_files(source)
@@ -33,7 +33,8 @@ class RegionCache:
         self.width, self._first = first.features.shape[1], first
         stamps = [(file.name, *file_stamp(file)) for file in self._files]
         self._bytes = sum(size for _, size, _ in stamps)
-        self.folder = cache_folder() / "features" / f"regions-{hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]}"
+        identity = hashlib.sha256(repr(stamps).encode() + first.features.tobytes()).hexdigest()[:16]
+        self.folder = cache_folder() / "features" / f"regions-{identity}"
         self.regions = FeatureStore(self.folder / "regions", self.width)
         self.boxes = FeatureStore(self.folder / "boxes", 4)
         self._names = self.folder / "names.txt"  # written last, so it marks a finished conversion

@@ -32,9 +32,11 @@ class FeatureStore:
         folder.mkdir(parents=True, exist_ok=True)
         self._lock = FileLock(folder / "append.lock")
         header, expected = folder / "layer.json", {"format": FORMAT, "width": width}
-        if not header.exists():
-            write_json(header, expected)
-        elif json.loads(header.read_text(encoding="utf-8")) != expected:
+        try:
+            found = json.loads(header.read_text(encoding="utf-8"))
+        except (FileNotFoundError, ValueError):
+            write_json(header, found := expected)
+        if found != expected:
             raise CapzooError(f"{folder} is a feature cache of a newer format. Upgrade capzoo, or delete that folder.")
         self.values.touch()
         self._index.touch()

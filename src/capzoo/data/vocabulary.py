@@ -15,6 +15,7 @@ from capzoo.metrics.tokenizer import TokenizerName, tokenize
 from capzoo.tokens import END, FIRST_WORD, SPECIAL_WORDS
 
 _BRACKETS = ("-lrb-", "-rrb-", "-lsb-", "-rsb-", "-lcb-", "-rcb-")  # the tokenizer's names for them, and no words
+_SPECIAL = re.compile(r"UNK|<(?i:unk|unknown|pad|start|end|bos|sos|eos|/?s)>")
 _CLITIC = re.compile(r"(?<=[a-z]) (?=(?:'s|'re|'ve|'ll|'d|'m|n't)(?: |$))")
 
 
@@ -32,9 +33,9 @@ class Vocabulary:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Vocabulary) and (self.words, self.tokenizer) == (other.words, other.tokenizer)
 
-    def extended(self, words: Iterable[str]) -> "Vocabulary":
-        """With new words at the end, so that every old id keeps its meaning."""
-        return Vocabulary([*self.ids, *(word for word in words if word not in self.ids)], self.tokenizer)
+    def extended(self, other: "Vocabulary") -> "Vocabulary":
+        """With the other's tokenizer, and its new words at the end, so that every old id keeps its meaning."""
+        return Vocabulary([*self.ids, *(word for word in other.ids if word not in self.ids)], other.tokenizer)
 
     def spell(self, ids: Iterable[int]) -> list[str]:
         """The words before the end token, or before the padding."""
@@ -64,8 +65,8 @@ def read_word_list(path: Path) -> list[str]:
 
 
 def vocabulary_from_file(path: Path, tokenizer: TokenizerName) -> Vocabulary:
-    """From a word list, where `UNK` stands for the unknown token as it does in other captioning projects."""
-    return Vocabulary((word for word in read_word_list(path) if word not in ("UNK", *SPECIAL_WORDS)), tokenizer)
+    """From a word list, less the names that other captioning projects give their special tokens."""
+    return Vocabulary((word for word in read_word_list(path) if not _SPECIAL.fullmatch(word)), tokenizer)
 
 
 @dataclass

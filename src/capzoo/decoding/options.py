@@ -43,7 +43,7 @@ class Decoding:
         if unknown := explicit.keys() - HELP.keys():
             raise CapzooError(f"There is no decoding option {min(unknown)!r}. They are: {', '.join(HELP)}.")
         given = {name: value for name, value in explicit.items() if value is not None}
-        options = replace(self, **given)
+        options = replace(self, **({"sample": False} if "beam_size" in given else {}) | given)
         if not options.sample and (idle := [n for n in ("temperature", "top_k", "top_p") if n in given]):
             raise CapzooError(f"--{idle[0]} only affects sampling. Add --sample true, or leave it out.")
         return options

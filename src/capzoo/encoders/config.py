@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
+from capzoo.errors import CapzooError
+
 SCENES_BACKBONE = "scenes"
+MAX_SIDE = 2048
 
 
 @dataclass
@@ -22,6 +25,11 @@ class BackboneConfig:
     image_size: int | None = None
     grid: int | None = None
     finetune: bool = False
+
+    def __post_init__(self) -> None:
+        for name, value in (("image_size", self.image_size), ("grid", self.grid)):
+            if value is not None and not 1 <= value <= MAX_SIDE:
+                raise CapzooError(f"--backbone.{name} must be from 1 to {MAX_SIDE}, not {value}.")
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ class Ensemble(CaptionModule):
             if member.vocabulary != members[0].vocabulary:
                 raise CapzooError(
                     f"Models 1 and {number} have different vocabularies ({len(members[0].vocabulary.ids):,} and "
-                    f"{len(member.vocabulary.ids):,} words). An ensemble needs models that were trained with the same one."
+                    f"{len(member.vocabulary.ids):,} words). An ensemble needs the same one in all."
                 )
         self.members = list(members)
         self.networks = nn.ModuleList(members)

@@ -73,7 +73,7 @@ class CaptionModule(LightningModule, ABC):
     def pixels(self, image: Photo) -> list[Tensor]:
         """A photo, as each source's backbone takes it."""
         preprocessings = [inputs.backbone.preprocessing for inputs in self.sources]
-        picture = load_image(image)
+        picture = load_image(image if isinstance(image, Image.Image) else os.path.expanduser(image))
         return [to_pixels(picture, preprocessing) for preprocessing in preprocessings]
 
     def caption_pixels(self, photos: Sequence[list[Tensor]], options: Decoding) -> list[list[Candidate]]:

@@ -2,12 +2,10 @@
 
 import importlib
 import os
-import pickle
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
@@ -15,6 +13,7 @@ from capzoo.data.inputs import Inputs
 from capzoo.decoding.options import Decoding
 from capzoo.errors import CapzooError
 from capzoo.models import PAPERS
+from capzoo.training.checkpoints import load_checkpoint
 
 FORMAT = 1
 DESCRIPTION_KEY = "capzoo"
@@ -88,14 +87,5 @@ def read_checkpoint(path: str | os.PathLike[str]) -> StoredModel:
     path = Path(path)
     if not path.is_file():
         raise CapzooError(f"There is no checkpoint at {path}.")
-    try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # what a damaged archive raises depends on where it is damaged
-        problem = (
-            "holds more than weights, or is damaged"
-            if isinstance(error, pickle.PickleError)
-            else "is cut short or damaged"
-        )
-        raise CapzooError(f"{path} {problem}. Copy it again, or use another checkpoint of the run.") from error
-    checkpoint = checkpoint if isinstance(checkpoint, dict) else {}
+    checkpoint = load_checkpoint(path, "Copy it again, or use another checkpoint of the run.")
     return StoredModel(path, checkpoint.get(DESCRIPTION_KEY, {}), checkpoint.get("state_dict", {}))

@@ -1,6 +1,7 @@
 """The best and the last checkpoint of a run, written so that a kill never damages either."""
 
 import os
+import pickle
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,21 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint, EarlyStopping, ModelCheckpoint
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
+from capzoo.errors import CapzooError
 from capzoo.files import atomic_path
 from capzoo.runs import CHECKPOINTS
 from capzoo.training.signals import Stopped, StopRequest
 
 MONITOR = "val/cider_d"
+
+
+def load_checkpoint(path: Path, remedy: str) -> dict[str, Any]:
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # what a damaged archive raises depends on where it is damaged
+        problem = "holds more than weights" if isinstance(error, pickle.PickleError) else "is cut short"
+        raise CapzooError(f"{path} {problem}, or is damaged. {remedy}") from error
+    return checkpoint if isinstance(checkpoint, dict) else {}
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -53,7 +64,11 @@ class BestCheckpoint(ModelCheckpoint):
 def _stored_score(path: str) -> torch.Tensor | None:
     if not os.path.exists(path):
         return None
-    states = torch.load(path, map_location="cpu", weights_only=True).get("callbacks", {}).values()
+    states = (
+        load_checkpoint(Path(path), "Delete it, and the next validation writes a new one.")
+        .get("callbacks", {})
+        .values()
+    )
     return next(
         (state["best_model_score"] for state in states if state.get("best_model_path", "").endswith("best.ckpt")), None
     )

@@ -13,7 +13,7 @@ from capzoo.data.readers.entries import CaptionFile, Entry
 from capzoo.data.readers.formats import read_caption_file
 from capzoo.data.readers.listing import Listing
 from capzoo.data.readers.locate import Locator
-from capzoo.data.readers.names import base_name, dataset_of, id_order
+from capzoo.data.readers.names import base_name, dataset_of, id_order, split_named
 from capzoo.data.readers.regions import region_key
 from capzoo.data.readers.split_lists import Finder, find_split_lists, read_split_lists
 from capzoo.data.readers.splitting import Splitter
@@ -75,6 +75,7 @@ def read_corpus(
     if lists:
         splitter.from_lists(lists)
     else:
+        _mark_held_out(files)
         splitter.from_captions(layout)
     members = {name: sorted(part, key=lambda entry: id_order(entry.id)) for name, part in splitter.result().items()}
 
@@ -102,6 +103,14 @@ def read_references(path: Path) -> dict[ImageId, list[str]]:
         raise CapzooError(f"{path}: no such file or folder. Name a caption file or a dataset folder.")
     entries = _merged(_read_files(path, Listing(path)), notes=[])
     return {id: entries[id].captions for id in sorted(entries, key=id_order) if entries[id].captions}
+
+
+def _mark_held_out(files: list[CaptionFile]) -> None:
+    """A lone test.csv or val.jsonl is that split, and not a dataset to be divided."""
+    split, entries = split_named(files[0].path.stem), files[0].entries.values()
+    if len(files) == 1 and split in ("val", "test") and not any(entry.split for entry in entries):
+        for entry in entries:
+            entry.split = split
 
 
 def _existing(path: Path | None, option: str) -> Path | None:

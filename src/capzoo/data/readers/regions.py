@@ -94,7 +94,7 @@ def _read_tsv(file: Path) -> Iterator[Regions]:
             where = f"{file}, line {number}"
             if len(line) == _LONGEST_ROW:
                 raise CapzooError(f"{where}: longer than {MAX_REGIONS:,} regions can be. Keep fewer regions.")
-            cells = line.strip().split(b"\t")
+            cells = [cell.strip(b' "') for cell in line.strip().split(b"\t")]
             if cells == [b""] or b"num_boxes" in line[:100].lower():  # a blank row, or a header
                 continue
             regions = _parse_row(cells, where)
