@@ -31,7 +31,9 @@ def test_the_command_and_python_give_the_words_of_test(capzoo_cli, trained_run, 
     if ensemble:
         models.append(Path("other"))
         words = capzoo.load(trained_run).vocabulary.ids
-        write_bundle(stored(tiny_model("show_tell", words=words, regions=False)), Path("other"))
+        other = tiny_model("show_tell", words=words, regions=False)
+        other.output.bias.data.zero_()  # or its readiness to end would cut every caption to one word
+        write_bundle(stored(other), Path("other"))
     checkpoints = [word for model in models for word in ("--ckpt_path", model)]
     capzoo_cli("test", *checkpoints, "--output", "out", "--trainer.accelerator", "cpu")
     expected = [record["caption"] for record in json.loads(Path("out/captions.json").read_text())][: len(photos)]

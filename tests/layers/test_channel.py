@@ -43,7 +43,7 @@ def test_interpolation_equals_the_exact_form_gradients_included(seed, span, shar
         results.append([beta, *torch.autograd.grad((beta * probe).sum(), [means, h, *layer.parameters()])])
     assert_close(results[0][0], results[1][0], atol=0, rtol=3e-4)
     for fast, exact in zip(*results, strict=True):
-        assert_close(fast, exact, atol=2e-3 * float(exact.abs().max()) + 1e-7, rtol=0)
+        assert_close(fast, exact, atol=2e-3 * float(exact.detach().abs().max()) + 1e-7, rtol=0)
 
 
 def test_wide_means_need_more_than_the_fewest_nodes():

@@ -52,7 +52,10 @@ class Backbone(Encoder):
         name, preprocessing = networks.resolve(config.name, config.image_size)
         network = networks.create_network(name, preprocessing, pretrained=config.pretrained)
         stored = name == SCENES_BACKBONE or not config.pretrained
-        return cls(name, preprocessing, network, grid=config.grid, stored=stored, finetune=config.finetune)
+        backbone = cls(name, preprocessing, network, grid=config.grid, stored=stored, finetune=config.finetune)
+        if not config.pretrained:
+            networks.calibrate(network, preprocessing.size)
+        return backbone
 
     def describe(self) -> dict[str, Any]:
         preprocessing = {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self.preprocessing).items()}

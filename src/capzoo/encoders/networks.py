@@ -66,6 +66,19 @@ def _create(name: str, preprocessing: Preprocessing, pretrained: bool) -> nn.Mod
     return timm.create_model(name, pretrained=pretrained, num_classes=0, **size)
 
 
+@torch.no_grad()
+def calibrate(network: Network, size: int) -> None:
+    """Give a random network's BatchNorms the statistics of some random pictures, or its values may overflow float16."""
+    noise = torch.randn(4, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+    norms = {module: module.momentum for module in network.modules() if isinstance(module, nn.BatchNorm2d)}
+    for norm in norms:
+        norm.train().momentum = 1.0
+    if norms:
+        network.forward_features(nn.functional.interpolate(noise, size, mode="bilinear"))
+    for norm, momentum in norms.items():
+        norm.eval().momentum = momentum
+
+
 def fingerprint(network: nn.Module) -> str:
     """A hash of the weights that ignores their names, and position embeddings, whose resizing differs by processor."""
     digests = [

@@ -18,6 +18,7 @@ from capzoo.layers.channel import ChannelAttention
 from capzoo.layers.deferred import Embedding, Linear
 from capzoo.layers.dropout import Dropout
 from capzoo.layers.lstm import SplitLSTM
+from capzoo.layers.prior import start_at_word_frequencies
 from capzoo.layers.rows import Rows
 from capzoo.layers.scaling import unit_scale
 from capzoo.models.recurrent import Attention, RecurrentCaptioner
@@ -128,6 +129,7 @@ class SCACNN(RecurrentCaptioner):
         self.output = Linear(word_width, inputs.vocab_size)
         self.dropout = Dropout(dropout)
         nn.init.normal_(self.embedding.weight, std=word_width**-0.5)  # larger ones would saturate the output's tanh
+        start_at_word_frequencies(self.output)
         if tie_embeddings:
             self.embedding.tie(self.output)
 
