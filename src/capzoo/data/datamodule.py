@@ -246,7 +246,7 @@ class CaptionDataModule(LightningDataModule):
             self.examples[split] = [e for e, key in zip(examples, found, strict=True) if isinstance(key, bytes)]
             if not keys[split]:
                 raise CapzooError(
-                    f"None of the {len(examples):,} {split} images can be used. The first: {found[0]}\n"
+                    f"None of the {len(examples):,} {split} images can be used. The first: {problems[-len(found)]}\n"
                     "Check --data.root, or name their place with --data.images or --data.features."
                 )
         listing = "".join(f"\n  {problem}" for problem in problems)
