@@ -90,7 +90,7 @@ def main() -> None:
     if not (folder / "coco" / "dataset_coco.json").exists():
         generate_captions(folder / "coco")
     runs = [("first", 16, 0, "fork"), ("later", 16, 0, "fork"), ("later", 16, 2, "fork"), ("later", 16, 2, "spawn")]
-    runs += [("first", 160, 0, "fork")]
+    runs += [("later", 16, 8, "fork"), ("first", 160, 0, "fork")]
     environment = {**os.environ, "CAPZOO_CACHE": str(folder / f"cache-{os.getpid()}")}
     print(
         "| Run | Feature width | Workers | First step | Peak memory | Main process | Workers' memory |\n|" + "---|" * 7
