@@ -62,7 +62,9 @@ def test_the_score_collapses_when_images_are_shuffled_against_their_captions(cap
 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_away_from_the_checkout(tmp_path, source):
+def test_an_installed_copy_runs_away_from_the_checkout(tmp_path, monkeypatch, source):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+
     def run(*command):
         done = subprocess.run([str(word) for word in command], cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
@@ -79,3 +81,4 @@ def test_an_installed_copy_runs_away_from_the_checkout(tmp_path, source):
     assert str(tmp_path) in run("env/bin/python", "-c", "import capzoo; print(capzoo.__file__)")
     run("env/bin/capzoo", "fit", "--config", "zoo/xlan.yaml", "--trainer.max_steps", 5)
     assert "CIDEr-D" in run("env/bin/capzoo", "test")
+    assert "xlan-flickr8k" in run("env/bin/capzoo", "list")
