@@ -77,6 +77,8 @@ def calibrate(network: Network, size: int) -> None:
         network.forward_features(nn.functional.interpolate(noise, size, mode="bilinear"))
     for norm, momentum in norms.items():
         norm.eval().momentum = momentum
+        if norm.running_var is not None:
+            norm.running_var.clamp_(min=1)  # only ever shrink: a channel that was silent here would amplify rounding
 
 
 def fingerprint(network: nn.Module) -> str:
