@@ -30,7 +30,7 @@ def evaluate(command: str, description: str | None, argv: list[str]) -> None:
         settings = {"data": recorded_data(stored[0], arguments)}
     cli = CaptionCLI(command, description, arguments, settings)
     metrics = parse_metrics(",".join(cli.config.get("metrics") or DEFAULT_METRICS))
-    model = build(stored, trust_code=all(trusted(each, arguments) for each in stored) or cli.config["trust_code"])
+    model = build(stored, trust_code=all(trusted(each, arguments) for each in stored))
     model.decoding = cli.decoding(model.decoding)
     data, options = cli.datamodule, cli.trainer_options()
     data.labelled = command != "predict"

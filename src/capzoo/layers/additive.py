@@ -18,10 +18,14 @@ class AdditiveAttention(nn.Module):
         """The keys and values of regions (B, N, F), once for each image."""
         return self.key(regions), regions
 
+    def weigh(self, keys: Tensor, query: Tensor, rows: Rows, mask: Tensor | None = None) -> Tensor:
+        """Keys (B, K or 1, N, width) and queries (R, D) -> the weights (B, K, N)."""
+        mixed = (keys + rows.group(self.query(query)).unsqueeze(2)).tanh()  # (B, K, N, width)
+        return masked_softmax(self.score(mixed).squeeze(-1), mask)
+
     def forward(
         self, query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, rows: Rows
     ) -> tuple[Tensor, Tensor]:
         """Queries (R, D) -> the attended values (R, F), and the weights (R, N)."""
-        mixed = (keys.unsqueeze(1) + rows.group(self.query(query)).unsqueeze(2)).tanh()  # (B, K, N, width)
-        weights = masked_softmax(self.score(mixed).squeeze(-1), mask)
+        weights = self.weigh(keys.unsqueeze(1), query, rows, mask)
         return rows.ungroup(weights @ values), rows.ungroup(weights)

@@ -14,6 +14,7 @@ from capzoo.data.inputs import Inputs
 from capzoo.decoding.steps import Memory, State
 from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
+from capzoo.layers.additive import AdditiveAttention
 from capzoo.layers.channel import ChannelAttention
 from capzoo.layers.deferred import Embedding, Linear
 from capzoo.layers.dropout import Dropout
@@ -27,20 +28,6 @@ from capzoo.tokens import START
 Order = Literal["c-s", "s-c", "c", "s"]
 
 
-class SpatialAttention(nn.Module):
-    """alpha = softmax over cells i of w . tanh(W_s v_i + b_s + W_h h). Apply `key` to the map, and pass that in."""
-
-    def __init__(self, query_width: int, channels: int, width: int) -> None:
-        super().__init__()
-        self.key = nn.Linear(channels, width)
-        self.query = Linear(query_width, width, bias=False)
-        self.score = nn.Linear(width, 1, bias=False)  # a bias would cancel in the softmax
-
-    def forward(self, keys: Tensor, h: Tensor, rows: Rows) -> Tensor:
-        """Keys (B, K or 1, N, width) and states (R, D) -> alpha (B, K, N)."""
-        return self.score((keys + rows.group(self.query(h)).unsqueeze(2)).tanh()).squeeze(-1).softmax(-1)
-
-
 class MapAttention(nn.Module):
     """The two attentions to one layer's map V (B, N, C). The second sees V as the first has weighted it."""
 
@@ -48,7 +35,7 @@ class MapAttention(nn.Module):
         super().__init__()
         self.channel_first = order.startswith("c")
         self.channel = ChannelAttention(query_width, width) if "c" in order else None
-        self.spatial = SpatialAttention(query_width, channels, width) if "s" in order else None
+        self.spatial = AdditiveAttention(query_width, channels, width) if "s" in order else None
 
     def prepare(self, v: Tensor) -> Tensor:
         """All that the first attention needs of the map: the channels' means, or the cells' keys."""
@@ -61,9 +48,9 @@ class MapAttention(nn.Module):
             weights["channels"] = beta = self.channel(prepared, h, rows, nodes)
             if self.spatial:
                 keys = self.spatial.key(v.unsqueeze(1) * (channels * beta).to(v.dtype).unsqueeze(2))
-                weights["regions"] = self.spatial(keys, h, rows)
+                weights["regions"] = self.spatial.weigh(keys, h, rows)
         elif self.spatial:
-            weights["regions"] = self.spatial(prepared, h, rows)
+            weights["regions"] = self.spatial.weigh(prepared, h, rows)
         means = weights["regions"] @ v if self.spatial else prepared
         if self.channel and not self.channel_first:
             weights["channels"] = self.channel(means, h, rows, nodes)
