@@ -367,3 +367,20 @@ def test_freed_memory_is_kept_unless_the_user_tunes_the_allocator(environment, k
     )
     held = int(subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, check=True).stdout)
     assert (held > 40_000_000) == kept
+
+
+@pytest.mark.parametrize("bias", [False, True])
+def test_a_large_weights_products_with_few_rows_equal_the_plain_ones(bias, monkeypatch):
+    monkeypatch.setattr("capzoo.layers.products.LARGE_WEIGHT", 1)
+    layer, x = Linear(6, 4, bias=bias), torch.randn(5, 12)[:, ::2].requires_grad_()
+    expected, weights = F.linear(x, layer.weight, layer.bias), torch.randn(4, 5).T
+    with torch.profiler.profile() as profile:
+        with deferred_gradients(layer):
+            found = layer(x)
+        gradients = torch.autograd.grad(found, [x, *layer.parameters()], weights)
+        with torch.no_grad():
+            assert_close(layer(x), expected)
+    assert_close(found, expected)
+    assert_close(gradients, torch.autograd.grad(expected, [x, *layer.parameters()], weights))
+    calls = sum(event.name == "mkldnn::_linear_pointwise" for event in profile.events())
+    assert calls == 3 * torch.backends.mkldnn.is_available()

@@ -109,7 +109,7 @@ class BackboneCache:
         return [key for key in keys if any(key not in store for store in self.stores.values())]
 
     def _extract(self, paths: dict[bytes, str], device: torch.device) -> Iterator[None]:
-        keys, size = list(paths), 8 if device.type == "cpu" else 64  # small batches stay in a CPU's cache
+        keys, size = list(paths), 4 if device.type == "cpu" else 64  # small batches stay in a CPU's cache
         with ThreadPoolExecutor(1 if device.type == "cpu" else None) as pool:
             pictures = pool.map(lambda path: to_pixels(load_image(path), self.backbone.preprocessing), paths.values())
             for start in range(0, len(keys), size):

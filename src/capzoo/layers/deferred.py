@@ -12,6 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from capzoo.layers.products import few_rows_linear
+
 
 def product_dtype(weight: Tensor) -> torch.dtype:
     """The type that a product with `weight` is computed in. A backward pass written by hand gets no autocast."""
@@ -55,14 +57,14 @@ class _Use(torch.autograd.Function):
         x = x if tape.lookup else x.to(tape.weight.dtype)
         ctx.tape = tape
         ctx.save_for_backward(x)
-        return F.embedding(x, tape.weight) if tape.lookup else F.linear(x, tape.weight, tape.bias)
+        return F.embedding(x, tape.weight) if tape.lookup else few_rows_linear(x, tape.weight, tape.bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, None, None]:
         tape, (x,) = ctx.tape, ctx.saved_tensors
         tape.inputs.append(x.flatten() if tape.lookup else x.flatten(0, -2))
         tape.gradients.append(gradient.flatten(0, -2))
-        return gradient @ tape.weight if ctx.needs_input_grad[0] else None, None, None
+        return few_rows_linear(gradient, tape.weight.T) if ctx.needs_input_grad[0] else None, None, None
 
 
 class _Deferring(nn.Module):
@@ -84,7 +86,9 @@ class Linear(nn.Linear, _Deferring):
     """`nn.Linear`, for a large weight that a word loop applies to few rows at a time."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._use(x, self.bias, lookup=False) if self._defers() else super().forward(x)
+        if self._defers():
+            return self._use(x, self.bias, lookup=False)
+        return super().forward(x) if torch.is_grad_enabled() else few_rows_linear(x, self.weight, self.bias)
 
 
 class Embedding(nn.Embedding, _Deferring):
