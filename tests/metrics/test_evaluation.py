@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from pycocoevalcap.bleu.bleu import Bleu
 
+import capzoo
 from capzoo.errors import CapzooError
 from capzoo.metrics.scorer import Scorer
 
@@ -11,10 +12,10 @@ from capzoo.metrics.scorer import Scorer
 def test_the_interval_of_a_mean_is_near_the_normal_one(random_corpus):
     results, references = random_corpus(5, images=300)
     scorer = Scorer(references)
-    values = np.array([scores["rouge_l"] for scores in scorer.per_image(results).values()])
+    values = np.array([scores["rouge_l"] for scores in scorer.evaluate(results).per_image().values()])
     error = values.std() / np.sqrt(len(values))
     expected = [values.mean() - 1.96 * error, values.mean() + 1.96 * error]
-    assert scorer.intervals(results, resamples=4000)["rouge_l"] == pytest.approx(expected, abs=0.15 * error)
+    assert scorer.evaluate(results).intervals(resamples=4000)["rouge_l"] == pytest.approx(expected, abs=0.15 * error)
 
 
 def test_bleu_is_recomputed_on_each_resampled_corpus(random_corpus):
@@ -24,7 +25,7 @@ def test_bleu_is_recomputed_on_each_resampled_corpus(random_corpus):
         drawn = dict(enumerate(rng.integers(8, size=8)))
         corpus = {n: references[i] for n, i in drawn.items()}, {n: [results[i]] for n, i in drawn.items()}
         scores.append(Bleu(4).compute_score(*corpus, verbose=0)[0][1])
-    interval = Scorer(references).intervals(results, resamples=20)["bleu2"]
+    interval = Scorer(references).evaluate(results).intervals(resamples=20)["bleu2"]
     assert interval == pytest.approx(np.percentile(scores, [2.5, 97.5]))
 
 
@@ -36,7 +37,7 @@ def test_p_values_are_near_those_of_trying_every_swap(random_corpus):
         one, other = ({i: (results, baseline)[side ^ swap][i] for i, swap in enumerate(swaps)} for side in (0, 1))
         first, second = scorer.score(one), scorer.score(other)
         gaps.append({key: first[key] - second[key] for key in first if key != "signature"})
-    tests = scorer.paired_test(results, baseline, resamples=4000)
+    tests = scorer.evaluate(results).paired_test(scorer.evaluate(baseline), resamples=4000)
     assert tests.keys() == gaps[0].keys()
     for key, test in tests.items():
         assert test["difference"] == pytest.approx(gaps[0][key])
@@ -46,11 +47,25 @@ def test_p_values_are_near_those_of_trying_every_swap(random_corpus):
 
 def test_p_is_one_for_equal_results_and_never_zero(random_corpus):
     results, references = random_corpus(5, images=60)
-    scorer = Scorer(references)
-    assert {test["p_value"] for test in scorer.paired_test(results, results).values()} == {1.0}
-    assert scorer.paired_test(results, dict.fromkeys(results, "x"))["rouge_l"]["p_value"] == pytest.approx(1 / 1001)
+    same, poor = (
+        capzoo.score(results, references, baseline=baseline)["comparison"]
+        for baseline in (results, dict.fromkeys(results, "x"))
+    )
+    assert {(test["p_value"], *test["interval"]) for test in same.values()} == {(1, 0, 0)}
+    assert poor["rouge_l"]["p_value"] == pytest.approx(1 / 1001)
+
+
+def test_the_paired_interval_is_near_the_normal_one_of_the_differences(random_corpus):
+    results, references = random_corpus(5, images=300)
+    baseline = {i: text if n % 4 else references[i][0] for n, (i, text) in enumerate(results.items())}
+    ours, theirs = (Scorer(references).evaluate(each) for each in (results, baseline))
+    own, other = ([scores["rouge_l"] for scores in each.per_image().values()] for each in (ours, theirs))
+    gaps = np.subtract(own, other)
+    error = gaps.std() / np.sqrt(len(gaps))
+    expected = [gaps.mean() - 1.96 * error, gaps.mean() + 1.96 * error]
+    assert ours.paired_test(theirs, resamples=4000)["rouge_l"]["interval"] == pytest.approx(expected, abs=0.15 * error)
 
 
 def test_a_paired_test_needs_the_same_images():
     with pytest.raises(CapzooError, match="only one has 2"):
-        Scorer({1: ["a"], 2: ["b"]}).paired_test({1: "a", 2: "b"}, {1: "a"})
+        capzoo.score({1: "a", 2: "b"}, {1: ["a"], 2: ["b"]}, baseline={1: "a"})

@@ -6,7 +6,8 @@ import pytest
 from capzoo.cli.main import main
 from capzoo.errors import CapzooError
 from capzoo.metrics import java, meteor, spice
-from capzoo.metrics.scorer import Scorer, parse_metrics
+from capzoo.metrics.names import parse_metrics
+from capzoo.metrics.scorer import Scorer
 
 REFERENCES = {"x": ["A dog runs.", "a dog"], "y": ["a cat"]}
 RESULTS = {"y": "", "x": "A dog\r\nruns!"}

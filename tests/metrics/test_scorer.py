@@ -6,7 +6,8 @@ from pycocoevalcap.rouge.rouge import Rouge
 
 from capzoo.errors import CapzooError
 from capzoo.metrics import scorer as scorer_module
-from capzoo.metrics.scorer import Scorer, parse_metrics
+from capzoo.metrics.names import parse_metrics
+from capzoo.metrics.scorer import Scorer
 from capzoo.version import __version__
 
 REFERENCES = {1: ["a dog runs on grass", "a brown dog runs"], 2: ["a man rides a bike", "the man on a bike"]}
@@ -22,7 +23,7 @@ def assert_equals_pycocoevalcap(scorer, results, tokenised_results, tokenised_re
     # pycocoevalcap gives an empty caption full ROUGE-L against an empty reference. Here it scores 0.
     rouge = Rouge().compute_score(theirs, ours)[1] * [bool(ours[i][0]) for i in theirs]
     expected["rouge_l"] = rouge.mean(), rouge
-    scores, per_image = scorer.score(results), scorer.per_image(results)
+    scores, per_image = scorer.score(results), scorer.evaluate(results).per_image()
     for key, (overall, each) in expected.items():
         assert scores[key] == pytest.approx(overall, rel=1e-9, abs=1e-14), key
         assert [per_image[i][key] for i in theirs] == pytest.approx(list(each), rel=1e-9, abs=1e-14), key
@@ -63,7 +64,7 @@ def test_fixed_frequencies_make_an_image_score_the_same_alone(caplog):
 def test_fixed_frequencies_do_not_count_the_scored_references():
     # "a" has no weight and the unseen "x" and "y" have equal ones, so only the unigrams score: 1 / sqrt(2).
     scorer = Scorer({1: ["x a y"], 2: ["x"]}, frequencies_from={1: ["a b"], 2: ["a c"]})
-    assert scorer.per_image({1: "a a x", 2: "x"})[1]["cider_d"] == pytest.approx(10 / 4 / np.sqrt(2))
+    assert scorer.evaluate({1: "a a x", 2: "x"}).per_image()[1]["cider_d"] == pytest.approx(10 / 4 / np.sqrt(2))
 
 
 def test_references_are_tokenised_once(monkeypatch):

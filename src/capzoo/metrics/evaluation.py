@@ -1,11 +1,13 @@
 """From per-image statistics to corpus scores, confidence intervals and significance."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from capzoo.data.corpus import ImageId
 from capzoo.metrics.bleu import bleu
-from capzoo.metrics.inputs import ImageId, require_same_images
+from capzoo.metrics.inputs import require_same_images
 from capzoo.metrics.meteor import meteor
 from capzoo.metrics.names import SCORE_KEYS
 
@@ -30,16 +32,15 @@ class Evaluation:
 
     def intervals(self, resamples: int = RESAMPLES, seed: int = 0) -> dict[str, list[float]]:
         """95% percentile intervals, from drawing images with replacement. Document frequencies stay as they are."""
-        random, images = np.random.default_rng(seed), len(self.ids)
-        draws = [
-            self._totals(np.bincount(random.integers(images, size=images), minlength=images)) for _ in range(resamples)
-        ]
-        return {key: np.percentile(values, [2.5, 97.5]).tolist() for key, values in _scores(_stack(draws)).items()}
+        return {key: _interval(values) for key, values in self._resampled(resamples, seed).items()}
 
     def paired_test(
         self, baseline: "Evaluation", resamples: int = RESAMPLES, seed: int = 0
-    ) -> dict[str, dict[str, float]]:
-        """Approximate randomisation: how often swapping the two systems' captions at random gives a gap this wide."""
+    ) -> dict[str, dict[str, Any]]:
+        """The gap in each score, with its interval from drawing the same images for both systems.
+
+        The p-value is by approximate randomisation: how often swapping their captions at random gives a gap this wide.
+        """
         require_same_images(self.ids, baseline.ids)
         random, images = np.random.default_rng(seed), len(self.ids)
         shared = [name for name in self.rows if name in baseline.rows]
@@ -49,12 +50,23 @@ class Evaluation:
         shifts = _stack(moved)
         ours = _scores({name: self.rows[name].sum(axis=0) + shifts[name] for name in shared})
         theirs = _scores({name: baseline.rows[name].sum(axis=0) - shifts[name] for name in shared})
+        own_draws, their_draws = self._resampled(resamples, seed), baseline._resampled(resamples, seed)
         tests = {}
         for key in ours:
             gaps = ours[key] - theirs[key]
             p_value = np.mean(np.abs(gaps) >= abs(gaps[0]) - 1e-12)  # rounding must not break a tie
-            tests[key] = {"baseline": float(theirs[key][0]), "difference": float(gaps[0]), "p_value": float(p_value)}
+            tests[key] = {
+                "baseline": float(theirs[key][0]),
+                "difference": float(gaps[0]),
+                "interval": _interval(own_draws[key] - their_draws[key]),
+                "p_value": float(p_value),
+            }
         return tests
+
+    def _resampled(self, resamples: int, seed: int) -> dict[str, np.ndarray]:
+        random, images = np.random.default_rng(seed), len(self.ids)
+        counts = (np.bincount(random.integers(images, size=images), minlength=images) for _ in range(resamples))
+        return _scores(_stack([self._totals(each) for each in counts]))
 
     def _totals(self, weights: np.ndarray) -> dict[str, np.ndarray]:
         return _weighted(self.rows, weights)
@@ -63,6 +75,10 @@ class Evaluation:
 def averaged(scores: np.ndarray) -> np.ndarray:
     """The rows of a metric whose corpus score is the mean over images: each score, and a count of 1."""
     return np.column_stack([scores, np.ones(len(scores))])
+
+
+def _interval(draws: np.ndarray) -> list[float]:
+    return np.percentile(draws, [2.5, 97.5]).tolist()
 
 
 def _weighted(rows: dict[str, np.ndarray], weights: np.ndarray) -> dict[str, np.ndarray]:

@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from capzoo.data.corpus import ImageId
 from capzoo.errors import CapzooError, some
-
-ImageId = int | str
 
 
 def id_key(image: Any) -> str:

@@ -11,17 +11,15 @@ from capzoo.errors import CapzooError, some
 from capzoo.metrics.arrays import starts_of
 from capzoo.metrics.bleu import bleu_statistics
 from capzoo.metrics.cider import cider_d
-from capzoo.metrics.evaluation import RESAMPLES, Evaluation, averaged
+from capzoo.metrics.evaluation import Evaluation, averaged
 from capzoo.metrics.inputs import checked_references, checked_results, id_key
 from capzoo.metrics.meteor import meteor_statistics
-from capzoo.metrics.names import DEFAULT_METRICS, JAVA_METRICS, metric_names, parse_metrics
+from capzoo.metrics.names import DEFAULT_METRICS, JAVA_METRICS, metric_names
 from capzoo.metrics.ngrams import NgramTable, References, Sentences
 from capzoo.metrics.rouge import rouge_l
 from capzoo.metrics.spice import spice_scores
 from capzoo.metrics.tokenizer import TokenizerName, tokenize
 from capzoo.version import __version__
-
-__all__ = ["DEFAULT_METRICS", "Scorer", "parse_metrics"]
 
 logger = logging.getLogger(__name__)
 
@@ -57,27 +55,8 @@ class Scorer:
         evaluation = self.evaluate(results, metrics)
         return {**evaluation.scores(), "signature": evaluation.signature}
 
-    def per_image(self, results: Results, metrics: str | Sequence[str] = DEFAULT_METRICS) -> dict[Any, dict]:
-        return self.evaluate(results, metrics).per_image()
-
-    def intervals(
-        self, results: Results, metrics: str | Sequence[str] = DEFAULT_METRICS, resamples: int = RESAMPLES
-    ) -> dict[str, list[float]]:
-        """The 95% bootstrap interval of each score, as [low, high]."""
-        return self.evaluate(results, metrics).intervals(resamples)
-
-    def paired_test(
-        self,
-        results: Results,
-        baseline: Results,
-        metrics: str | Sequence[str] = DEFAULT_METRICS,
-        resamples: int = RESAMPLES,
-    ) -> dict[str, dict[str, float]]:
-        """For each score: the `baseline`'s, the `difference` (results minus baseline) and its two-sided `p_value`."""
-        return self.evaluate(results, metrics).paired_test(self.evaluate(baseline, metrics), resamples)
-
     def evaluate(self, results: Results, metrics: str | Sequence[str] = DEFAULT_METRICS) -> Evaluation:
-        """Measure once, for all of the above. A Java metric that fails is logged and left out, so the rest survive."""
+        """Measure once, for all figures. A Java metric that fails is logged and left out, so the rest survive."""
         names = metric_names(metrics)
         texts = checked_results(results.items())
         prepared = self._prepare(keys := self._keys_to_score(texts))

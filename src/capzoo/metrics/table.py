@@ -7,7 +7,7 @@ LABELS = {f"bleu{n}": f"BLEU-{n}" for n in range(1, 5)}
 LABELS |= {"meteor": "METEOR", "rouge_l": "ROUGE-L", "cider_d": "CIDEr-D", "spice": "SPICE"}
 
 
-def format_table(scores: Mapping[str, Any], statistics: Mapping[str, float] | None = None) -> str:
+def format_table(scores: Mapping[str, Any]) -> str:
     """Lay out what `capzoo.score` returns, times 100, with its `intervals`, `comparison` and `statistics` if any."""
     intervals, comparison = scores.get("intervals"), scores.get("comparison")
     header = ["Metric", "Score x 100"]
@@ -24,7 +24,7 @@ def format_table(scores: Mapping[str, Any], statistics: Mapping[str, float] | No
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     lines = ["  ".join([label.ljust(first), *map(str.rjust, cells, widths)]).rstrip() for label, *cells in rows]
 
-    if statistics := statistics or scores.get("statistics"):
+    if statistics := scores.get("statistics"):
         lines.append(
             "Captions: mean length {length:.1f}, {distinct:.1%} distinct, vocabulary {vocabulary:,}, "
             "{dangling:.1%} dangling".format(**statistics)
