@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-slow lint bench
+.PHONY: install demo test test-slow lint bench ablations
 
 install: $(VENV)/.installed
 
@@ -14,6 +14,7 @@ $(VENV)/.installed: pyproject.toml
 demo: install
 	$(BIN)/capzoo fit --config zoo/xlan.yaml
 	$(BIN)/capzoo test
+	$(BIN)/capzoo caption docs/pictures/scene.png --model "$$(ls -dt runs/xlan/version_* | head -n 1)"
 
 # Two processes of one thread each: the tests' models are too small to share among threads.
 test: install
@@ -31,3 +32,7 @@ lint: install
 # Peers are given by path: make bench ARGS="--xlan ../image-captioning --luo ../ImageCaptioning.pytorch"
 bench: install
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+# make ablations DATA=path/to/flickr8k
+ablations: install
+	$(BIN)/python tools/ablations.py "$(or $(DATA),$(error Say where Flickr8k is: make ablations DATA=path/to/flickr8k))" --update docs/ablations.md $(ARGS)

@@ -11,6 +11,7 @@ import torch
 import yaml
 
 import capzoo
+from support.attention import attention_on_named_shapes
 from support.datasets import karpathy_dataset
 
 PROJECT = Path(__file__).parents[1]
@@ -40,6 +41,10 @@ def test_each_model_learns_the_scenes(capzoo_cli, config):
     bleu4 = json.loads(Path("out/scores.json").read_text())["bleu4"]
     print(f"{config}: BLEU-4 {bleu4:.3f}")
     assert bleu4 > 0.5
+    if "show_tell" not in config:
+        share, chance = attention_on_named_shapes(capzoo.load(next(Path("runs").glob("*/version_0"))))
+        print(f"{config}: {share:.0%} of the attention is on the named shapes, against {chance:.0%} by chance")
+        assert share > 1.5 * chance
 
 
 @pytest.mark.slow

@@ -12,6 +12,7 @@ from capzoo.version import __version__ as __version__
 _PUBLIC = {
     "load": "registry.load",
     "score": "metrics.api",
+    "explain": "report.explanation",
     "CapzooError": "errors",
     "CaptionMetric": "metrics.torchmetric",
     "CaptionDataModule": "data.datamodule",

@@ -7,6 +7,11 @@ class CapzooError(Exception):
     """Bad input. The message names the file or option and the remedy, so the CLI shows it with no traceback."""
 
 
+def first_line(error: Exception) -> str:
+    """Another library's error, briefly."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0][:300]
+
+
 def some(items: Sequence[object], most: int = 5) -> str:
     """List the first few items, for a message."""
     shown = ", ".join(str(item) for item in items[:most])

@@ -20,6 +20,11 @@ def zoo_folder() -> Path:
     return package / "zoo" if (package / "zoo").is_dir() else package.parents[1] / "zoo"
 
 
+def as_text(name: str | os.PathLike[str]) -> str:
+    """A file's name, for showing: it need not be valid text."""
+    return os.fsencode(name).decode(errors="replace")
+
+
 def file_stamp(path: str | Path) -> tuple[int, int]:
     """Size and modification time, which tell that a file has changed without reading it."""
     try:

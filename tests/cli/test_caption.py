@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 import capzoo
+from capzoo.data.photos import PhotoReader
 from capzoo.data.scenes import scenes_corpus
-from capzoo.models.module import CaptionModule
 from capzoo.registry.bundle import write_bundle
 from support.models import tiny_model
 from support.registry import isolate, stored
@@ -56,14 +56,14 @@ def test_bad_photos_are_named_and_cost_no_other_its_caption(caption, photos):
 
 
 def test_an_interruption_keeps_the_finished_batch(caption, photos, monkeypatch):
-    pixels = CaptionModule.pixels
+    read = PhotoReader.read
 
-    def interrupted(model, photo):
+    def interrupted(reader, photo):
         if photo == photos[-1]:
             raise KeyboardInterrupt
-        return pixels(model, photo)
+        return read(reader, photo)
 
-    monkeypatch.setattr(CaptionModule, "pixels", interrupted)
+    monkeypatch.setattr(PhotoReader, "read", interrupted)
     assert [record["image"] for record in json.loads(caption("photos", "--json", fails=True).out)] == photos[:16]
 
 

@@ -6,6 +6,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import capzoo
+from capzoo.data.photos import PhotoReader
 from capzoo.layers.captions import Captions
 from capzoo.layers.transformer import sinusoids
 from capzoo.tokens import END, START
@@ -135,7 +136,7 @@ def test_fit_trains_a_detector_that_the_checkpoint_carries(capzoo_cli, tmp_path)
     model = capzoo.load(tmp_path / "runs" / "glied" / "version_0")
     assert model.detector.assigned.sum() == (model.detector.ids != 0).sum() > 10
     examples = capzoo.CaptionDataModule().corpus.splits["test"][:40]
-    layers = {"pixels": torch.stack([model.pixels(example.path)[0] for example in examples])}
+    layers = {"pixels": torch.stack([PhotoReader(model.sources).read(example.path)[0] for example in examples])}
     found = [model.vocabulary.spell(ids) for ids in model.see([layers])["attribute_ids"].tolist()]
 
     def precision(examples):

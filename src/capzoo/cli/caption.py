@@ -6,17 +6,22 @@ import argparse
 import json
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from capzoo.cli.model_options import add_model_options, chosen_device, decoding_options
 from capzoo.cli.parsing import command_parser
-from capzoo.decoding.options import HELP, TYPES, Decoding
+from capzoo.decoding.options import Decoding
 from capzoo.errors import CapzooError
+from capzoo.files import as_text
 from capzoo.progress import progress_bar
 
 if TYPE_CHECKING:
+    from capzoo.encoders.base import Features
     from capzoo.models.module import Candidate, CaptionModule
+    from capzoo.report.explanation import Explanation
+    from capzoo.report.figure_folder import FigureFolder
 
 log = logging.getLogger(__name__)
 
@@ -28,16 +33,19 @@ def main(argv: list[str]) -> None:
     photos, failures = _find_photos(options.images)
     if not photos:
         raise CapzooError("There is nothing to caption. Give image files, or folders that hold some.")
-    model = _model(options.model, options.device, options.trust_code)
-    decoding = model.decoding.updated(**{name: getattr(options, name) for name in HELP})
+    figures = None if options.attention is None else _figure_folder(options.attention)
+    model = _model(options)
+    decoding = model.decoding.updated(**decoding_options(options))
     records: list[dict[str, Any]] = []
     try:
-        for photo, candidates in _captions(model, photos, decoding):
+        for photo, candidates, explanation in _captions(model, photos, decoding, options):
             records.append({"image": photo, "caption": candidates[0].caption})
             if decoding.n_best > 1:
                 records[-1]["n_best"] = [candidate._asdict() for candidate in candidates]
             if not options.json:
                 _show(photo, candidates, with_scores=decoding.n_best > 1)
+            if figures and explanation and (path := figures.save(explanation, photo)):
+                records[-1]["attention"] = str(path)
     finally:  # an interruption keeps what is done
         if options.json:
             print(json.dumps(records, indent=1))
@@ -51,19 +59,18 @@ def _parser() -> argparse.ArgumentParser:
     add("images", metavar="IMAGE_OR_FOLDER", nargs="+", help="folders are searched with their subfolders")
     add("--model", action="append", help="several make an ensemble (default: the best on validation in `capzoo list`)")
     add("--json", action="store_true", help='print [{"image": ..., "caption": ...}]')
-    add("--device", help="such as cpu, cuda:1 or mps (default: a GPU if there is one)")
-    add("--trust_code", action="store_true", help="import the class that a model names, if it is not capzoo's")
-    decoding = parser.add_argument_group("decoding (default: as the model stores it)")
-    for name, text in HELP.items():
-        kind: Any = boolean if TYPES[name] is bool else TYPES[name]
-        decoding.add_argument(f"--{name}", type=kind, metavar="{true,false}" if kind is boolean else "N", help=text)
+    add("--attention", metavar="DIR", help="save a figure for each photo here, of what the model weighed at each word")
+    add("--data.features", dest="features", metavar="PATH", help="the photos' regions, for a model that reads those")
+    add_model_options(parser)
     return parser
 
 
-def boolean(text: str) -> bool:
-    if text.lower() not in ("true", "false", "yes", "no"):
-        raise argparse.ArgumentTypeError(f"expected true or false, not {text!r}")
-    return text.lower() in ("true", "yes")
+def _figure_folder(name: str) -> FigureFolder:
+    from capzoo.report.figure_folder import FigureFolder
+
+    if not name:
+        raise CapzooError("--attention is empty. Give a folder for the figures.")
+    return FigureFolder(Path(name).expanduser())
 
 
 def _find_photos(names: list[str]) -> tuple[list[str], int]:
@@ -81,49 +88,57 @@ def _find_photos(names: list[str]) -> tuple[list[str], int]:
     return photos, failures
 
 
-def _model(names: list[str] | None, device: str | None, trust_code: bool) -> CaptionModule:
+def _model(options: argparse.Namespace) -> CaptionModule:
     from capzoo.registry.catalogue import best_for_photos, locate
 
-    paths = [locate(name) for name in names] if names else [best_for_photos()]  # a wrong name fails before the imports
-
-    import torch
+    # A wrong name fails before the imports.
+    paths = [locate(name) for name in options.model] if options.model else [best_for_photos()]
+    device = chosen_device(options)
 
     from capzoo.registry.load import load
 
-    try:
-        chosen = torch.device(device or torch.accelerator.current_accelerator(check_available=True) or "cpu")
-        torch.zeros(1, device=chosen).item()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise CapzooError(f"--device {device or ''} cannot be used here. Try --device cpu.") from error
-    model = load(paths, trust_code=trust_code)
-    for inputs in model.sources:
-        _ = inputs.backbone  # refuses a model of precomputed regions once, and not for every photo
-    return model.to(chosen)
+    return load(paths, trust_code=options.trust_code).to(device)
 
 
-def _captions(model: CaptionModule, photos: list[str], decoding: Decoding) -> Iterator[tuple[str, list[Candidate]]]:
-    """The candidates of each photo that can be read. The others are named."""
-    from capzoo.models.module import PHOTOS_AT_ONCE
+def _captions(
+    model: CaptionModule, photos: list[str], decoding: Decoding, options: argparse.Namespace
+) -> Iterator[tuple[str, list[Candidate], Explanation | None]]:
+    """The result for each photo that can be read. The others are named."""
+    from capzoo.data.photos import PHOTOS_AT_ONCE, PhotoReader
 
+    reader = PhotoReader(model.sources, options.features)
     size = min(PHOTOS_AT_ONCE, max(1, MOST_ROWS // max(decoding.beam_size, decoding.n_best)))
     with progress_bar("Captioning", len(photos), leave=False, show=len(photos) > size) as bar:
         for batch in (photos[start : start + size] for start in range(0, len(photos), size)):
-            readable, pixels, problems = [], [], []
+            readable, contents, problems = [], [], []
             for photo in batch:
                 try:
-                    pixels.append(model.pixels(photo))
+                    contents.append(reader.read(photo))
                     readable.append(photo)
                 except CapzooError as error:
                     problems.append(error)
-            found = model.caption_pixels(pixels, decoding) if pixels else []
+            layers = reader.collate(contents, model.device) if contents else []
+            found = _decoded(model, layers, decoding, explained=options.attention is not None) if layers else ([], [])
             with bar.external_write_mode():
                 for problem in problems:
                     log.error(problem)
-                yield from zip(readable, found, strict=True)
+                yield from zip(readable, *found, strict=True)
             bar.update(len(batch))
 
 
+def _decoded(
+    model: CaptionModule, layers: list[Features], decoding: Decoding, *, explained: bool
+) -> tuple[list[list[Candidate]], Sequence[Explanation | None]]:
+    from capzoo.decoding.decode import decode
+    from capzoo.report.explanation import explanations
+
+    with model.evaluating():
+        memory = model.see(layers)
+        decoded = decode(model, memory, decoding)
+        why = explanations(model, layers, memory, decoded) if explained else [None] * len(decoded.words)
+    return model.candidates(decoded), why
+
+
 def _show(photo: str, candidates: list[Candidate], *, with_scores: bool) -> None:
-    name = os.fsencode(photo).decode(errors="replace")  # a file's name need not be valid text
     for caption, score in candidates:
-        print(f"{name}: {caption}" + (f" ({score:.2f})" if with_scores else ""), flush=True)
+        print(f"{as_text(photo)}: {caption}" + (f" ({score:.2f})" if with_scores else ""), flush=True)

@@ -55,5 +55,6 @@ def _newest(arguments: Arguments) -> Path:
 
 
 def _default_output(stored: list[StoredModel], root: str | None) -> Path:
-    run = run_of(stored[0].path) if len(stored) == 1 else None
-    return run or runs_folder(root) / (stored[0].path.stem if len(stored) == 1 else "ensemble")
+    if len(stored) > 1:
+        return runs_folder(root) / "ensemble"
+    return run_of(stored[0].path) or runs_folder(root) / stored[0].path.stem

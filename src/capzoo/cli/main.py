@@ -16,6 +16,7 @@ COMMANDS = {
     "predict": "caption images or features that have no references",
     "caption": "describe photos",
     "score": "score a results file against references",
+    "report": "compare models on one web page",
     "list": "list the pretrained models",
     "pull": "download a pretrained model",
     "export": "write a model as a bundle in a registry folder",

@@ -223,8 +223,7 @@ class CaptionDataModule(LightningDataModule):
     def _unlabelled(self) -> list[Example]:
         if folder := self._paths.get("images") or self._paths.get("root"):
             return read_unlabelled(folder)
-        if not isinstance(self._supply, RegionSupply):
-            raise CapzooError("Say what to caption: --data.root FOLDER for images, or --data.features PATH.")
+        assert isinstance(self._supply, RegionSupply)
         ids = sorted((image_id(region_key(name)) for name in self._supply.cache.names()), key=id_order)
         return [Example(image, "", ()) for image in ids]
 

@@ -50,7 +50,7 @@ class Inputs:
         if not isinstance(self.encoder, Backbone):
             raise CapzooError(
                 "This model was trained on precomputed region features, so it cannot read a bare photo. Extract the "
-                "same kind of regions, and give them to `capzoo predict` or `capzoo test` with --data.features."
+                "same kind of regions, and name their file or folder with --data.features."
             )
         return self.encoder
 

@@ -14,7 +14,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from capzoo.encoders import dinov2
 from capzoo.encoders.config import SCENES_BACKBONE, Preprocessing
-from capzoo.errors import CapzooError
+from capzoo.errors import CapzooError, first_line
 
 # Any module with timm's `forward_features`, `forward_head` and `feature_info`. They share no base class.
 Network = Any
@@ -44,9 +44,8 @@ def create_network(name: str, preprocessing: Preprocessing, *, pretrained: bool)
         try:
             return _create(name, preprocessing, pretrained).eval()
         except Exception as error:  # the hub client, timm and safetensors each raise their own kinds
-            reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
             raise CapzooError(
-                f"Could not load the backbone {name}: {reason}\n"
+                f"Could not load the backbone {name}: {first_line(error)}\n"
                 "Its weights come from huggingface.co on first use: check the connection, --backbone.name and "
                 "--backbone.image_size."
             ) from error

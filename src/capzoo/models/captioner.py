@@ -59,6 +59,10 @@ class Captioner(CaptionModule):
         """A further training loss, as a mean over the batch's images, for a paper that has one."""
         return None
 
+    def attention_items(self, memory: Memory) -> dict[str, Tensor]:
+        """For pictures, what attention weighs besides regions: "attributes" (B, A) as ids, or maps (B, H, W, C)."""
+        return {}
+
     def forward(self, features: Features, captions: Captions) -> Tensor:
         return self.teacher_force(self.encode(features), captions)
 

@@ -116,6 +116,9 @@ class GLIED(Captioner):
     def auxiliary_loss(self, memory: Memory, captions: Captions) -> Tensor | None:
         return self.detector.loss(memory["evidence"], captions) if self.detector else None
 
+    def attention_items(self, memory: Memory) -> dict[str, Tensor]:
+        return {"attributes": memory["attribute_ids"]} if self.detector else {}
+
     def start(self, memory: Memory, rows: Rows) -> State:
         return NextWords.start(rows)
 

@@ -65,6 +65,10 @@ def weighted(v: Tensor, weights: Attention) -> Tensor:
     return v
 
 
+def _at_depth(name: str, depth: int) -> str:
+    return f"{name}_{depth + 1}" if depth else name
+
+
 class SCACNN(RecurrentCaptioner):
     """An LSTM that, at every word, weights the channels and cells of the backbone's last maps."""
 
@@ -122,9 +126,7 @@ class SCACNN(RecurrentCaptioner):
 
     def encode(self, features: Features) -> Memory:
         memory = {"skip": features["skip"]} if "skip" in self.inputs.features else {}
-        maps = [self._finish(features[self.lowest], len(self.stages))]
-        for depth in reversed(range(len(self.stages))):
-            maps.append(self._rise(maps[-1], depth, memory.get("skip")))
+        maps = self._maps(self._finish(features[self.lowest], len(self.stages)), memory.get("skip"))
         memory |= {"map": maps[0], "prepared": self._layer(len(self.stages)).prepare(maps[0])}
         for depth, v in enumerate(reversed(maps)):
             # Memory holds only tensors, and a length can be read at each word without waiting for the device.
@@ -145,7 +147,7 @@ class SCACNN(RecurrentCaptioner):
         skip = rows.spread(memory["skip"]) if "skip" in memory else None
         for depth in reversed(range(len(self.attention))):
             mean, weights = self._layer(depth)(v, prepared, h, rows, memory[f"nodes{depth}"].shape[1])
-            attention |= {f"{name}_{depth + 1}" if depth else name: x for name, x in weights.items()}
+            attention |= {_at_depth(name, depth): x for name, x in weights.items()}
             if depth:
                 v = self._rise(weighted(rows.spread(v), weights), depth - 1, skip)
                 prepared = self._layer(depth - 1).prepare(v)
@@ -161,6 +163,17 @@ class SCACNN(RecurrentCaptioner):
     def read_out(self, output: Tensor) -> Tensor:
         h, word = output.split([self.to_word.in_features, self.to_word.out_features], -1)
         return self.output(self.dropout((self.to_word(self.dropout(h)) + word).tanh()))
+
+    def attention_items(self, memory: Memory) -> dict[str, Tensor]:
+        maps = reversed(self._maps(memory["map"], memory.get("skip")))
+        return {_at_depth("channels", depth): v.unflatten(1, self.grid) for depth, v in enumerate(maps)}
+
+    def _maps(self, lowest: Tensor, skip: Tensor | None) -> list[Tensor]:
+        """The attended layers' maps (B, N, C) as they are without attention, lowest first."""
+        maps = [lowest]
+        for depth in reversed(range(len(self.stages))):
+            maps.append(self._rise(maps[-1], depth, skip))
+        return maps
 
     def _layer(self, depth: int) -> MapAttention:
         return self.attention[depth]  # type: ignore[return-value]

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from capzoo.errors import CapzooError
+from capzoo.errors import CapzooError, first_line
 from capzoo.progress import progress_bar
 
 TIMEOUTS = (5, 60)  # seconds to connect, and between two pieces of an answer
@@ -87,7 +87,7 @@ class Hub(Source):
                     f"There is no {self.address} on the Hub, or it is private. Check the address, or `hf auth login`."
                 ) from error
             except Exception as error:  # the Hub's client lets those of its HTTP and Xet clients through
-                raise UnreachableError(f"Cannot download {file} from {self.address}: {_first_line(error)}") from error
+                raise UnreachableError(f"Cannot download {file} from {self.address}: {first_line(error)}") from error
             shutil.move(path, target)
 
 
@@ -113,7 +113,7 @@ class Artifact(Source):
                 path = entry and self._artifact.get_entry(file).download(folder, skip_cache=True)
             except Exception as error:  # wandb does not tell a missing artifact from a missing connection by type
                 raise UnreachableError(
-                    f"Cannot download {self.address}: {_first_line(error)}\nCheck the address, or `wandb login`."
+                    f"Cannot download {self.address}: {first_line(error)}\nCheck the address, or `wandb login`."
                 ) from error
             if not path:
                 raise MissingError(f"{self.address} has no file {file}. Only bundles can be loaded from W&B.")
@@ -141,7 +141,3 @@ def parse_address(address: str, *, of_model: bool) -> tuple[Source, str | None]:
         f"{address} is not an address that capzoo knows. They are https://host/folder, hf://org/repo[@revision] and "
         "wandb://entity/project/name:version."
     )
-
-
-def _first_line(error: Exception) -> str:
-    return (str(error).strip().splitlines() or [type(error).__name__])[0][:300]

@@ -12,6 +12,7 @@ from capzoo.errors import CapzooError, some
 from capzoo.models.stored import StoredModel
 from capzoo.models.xlan import XLAN
 from capzoo.tokens import END, FIRST_WORD, START, UNKNOWN
+from capzoo.training.checkpoints import load_checkpoint
 
 THEIR_UNKNOWN = "UNK"
 THEIR_STEPS = 17  # 16 words and the end
@@ -87,13 +88,8 @@ def import_xlan(checkpoint: Path, word_list: Path) -> StoredModel:
 def _read_state_dict(path: Path) -> Weights:
     if not path.is_file():
         raise CapzooError(f"There is no file {path}. Give a caption_model_N.pth of the X-LAN authors.")
-    try:
-        found = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # what a damaged archive raises depends on where it is damaged
-        raise CapzooError(
-            f"{path} is cut short, is not a PyTorch file, or holds more than weights. Download it again."
-        ) from error
-    if not isinstance(found, dict) or not all(isinstance(tensor, Tensor) for tensor in found.values()):
+    found = load_checkpoint(path, "Download it again.")
+    if not found or not all(isinstance(tensor, Tensor) for tensor in found.values()):
         raise CapzooError(f"{path} is not a plain state dict, as the X-LAN authors' caption_model_N.pth files are.")
     return {str(name).removeprefix("module."): tensor for name, tensor in found.items()}
 

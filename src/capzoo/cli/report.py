@@ -1,0 +1,108 @@
+"""Compare models on one self-contained web page: scores, paired tests, training curves, captions and attention."""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from capzoo.cli.arguments import Arguments
+from capzoo.cli.model_options import add_model_options, boolean, chosen_device, decoding_options
+from capzoo.cli.parsing import command_parser
+from capzoo.errors import CapzooError
+from capzoo.files import as_text, write_text
+from capzoo.metrics.names import DEFAULT_METRICS, parse_metrics
+from capzoo.runs import run_of
+
+if TYPE_CHECKING:
+    from capzoo.data.datamodule import CaptionDataModule
+    from capzoo.models.stored import StoredModel
+
+MOST_MODELS, MOST_PHOTOS = 16, 10_000
+DATA_OPTIONS: dict[str, Any] = {
+    **dict.fromkeys(("root", "captions", "images", "splits", "features"), str),
+    **{"split_seed": int, "batch_size": int, "skip_bad_images": boolean},
+}
+
+
+def main(argv: list[str]) -> None:
+    options = _parser().parse_intermixed_args(argv)
+    names, metrics = list(dict.fromkeys(options.models)), parse_metrics(options.metrics)
+    if len(names) > MOST_MODELS:
+        raise CapzooError(f"A report takes {MOST_MODELS} models at most, not {len(names)}.")
+    if not 0 <= options.photos <= MOST_PHOTOS:
+        raise CapzooError(f"--photos must be from 0 to {MOST_PHOTOS:,}.")
+    output = _writable(options.output)
+
+    from capzoo.registry.load import resolve
+    from capzoo.report.entry import make_entry
+    from capzoo.report.page import render
+
+    stored, device = [resolve(name) for name in names], chosen_device(options)
+    modules = _data(stored, options, Arguments(argv))
+    models = [each.build(trust_code=options.trust_code) for each in stored]
+    for model in models:
+        model.decoding = model.decoding.updated(**decoding_options(options))
+    entries = [
+        make_entry(as_text(name), model.to(device), data, options.split, run_of(each.path))
+        for name, model, data, each in zip(names, models, modules, stored, strict=True)
+    ]
+    examples = [e for e in modules[0].examples[options.split] if all(e.id in each.explanations for each in entries)]
+    title = f"{as_text(modules[0].corpus.name)}, {options.split} split"
+    tokenizer = models[0].vocabulary.tokenizer
+    page = render(title, entries, examples, metrics=metrics, tokenizer=tokenizer, most_photos=options.photos)
+    write_text(output, page)
+    print(f"Saved {as_text(output)} ({output.stat().st_size / 1e6:.1f} MB)")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = command_parser("report", __doc__)
+    add = parser.add_argument
+    add("models", metavar="MODEL", nargs="+", help="registry names, bundles, checkpoints or run folders")
+    add("--output", metavar="FILE.html", default="report.html", help="default: report.html")
+    add("--split", choices=("test", "val"), default="test")
+    add("--photos", type=int, metavar="N", default=1000, help="in the gallery (default 1000); the scores cover all")
+    add("--metrics", default=DEFAULT_METRICS, help="with commas, of bleu, rouge_l, cider_d, meteor and spice")
+    data = parser.add_argument_group("data, as in `capzoo test` (default: what the first model recorded)")
+    for name, kind in DATA_OPTIONS.items():
+        data.add_argument(f"--data.{name}", type=kind, metavar={str: "PATH", int: "N"}.get(kind, "{true,false}"))
+    add_model_options(parser)
+    return parser
+
+
+def _writable(name: str) -> Path:
+    """A file that cannot be written should fail before the work."""
+    path = Path(name).expanduser()
+    if path.is_dir() or path.suffix.lower() not in (".html", ".htm"):
+        raise CapzooError(f"--output must name an .html file, and {name!r} does not.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=path.parent).close()
+    return path
+
+
+def _data(stored: list[StoredModel], options: argparse.Namespace, arguments: Arguments) -> list[CaptionDataModule]:
+    """A DataModule for each model, all of the same images. Only those that read regions get them."""
+    from capzoo.cli.recorded import recorded_data
+    from capzoo.data.datamodule import CaptionDataModule
+
+    given = {name: value for name in DATA_OPTIONS if (value := getattr(options, f"data.{name}")) is not None}
+    shared, modules = recorded_data(stored[0], arguments) | given, list[CaptionDataModule]()
+    for each in stored:
+        record, features = each.provenance.get("data", {}), None
+        if each.description["encoder"]["kind"] == "regions":
+            features = given.get("features") or record.get("options", {}).get("features")
+        data = CaptionDataModule(**shared | {"features": features})
+        data.earlier_split = record.get("split")
+        alike = (m for m in modules if (m.options, m.earlier_split) == (data.options, data.earlier_split))
+        modules.append(data := next(alike, data))
+        if _ids(data, options.split) != _ids(modules[0], options.split):
+            raise CapzooError(
+                f"{stored[0].path} and {each.path} split this data in different ways, so one would be scored on its "
+                "training images. Name images that neither saw with --data.splits."
+            )
+    return modules
+
+
+def _ids(data: CaptionDataModule, split: str) -> list[Any]:
+    return [example.id for example in data.corpus.splits[split]]

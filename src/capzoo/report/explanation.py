@@ -1,0 +1,115 @@
+"""`capzoo.explain`: what a model weighed at each word of its caption."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from capzoo.data.inputs import Inputs
+from capzoo.data.photos import Photo, PhotoReader
+from capzoo.decoding.decode import decode
+from capzoo.decoding.steps import Decoded, Memory
+from capzoo.encoders.backbone import Backbone
+from capzoo.encoders.base import Features
+from capzoo.errors import CapzooError
+from capzoo.layers.rows import Rows
+from capzoo.models.captioner import Captioner
+from capzoo.models.module import CaptionModule
+from capzoo.tokens import END, PAD, START
+
+
+@dataclass
+class Explanation:
+    """One caption of T words.
+
+    Attributes:
+        weights: By what is weighed, (T, N): the attention with which each word was chosen, averaged over heads.
+        boxes: (N, 4) left, top, right and bottom of each region, as fractions of the upright photo. A class token's is
+            the whole photo. None where the regions' places are unknown.
+        grid: Rows and columns, if the regions, after any class token, are a map's cells.
+        attributes: The words that `weights["attributes"]` weighs.
+        channel_maps: For each attention to channels, by its name in `weights`, the maps (N, rows, columns).
+    """
+
+    caption: str
+    words: list[str]
+    weights: dict[str, np.ndarray] = field(default_factory=dict)
+    boxes: np.ndarray | None = None
+    grid: tuple[int, int] | None = None
+    attributes: list[str] = field(default_factory=list)
+    channel_maps: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+def explain(
+    model: CaptionModule, images: Iterable[Photo], *, features: str | os.PathLike[str] | None = None, **decoding: Any
+) -> list[Explanation]:
+    """Each image's best caption, with its attention.
+
+    Args:
+        model: As `capzoo.load` gives it.
+        images: Paths or PIL images.
+        features: The file or folder of the images' regions, for a model that reads precomputed ones.
+        decoding: Any decoding options.
+    """
+    if not isinstance(model, CaptionModule):
+        raise CapzooError("`explain` takes a model first: write capzoo.explain(capzoo.load(name), images).")
+    options, found = model.decoding.updated(**decoding), []
+    with model.evaluating():
+        for layers in PhotoReader(model.sources, features).batches(images, model.device):
+            memory = model.see(layers)
+            found += explanations(model, layers, memory, decode(model, memory, options))
+    return found
+
+
+def explanations(
+    model: CaptionModule, layers: Sequence[Features], memory: Memory, decoded: Decoded
+) -> list[Explanation]:
+    """Of each image's best caption. A search keeps no weights, so the model reads its own words once more."""
+    best, vocabulary = decoded.words[:, 0], model.vocabulary
+    found = [Explanation(vocabulary.text(ids), vocabulary.spell(ids)) for ids in best.tolist()]
+    if not isinstance(model, Captioner):
+        return found
+    weights, items = _weights(model, memory, best), model.attention_items(memory)
+    for i, each in enumerate(found):
+        each.weights = {name: x[i, : len(each.words)] for name, x in weights.items()}
+        if "regions" in weights:
+            _place_regions(each, model.inputs, {name: x[i] for name, x in layers[0].items()})
+        for name in (name for name in items if name in weights):
+            if name == "attributes":
+                each.attributes = [vocabulary.words[word] for word in items[name][i].tolist()]
+            else:
+                each.channel_maps[name] = items[name][i].permute(2, 0, 1).float().cpu().numpy()
+    return found
+
+
+def _weights(model: Captioner, memory: Memory, words: Tensor) -> dict[str, np.ndarray]:
+    """(B, T, N) by name, for captions (B, T). The step that reads word t - 1 is the one that chooses word t."""
+    rows, length = Rows.regular(len(words), 1, words.device), int((words > END).sum(1).max())
+    inputs = torch.nn.functional.pad(words.masked_fill(words == END, PAD), (1, 0), value=START)
+    state, steps = model.start(memory, rows), []
+    for t in range(max(1, length)):
+        _, state, attention = model.step(inputs[:, t], state, memory, rows)
+        steps.append({name: x.mean(1) if x.ndim == 3 else x for name, x in attention.items()})
+    return {name: torch.stack([step[name] for step in steps], 1).float().cpu().numpy() for name in steps[0]}
+
+
+def _place_regions(explanation: Explanation, inputs: Inputs, layers: Features) -> None:
+    """Say where in the photo the regions are, and drop those that only pad the batch."""
+    encoder, weights = inputs.encoder, explanation.weights["regions"]
+    if not isinstance(encoder, Backbone):
+        real = layers["mask"].cpu().numpy()
+        if weights.shape[1] == len(real):
+            explanation.weights["regions"] = weights[:, real]
+            explanation.boxes = layers["boxes"].float().cpu().numpy()[real] if "boxes" in layers else None
+        return
+    for rows, columns, _ in (shape for shape in encoder.layer_shapes(inputs.features).values() if len(shape) == 3):
+        if (tokens := weights.shape[1] - rows * columns) in (0, encoder.has_class_token):
+            corners = np.array([(x, y, x + 1, y + 1) for y in range(rows) for x in range(columns)])
+            cells = corners / (columns, rows, columns, rows)
+            explanation.boxes = np.concatenate([np.tile([0, 0, 1, 1], (tokens, 1)), cells]).astype(np.float32)
+            explanation.grid = rows, columns
+            return

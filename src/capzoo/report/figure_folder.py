@@ -1,0 +1,46 @@
+"""The folder of `capzoo caption --attention`."""
+
+import logging
+from collections import Counter
+from pathlib import Path
+
+from capzoo.data.images import load_image
+from capzoo.errors import CapzooError
+from capzoo.files import as_text, atomic_path
+from capzoo.report.drawing import plain_text
+from capzoo.report.explanation import Explanation
+from capzoo.report.figure import attention_figure, has_figure
+
+log = logging.getLogger(__name__)
+
+
+class FigureFolder:
+    def __init__(self, folder: Path) -> None:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise CapzooError(f"--attention {folder}: {error.strerror}. Give a folder for the figures.") from error
+        self.folder = folder
+        self._names, self._said = Counter[str](), set[str]()
+
+    def save(self, explanation: Explanation, photo: str) -> Path | None:
+        """`dog.jpg` gives `dog.attention.png`, and the next photo of that name `dog.attention-2.png`."""
+        if not explanation.weights:
+            self._say_once("This model has no attention to show. Choose one model that has, such as xlan-flickr8k.")
+        elif "regions" in explanation.weights and explanation.boxes is None:
+            self._say_once("The regions have no boxes, so their attention cannot be placed on the photos.")
+        if not has_figure(explanation):
+            return None
+        stem = as_text(Path(photo).stem)[:50]
+        self._names[stem.casefold()] += 1
+        number = self._names[stem.casefold()]
+        path = self.folder / f"{stem}.attention{f'-{number}' if number > 1 else ''}.png"
+        with plain_text(), atomic_path(path) as temporary:
+            attention_figure(explanation, load_image(photo)).savefig(temporary, format="png", dpi=100)
+        log.info(f"Saved {path}")
+        return path
+
+    def _say_once(self, message: str) -> None:
+        if message not in self._said:
+            log.warning(message)
+        self._said.add(message)

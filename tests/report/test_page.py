@@ -1,0 +1,189 @@
+"""The report, as a browser shows it."""
+
+import io
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+
+from capzoo.data.corpus import Example
+from capzoo.decoding.options import Decoding
+from capzoo.registry.bundle import write_bundle
+from capzoo.report.entry import Entry
+from capzoo.report.explanation import Explanation
+from capzoo.report.page import render
+from support.datasets import SMALL_RUN, karpathy_dataset, region_folder
+from support.models import tiny_model
+from support.registry import stored
+
+MARKUP = "</script><script>window.ran=1</script><img src=x onerror=window.ran=1> {{7*7}} \"'&amp; <!--"
+REFERENCES = {"0.png": "a black dog runs fast", "1.png": "two dogs sleep on grass", f"{MARKUP}.png": f"c++ {MARKUP}"}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = os.environ.get("CAPZOO_TEST_CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
+    if not chromium:
+        pytest.skip("there is no chromium on the PATH, or in CAPZOO_TEST_CHROMIUM")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a file. The test fails if the page asks for anything else, or has an error."""
+    page, problems = browser.new_page(offline=True), []
+    page.on("request", lambda request: request.url.startswith(("file:", "data:")) or problems.append(request.url))
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("console", lambda message: problems.append(message.text))
+    yield lambda path: page.goto(Path(path).absolute().as_uri()) and page
+    page.close()
+    assert problems == []
+
+
+@pytest.fixture
+def page(visit, tmp_path):
+    """Two models on wide white photos. Word t of the first looks at cell t of 2 x 4, and the second has two boxes."""
+    Image.new("RGB", (200, 100), "white").save(tmp_path / "white.png")
+    examples = [Example(name, str(tmp_path / "white.png"), (text,)) for name, text in REFERENCES.items()]
+
+    def entry(name, captions, boxes, grid):
+        found = {}
+        for example, text in zip(examples, captions, strict=True):
+            weights = np.eye(len(boxes))[np.arange(len(text.split())) % len(boxes)]
+            found[example.id] = Explanation(text, text.split(), {"regions": weights}, boxes, grid)
+        return Entry(name, "XLAN", "scenes", Decoding(), found, [])
+
+    entries = [
+        entry("grid", ["a black cat", "two dogs sleep on grass", "a bird"], np.zeros((8, 4)), (2, 4)),
+        entry(MARKUP, ["a black dog runs fast", "a cow", MARKUP], np.array([[0, 0, 1, 1], [0.5, 0.5, 1, 1]]), None),
+    ]
+    html = render(MARKUP, entries, examples, metrics=["bleu"], tokenizer="none", most_photos=3)
+    (tmp_path / "report.html").write_text(html, encoding="utf-8")
+    return visit(tmp_path / "report.html")
+
+
+def shown(page):
+    return [list(REFERENCES).index(name) for name in page.locator("article:not([hidden]) .name").all_text_contents()]
+
+
+def brightest(card):
+    """The middle of the photo's light, as fractions of its width and height, or None if it is evenly lit."""
+    pixels = np.asarray(Image.open(io.BytesIO(card.locator(".photo").screenshot())).getchannel("R"))[2:-2, 2:-2]
+    y, x = np.nonzero(pixels > 230)
+    return None if len(x) == pixels.size else (x.mean() / pixels.shape[1], y.mean() / pixels.shape[0])
+
+
+def test_the_gallery_sorts_by_score(page):
+    for order, expected in [("best 0", [1, 0, 2]), ("worst 0", [2, 0, 1]), ("best 1", [0, 2, 1]), ("", [0, 1, 2])]:
+        page.get_by_label("Sort by").select_option(order)
+        assert shown(page) == expected
+    page.get_by_label("Sort by").select_option("gap")
+    assert shown(page)[0] == 1
+
+
+def test_the_table_sorts_by_score(page):
+    for first in (MARKUP, "grid"):
+        page.get_by_role("button", name="CIDEr-D").click()
+        assert page.locator("#scores tbody th").first.text_content().startswith(first)
+
+
+def test_search_finds_whole_words(page):
+    for words, expected in [("DOG", [0]), ("dogs", [1]), ("a  cow", [1]), ("c++", [2]), (".*", []), ("", [0, 1, 2])]:
+        page.get_by_label("Search").fill(words)
+        assert shown(page) == expected
+        expect(page.locator("#count")).to_have_text(f"{len(expected)} of 3 photos")
+    page.get_by_label("Search").fill("cow")
+    page.locator("#scope").select_option(label="the references")
+    assert shown(page) == []
+
+
+def test_hovering_lights_the_words_cell_or_box(page):
+    card = page.locator("article").first
+    assert brightest(card) is None
+    card.locator(".caption").first.get_by_text("cat").hover()
+    assert brightest(card) == pytest.approx((2.5 / 4, 0.17), abs=0.04)
+    card.locator(".caption").last.get_by_text("black").hover()
+    assert brightest(card) == pytest.approx((0.75, 0.75), abs=0.02)
+    card.locator(".name").hover()
+    assert brightest(card) is None
+
+
+def test_the_keyboard_reaches_each_word(page):
+    page.get_by_label("Sort by").focus()
+    page.keyboard.press("Tab")
+    page.keyboard.press("Tab")
+    expect(page.locator(".lit")).to_have_text("black")
+    assert brightest(page.locator("article").first)[0] == pytest.approx(1.5 / 4, abs=0.02)
+
+
+def test_markup_stays_text(page):
+    card = page.locator("article").last
+    assert card.locator(".caption").last.text_content() == MARKUP
+    assert card.locator(".references li").text_content() == f"c++ {MARKUP}"
+    assert card.locator("img").get_attribute("alt") == f"{MARKUP}.png"
+    assert page.title() == f"capzoo: {MARKUP}"
+    assert (page.locator("script").count(), page.locator("img").count(), page.evaluate("window.ran")) == (1, 3, None)
+
+
+def test_the_command_shows_the_scores_and_captions_of_test(capzoo_cli, trained_run, visit):
+    write_bundle(stored(tiny_model("show_tell", regions=False)), Path("plain"))
+    capzoo_cli("report", trained_run, "plain", "--output", "new/report.html", "--photos", 5, "--beam_size", 2)
+    capzoo_cli("test", "--ckpt_path", trained_run, "--output", "out", "--beam_size", 2)
+    scores, captions = (json.loads(Path("out", name).read_text()) for name in ("scores.json", "captions.json"))
+    page = visit("new/report.html")
+    expected = [scores["cider_d"], *scores["intervals"]["cider_d"]]
+    cell = page.locator("#scores tbody tr").first.locator("td").nth(5).text_content()
+    assert re.findall(r"[\d.]+", cell) == [f"{100 * each:.1f}" for each in expected]
+    assert "p = 0.001" in page.locator("#pairs td").last.text_content()
+    assert page.locator(".caption[data-grid]").all_text_contents() == [each["caption"] for each in captions[:5]]
+    assert page.locator(".caption:not([data-grid]):not(:has(span))").count() == 5
+    assert page.locator("#curves").evaluate("image => image.naturalWidth") > 0
+
+
+def test_a_model_of_regions_stands_beside_one_of_photos(capzoo_cli, tmp_path):
+    data = [
+        "--data.root",
+        karpathy_dataset(tmp_path / "data"),
+        "--data.features",
+        region_folder(Path("regions"), 12, 12),
+    ]
+    for name, regions in (("of_regions", True), ("of_photos", False)):
+        write_bundle(stored(tiny_model("xlan", regions=regions)), Path(name))
+    capzoo_cli("report", "of_regions", "of_photos", *data)
+    html = Path("report.html").read_text()
+    assert (html.count('class="caption"'), html.count('data-grid="4 4"'), 'id="curves"' in html) == (6, 3, False)
+    shutil.rmtree(tmp_path / "data" / "images")
+    assert "3 of the gallery's photos" in capzoo_cli("report", "of_regions", *data).err
+
+
+def test_models_that_split_the_data_differently_are_refused(capzoo_cli, tmp_path):
+    root = karpathy_dataset(tmp_path / "data", ["train"] * 24)
+    (root / "dataset.json").unlink()
+    (root / "captions.csv").write_text("image,caption\n" + "".join(f"{i}.png,a picture\n" for i in range(24)))
+    for seed in (0, 1):
+        capzoo_cli("fit", *SMALL_RUN, "--data.root", root, "--data.split_seed", seed, "--trainer.max_steps", 1)
+    runs = ["runs/xlan/version_0", "runs/xlan/version_1"]
+    assert "training images" in capzoo_cli("report", *runs, fails=True).err
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["xlan-flickr8k"], "--data.root"),
+        (["xlan-flickr8"], "xlan-flickr8k"),
+        (["xlan-flickr8k", "--output", "."], "--output"),
+        (["xlan-flickr8k", "--photos", -1], "--photos"),
+        (["xlan-flickr8k", "--metrics", "blue"], "no metric"),
+        (list("abcdefghijklmnopq"), "16 models"),
+    ],
+)
+def test_mistakes_are_named(capzoo_cli, words, message):
+    assert message in capzoo_cli("report", *words, fails=True).err
+    assert not list(Path().iterdir())
