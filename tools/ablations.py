@@ -19,6 +19,8 @@ from pages import update_page
 from capzoo.data.readers import read_corpus
 from capzoo.errors import CapzooError
 from capzoo.files import write_json
+from capzoo.registry.catalogue import locate
+from capzoo.registry.layout import DESCRIPTION
 from capzoo.runs import best_checkpoint
 
 LAUNCHER = Path(__file__).parents[1] / "cli.py"
@@ -42,7 +44,8 @@ class Run:
     def folder(self) -> Path:
         """It is named after the run's settings, so a changed plan or config never meets an old run."""
         configs = [yaml.safe_load((LAUNCHER.parent / x).read_bytes()) for x in self.options if x.endswith(".yaml")]
-        settings = [self.options, configs, self.study.get("model"), self.study.get("subset"), str(self.root)]
+        model = (locate(self.study["model"]) / DESCRIPTION).read_text("utf-8") if "model" in self.study else None
+        settings = [self.options, configs, model, self.study.get("subset"), str(self.root)]
         settings.append(self.start and self.start.folder.name)
         return self.parent / f"{self.name}-{hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:8]}"
 

@@ -97,6 +97,10 @@ def test_photos_of_one_name_get_a_figure_each_and_words_stay_text(caption):
     assert sorted(path.name for path in Path("figures").iterdir()) == ["A.attention-2.png", "a.attention.png"]
 
 
+def test_earlier_figures_are_not_taken_for_photos(caption):
+    assert caption("xlan", ".").out == caption("xlan", ".").out
+
+
 def test_a_model_without_attention_says_so_once_and_still_captions(caption):
     output = caption("show_tell", "photos")
     assert (output.err.count("no attention"), len(output.out.splitlines())) == (1, 2)
@@ -112,7 +116,7 @@ def test_regions_come_from_their_own_files(caption, boxed):
     output = caption("xlan", *words, model_options={"regions": True}, fails=True)
     assert "other.png: not in" in output.err
     assert output.out.startswith("photos/a.png: ")
-    assert ("no boxes" not in output.err, Path("figures/a.attention.png").exists()) == (boxed, boxed)
+    assert ("image_w and image_h" not in output.err, Path("figures/a.attention.png").exists()) == (boxed, boxed)
 
 
 def test_a_file_in_place_of_the_folder_is_refused(caption):

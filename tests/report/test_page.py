@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
@@ -163,20 +164,41 @@ def test_a_model_of_regions_stands_beside_one_of_photos(capzoo_cli, tmp_path):
     assert "3 of the gallery's photos" in capzoo_cli("report", "of_regions", *data).err
 
 
-def test_models_that_split_the_data_differently_are_refused(capzoo_cli, tmp_path):
+def test_a_model_that_may_have_seen_the_images_is_named(capzoo_cli, tmp_path):
     root = karpathy_dataset(tmp_path / "data", ["train"] * 24)
     (root / "dataset.json").unlink()
     (root / "captions.csv").write_text("image,caption\n" + "".join(f"{i}.png,a picture\n" for i in range(24)))
-    for seed in (0, 1):
-        capzoo_cli("fit", *SMALL_RUN, "--data.root", root, "--data.split_seed", seed, "--trainer.max_steps", 1)
-    runs = ["runs/xlan/version_0", "runs/xlan/version_1"]
-    assert "training images" in capzoo_cli("report", *runs, fails=True).err
+    names = [f"{i}.png" for i in range(24)]
+    Path("own.json").write_text(json.dumps({"train": names[4:], "val": names[:2], "test": names[2:4]}))
+    for split in (["--data.split_seed", 0], ["--data.split_seed", 1], ["--data.splits", "own.json"]):
+        capzoo_cli("fit", *SMALL_RUN, "--data.root", root, *split, "--trainer.max_steps", 1)
+    runs = [f"runs/xlan/version_{n}" for n in range(3)]
+    first, second = (json.loads(Path(run, "split.json").read_text()) for run in runs[:2])
+    said = capzoo_cli("report", *runs).err
+    drawn, listed = re.findall('class="warning">(.*)</p>', Path("report.html").read_text())
+    assert drawn.startswith(runs[1])
+    assert f"trained on {len(set(first['test']) & set(second['train']))} of these" in drawn
+    assert (listed.startswith(runs[2]), "may have trained" in listed, listed in said) == (True, True, True)
+    assert "another split" not in capzoo_cli("test", "--ckpt_path", runs[2]).err
+    assert "another split" in capzoo_cli("test", "--ckpt_path", runs[2], "--data.splits", f"{runs[0]}/split.json").err
+
+
+def test_recorded_regions_serve_only_the_dataset_that_they_are_of(capzoo_cli, tmp_path):
+    root, other = (karpathy_dataset(tmp_path / name) for name in ("data", "other"))
+    options = {"root": str(root), "features": str(region_folder(tmp_path / "regions", 12, 12))}
+    for name, regions, own in (("regions", True, options), ("photos", False, {"root": str(root), "augment": True})):
+        model = stored(tiny_model("xlan", regions=regions), data={"options": own})
+        torch.save({"capzoo": model.description, "state_dict": model.weights}, f"{name}.ckpt")
+    capzoo_cli("report", "photos.ckpt", "regions.ckpt")
+    assert "--data.features" in capzoo_cli("report", "regions.ckpt", "--data.root", other, fails=True).err
+    assert "Leave out" in capzoo_cli("report", "photos.ckpt", "--data.features", "regions", fails=True).err
 
 
 @pytest.mark.parametrize(
     ("words", "message"),
     [
         (["xlan-flickr8k"], "--data.root"),
+        (["xlan-flickr8k", "--data.features", "regions"], "--data.root"),
         (["xlan-flickr8"], "xlan-flickr8k"),
         (["xlan-flickr8k", "--output", "."], "--output"),
         (["xlan-flickr8k", "--photos", -1], "--photos"),

@@ -34,6 +34,7 @@ def main(argv: list[str]) -> None:
     if not photos:
         raise CapzooError("There is nothing to caption. Give image files, or folders that hold some.")
     figures = None if options.attention is None else _figure_folder(options.attention)
+    photos = [photo for photo in photos if not (figures and figures.made(photo))]
     model = _model(options)
     decoding = model.decoding.updated(**decoding_options(options))
     records: list[dict[str, Any]] = []

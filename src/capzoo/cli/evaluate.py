@@ -5,7 +5,7 @@ from pathlib import Path
 
 from capzoo.cli.arguments import Arguments
 from capzoo.cli.lightning_cli import CaptionCLI, make_trainer, trainer_mistakes
-from capzoo.cli.recorded import recorded_data, trusted
+from capzoo.cli.recorded import recorded_data, trusted, warn_if_seen
 from capzoo.errors import CapzooError
 from capzoo.metrics.names import DEFAULT_METRICS, parse_metrics
 from capzoo.models.stored import StoredModel
@@ -37,6 +37,8 @@ def evaluate(command: str, description: str | None, argv: list[str]) -> None:
     data.earlier_split = stored[0].provenance.get("data", {}).get("split")
     source = next(filter(None, map(data.options.get, ("captions", "images", "root", "features"))), None)
     log.info(f"Model: {' + '.join(str(each.path) for each in stored)}\nData: {source or 'the built-in scenes'}")
+    for each in stored if data.labelled else ():
+        warn_if_seen(str(each.path), each, data, "val" if command == "validate" else "test")
     output = Path(cli.config["output"] or _default_output(stored, options["default_root_dir"]) / command).expanduser()
     output.mkdir(parents=True, exist_ok=True)  # a folder that cannot be written should fail before the work
     callbacks = [Progress(bars=options["enable_progress_bar"] is not False), Results(output, metrics)]

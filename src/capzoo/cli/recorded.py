@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +12,8 @@ from capzoo.cli.arguments import Arguments
 from capzoo.data.datamodule import PATH_OPTIONS, CaptionDataModule
 from capzoo.errors import CapzooError
 from capzoo.models.stored import StoredModel
+
+log = logging.getLogger(__name__)
 
 _LIGHTNING_CLASS = re.compile(r"lightning\.pytorch\.(callbacks|loggers|strategies|profilers|plugins)\.[A-Z]\w*")
 _TAKES_A_CLASS = ("accelerator", "strategy", "logger", "callbacks", "profiler", "plugins")
@@ -23,6 +26,25 @@ def data_record(data: CaptionDataModule) -> dict[str, Any]:
     if data.corpus.made_split:
         record["split"] = {name: [example.id for example in split] for name, split in data.corpus.splits.items()}
     return record
+
+
+def warn_if_seen(name: str, stored: StoredModel, data: CaptionDataModule, split: str) -> str | None:
+    """Warn of a model that trained on another split of the dataset that it is scored on, and return the warning."""
+    there, here = stored.provenance.get("data", {}), data_record(data)
+    if there.get("name") != here["name"] or there.get("images") in (None, here["images"]):
+        return None
+    if "split" not in there:
+        seen = "It may have trained on some of these images"
+    elif known := {example.id for example in data.corpus.splits[split]} & set(there["split"]["train"]):
+        seen = f"It trained on {len(known):,} of these images"
+    else:
+        return None
+    warning = (
+        f"{name} was trained with another split of {here['name']}. {seen}, which would flatter its scores. "
+        "Give its own split with --data.splits."
+    )
+    log.warning(warning)
+    return warning
 
 
 def recorded_data(stored: StoredModel, arguments: Arguments) -> dict[str, Any]:

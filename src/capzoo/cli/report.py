@@ -35,12 +35,16 @@ def main(argv: list[str]) -> None:
         raise CapzooError(f"--photos must be from 0 to {MOST_PHOTOS:,}.")
     output = _writable(options.output)
 
+    from capzoo.cli.recorded import warn_if_seen
     from capzoo.registry.load import resolve
     from capzoo.report.entry import make_entry
     from capzoo.report.page import render
 
     stored, device = [resolve(name) for name in names], chosen_device(options)
     modules = _data(stored, options, Arguments(argv))
+    doubts = [
+        warn_if_seen(as_text(name), each, modules[0], options.split) for name, each in zip(names, stored, strict=True)
+    ]
     models = [each.build(trust_code=options.trust_code) for each in stored]
     for model in models:
         model.decoding = model.decoding.updated(**decoding_options(options))
@@ -51,7 +55,15 @@ def main(argv: list[str]) -> None:
     examples = [e for e in modules[0].examples[options.split] if all(e.id in each.explanations for each in entries)]
     title = f"{as_text(modules[0].corpus.name)}, {options.split} split"
     tokenizer = models[0].vocabulary.tokenizer
-    page = render(title, entries, examples, metrics=metrics, tokenizer=tokenizer, most_photos=options.photos)
+    page = render(
+        title,
+        entries,
+        examples,
+        metrics=metrics,
+        tokenizer=tokenizer,
+        most_photos=options.photos,
+        warnings=list(filter(None, doubts)),
+    )
     write_text(output, page)
     print(f"Saved {as_text(output)} ({output.stat().st_size / 1e6:.1f} MB)")
 
@@ -82,27 +94,33 @@ def _writable(name: str) -> Path:
 
 
 def _data(stored: list[StoredModel], options: argparse.Namespace, arguments: Arguments) -> list[CaptionDataModule]:
-    """A DataModule for each model, all of the same images. Only those that read regions get them."""
+    """A DataModule for each model, all of the same images. Only the models that read regions get any."""
     from capzoo.cli.recorded import recorded_data
     from capzoo.data.datamodule import CaptionDataModule
 
     given = {name: value for name in DATA_OPTIONS if (value := getattr(options, f"data.{name}")) is not None}
-    shared, modules = recorded_data(stored[0], arguments) | given, list[CaptionDataModule]()
-    for each in stored:
-        record, features = each.provenance.get("data", {}), None
-        if each.description["encoder"]["kind"] == "regions":
-            features = given.get("features") or record.get("options", {}).get("features")
-        data = CaptionDataModule(**shared | {"features": features})
-        data.earlier_split = record.get("split")
-        alike = (m for m in modules if (m.options, m.earlier_split) == (data.options, data.earlier_split))
-        modules.append(data := next(alike, data))
-        if _ids(data, options.split) != _ids(modules[0], options.split):
-            raise CapzooError(
-                f"{stored[0].path} and {each.path} split this data in different ways, so one would be scored on its "
-                "training images. Name images that neither saw with --data.splits."
-            )
-    return modules
+    shared = recorded_data(stored[0], arguments) | given | {"augment": False}
+    records = [each.provenance.get("data", {}) for each in stored]
+    if not (shared.get("root") or shared.get("captions") or records[0].get("scenes")):
+        raise CapzooError("Say where the dataset is, with --data.root.")
+    features = [_features(each, shared, given.get("features")) for each in stored]
+    if "features" in given and not any(features):
+        raise CapzooError("None of these models reads precomputed regions. Leave out --data.features.")
+    modules = {}
+    for path in set(features):
+        shared["features"] = path
+        modules[path] = CaptionDataModule(**shared)
+        modules[path].earlier_split = next((record["split"] for record in records if "split" in record), None)
+    return [modules[path] for path in features]
 
 
-def _ids(data: CaptionDataModule, split: str) -> list[Any]:
-    return [example.id for example in data.corpus.splits[split]]
+def _features(stored: StoredModel, data: dict[str, Any], given: str | None) -> str | None:
+    """The regions that a model recorded are those of the dataset that it recorded, and of no other."""
+    if stored.description["encoder"]["kind"] != "regions":
+        return None
+    own = stored.provenance.get("data", {}).get("options", {})
+    places = ((own.get(name), data.get(name)) for name in ("root", "captions"))
+    same = all(there == (here and str(Path(here).expanduser().absolute())) for there, here in places)
+    if features := given or (same and own.get("features")):
+        return features
+    raise CapzooError(f"{stored.path} reads precomputed regions. Name this dataset's with --data.features.")

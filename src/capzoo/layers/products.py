@@ -17,5 +17,5 @@ def few_rows_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Te
 
 
 def _plain_cpu(x: Tensor) -> bool:
-    onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+    onednn = torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
     return onednn and x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")

@@ -1,6 +1,7 @@
 """The folder of `capzoo caption --attention`."""
 
 import logging
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -23,12 +24,17 @@ class FigureFolder:
         self.folder = folder
         self._names, self._said = Counter[str](), set[str]()
 
+    def made(self, photo: str) -> bool:
+        """Whether this is a figure of an earlier run, as when the folder lies among the photos."""
+        path = Path(photo)
+        return bool(re.search(r"\.attention(-\d+)?\.png$", path.name)) and path.parent.samefile(self.folder)
+
     def save(self, explanation: Explanation, photo: str) -> Path | None:
         """`dog.jpg` gives `dog.attention.png`, and the next photo of that name `dog.attention-2.png`."""
         if not explanation.weights:
             self._say_once("This model has no attention to show. Choose one model that has, such as xlan-flickr8k.")
         elif "regions" in explanation.weights and explanation.boxes is None:
-            self._say_once("The regions have no boxes, so their attention cannot be placed on the photos.")
+            self._say_once("The regions cannot be placed: save them with boxes, and with image_w and image_h.")
         if not has_figure(explanation):
             return None
         stem = as_text(Path(photo).stem)[:50]

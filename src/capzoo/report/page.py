@@ -45,6 +45,7 @@ def render(
     metrics: Sequence[str],
     tokenizer: TokenizerName,
     most_photos: int,
+    warnings: Sequence[str] = (),
 ) -> str:
     """Every entry has a caption for every example. The scores cover them all, and the gallery the first few."""
     scorer = Scorer({example.id: example.captions for example in examples}, tokenizer)
@@ -67,6 +68,7 @@ def render(
     script = _TEMPLATES.get_template("page.js").render(light=list(LIGHT), veil=VEIL)
     return _TEMPLATES.get_template("page.html").render(
         title=title,
+        warnings=warnings,
         images=len(examples),
         signature=evaluations[0].signature,
         labels={key: label for key, label in LABELS.items() if all(key in each.scores() for each in evaluations)},
