@@ -2,23 +2,23 @@
 # A study with `model` trains nothing. `start` names an earlier run whose weights its runs begin with.
 studies:
   - title: X-LAN
-    fit: --config zoo/xlan.yaml --model.width 128 --recipe.lr 3e-3 --trainer.max_epochs 4
+    fit: --config zoo/xlan.yaml --model.width 128 --recipe.lr 3e-3 --trainer.max_epochs 3
     runs:
       xlan_conventional: --model.encoder_blocks 0 --model.elu false --model.decoder_attention conventional
       xlan_xlinear: --model.encoder_blocks 0 --model.elu false
-      xlan_blocks: --model.encoder_blocks 2 --model.elu false
-      xlan_elu: --model.encoder_blocks 2 --model.elu true
+      xlan_blocks: --model.encoder_blocks 1 --model.elu false
+      xlan_elu: --model.encoder_blocks 1 --model.elu true
       xlan_xlinear_seed1: --model.encoder_blocks 0 --model.elu false --seed_everything 1
       xlan_xlinear_seed2: --model.encoder_blocks 0 --model.elu false --seed_everything 2
     claims:
       - [X-Linear attention in the decoder beats conventional attention, xlan_xlinear, xlan_conventional]
-      - [Two X-Linear encoder blocks beat none, xlan_blocks, xlan_xlinear]
+      - [An X-Linear encoder block beats none, xlan_blocks, xlan_xlinear]
       - [ELU in the blocks beats ReLU, xlan_elu, xlan_blocks]
 
   - title: GLIED
     fit: >-
       --config zoo/glied.yaml --model.width 128 --model.feed_forward_width 384 --model.dropout 0.1
-      --recipe.lr 3e-3 --trainer.max_epochs 4
+      --recipe.lr 3e-3 --trainer.max_epochs 3
     runs:
       glied_base: --model.base true
       glied_full: --model.base false
@@ -28,7 +28,7 @@ studies:
   - title: Position-Aware Transformer
     fit: >-
       --config zoo/pat.yaml --model.width 96 --model.feed_forward_width 256 --model.dropout 0.1
-      --recipe.lr 3e-3 --trainer.max_epochs 4
+      --recipe.lr 3e-3 --trainer.max_epochs 3
     runs:
       pat_full: --model.fusion true
       pat_no_fusion: --model.fusion false
@@ -40,7 +40,7 @@ studies:
   - title: SCA-CNN
     fit: >-
       --config zoo/sca_cnn_cs.yaml --model.width 160 --model.word_width 160 --model.channels 128
-      --model.dropout 0.15 --recipe.lr 3e-3 --trainer.max_epochs 4
+      --model.dropout 0.15 --recipe.lr 3e-3 --trainer.max_epochs 3
     runs:
       sca_cs: --model.order c-s
       sca_sc: --model.order s-c
@@ -67,10 +67,10 @@ studies:
   - title: Show and Tell
     model: show-tell-flickr8k
     runs:
-      beam_1: --beam_size 1
-      beam_3: --beam_size 3
-      beam_5: --beam_size 5
-      beam_20: --beam_size 20
+      beam_1: --beam_size 1 --min_length 1
+      beam_3: --beam_size 3 --min_length 1
+      beam_5: --beam_size 5 --min_length 1
+      beam_20: --beam_size 20 --min_length 1
     claims:
       - [A beam of 3 beats greedy decoding, beam_3, beam_1]
       - [A beam of 5 beats greedy decoding, beam_5, beam_1]

@@ -18,6 +18,7 @@ recipe:
   weight_decay: 0.1
   schedule: cosine
   warmup_steps: 150
+  label_smoothing: 0.1
 trainer:
-  max_epochs: 6
+  max_epochs: 10
   gradient_clip_val: 0.5
