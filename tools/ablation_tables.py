@@ -9,6 +9,7 @@ import capzoo
 from capzoo.registry.card import table
 
 HEADER = ["Claim", "With", "Without", "Difference (95% interval)", "BLEU-4 difference", "At this scale"]
+UNMEASURED = "Not measured yet."
 
 References = Mapping[Any, Sequence[str]]
 
@@ -22,6 +23,10 @@ def verdict(test: dict[str, Any], noise: float) -> str:
 
 
 def tables(plan: dict[str, Any], folders: dict[str, Path], references: References) -> str:
+    """`folders` has the finished runs. A study is shown once all of its own are, and those of the seeds."""
+    if not folders.keys() >= set(plan["seeds"]):
+        return UNMEASURED
+
     def score(name: str, baseline: str | None = None) -> dict[str, Any]:
         results = json.loads((folders[name] / "captions.json").read_text(encoding="utf-8"))
         own = {result["image_id"]: references[result["image_id"]] for result in results}
@@ -34,9 +39,13 @@ def tables(plan: dict[str, Any], folders: dict[str, Path], references: Reference
         f"a spread of **{100 * noise:.1f}**."
     ]
     for study in plan["studies"]:
+        parts.append(f"### {study['title']}")
+        if not all(name in folders for _, *names in study["claims"] for name in names):
+            parts.append(UNMEASURED)
+            continue
         trains = "model" not in study  # one model decoded in two ways has no seed to blame
         rows = [_row(claim, score(ours, other), noise * trains) for claim, ours, other in study["claims"]]
-        parts += [f"### {study['title']}", table(HEADER, rows)]
+        parts.append(table(HEADER, rows))
     return "\n\n".join(parts)
 
 

@@ -138,8 +138,7 @@ def main(argv: list[str] | None = None) -> None:
             raise CapzooError("\n".join(failures))
         if left := [name for name, run in runs.items() if not run.done]:
             print(f"Still to run: {', '.join(left)}", file=sys.stderr)
-            return
-        generated = tables(plan, {name: run.folder for name, run in runs.items()}, references)
+        generated = tables(plan, {name: run.folder for name, run in runs.items() if run.done}, references)
         print(generated)
         if options.update:
             update_page(options.update, "ablations.py", generated)

@@ -47,6 +47,8 @@ def test_rows_put_the_claimed_winner_first(tmp_path):
     up, down = tables({"studies": [study], "seeds": ["right", "right"]}, folders, references).splitlines()[-2:]
     assert up.startswith("| Up | 1000.0 | 0.0 | +1000.0 (+1000.0 to +1000.0) |")
     assert (up.endswith("**held** |"), down.endswith("**reversed** |")) == (True, True)
+    del folders["wrong"]
+    assert tables({"studies": [study], "seeds": ["right"]}, folders, references).endswith("T\n\nNot measured yet.")
 
 
 @pytest.mark.slow
