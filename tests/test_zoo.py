@@ -42,7 +42,7 @@ def test_each_model_learns_the_scenes(capzoo_cli, config):
     print(f"{config}: BLEU-4 {bleu4:.3f}")
     assert bleu4 > 0.5
     if "show_tell" not in config:
-        share, chance = attention_on_named_shapes(capzoo.load(next(Path("runs").glob("*/version_0"))))
+        share, chance = attention_on_named_shapes(capzoo.load(next(Path("runs").glob("*/version_0")), trust_code=True))
         print(f"{config}: {share:.0%} of the attention is on the named shapes, against {chance:.0%} by chance")
         assert share > 1.5 * chance
 

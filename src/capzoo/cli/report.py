@@ -99,7 +99,7 @@ def _data(stored: list[StoredModel], options: argparse.Namespace, arguments: Arg
     from capzoo.data.datamodule import CaptionDataModule
 
     given = {name: value for name in DATA_OPTIONS if (value := getattr(options, f"data.{name}")) is not None}
-    shared = recorded_data(stored[0], arguments) | given | {"augment": False}
+    shared: dict[str, Any] = recorded_data(stored[0], arguments) | given | {"augment": False}
     records = [each.provenance.get("data", {}) for each in stored]
     if not (shared.get("root") or shared.get("captions") or records[0].get("scenes")):
         raise CapzooError("Say where the dataset is, with --data.root.")
