@@ -122,3 +122,9 @@ def test_regions_come_from_their_own_files(caption, boxed):
 def test_a_file_in_place_of_the_folder_is_refused(caption):
     Path("figures").touch()
     assert "--attention figures" in caption("xlan", "photos", fails=True).err
+
+
+def test_a_wrong_model_leaves_no_folder(capzoo_cli):
+    Image.new("RGB", (8, 8)).save("a.png")
+    assert "nowhere" in capzoo_cli("caption", "a.png", "--model", "nowhere", "--attention", "figures", fails=True).err
+    assert not Path("figures").exists()

@@ -33,9 +33,10 @@ def main(argv: list[str]) -> None:
     photos, failures = _find_photos(options.images)
     if not photos:
         raise CapzooError("There is nothing to caption. Give image files, or folders that hold some.")
+    paths = _model_paths(options.model)  # a wrong name fails before the slow imports, and before a folder is made
     figures = None if options.attention is None else _figure_folder(options.attention)
     photos = [photo for photo in photos if not (figures and figures.made(photo))]
-    model = _model(options)
+    model = _model(paths, options)
     decoding = model.decoding.updated(**decoding_options(options))
     records: list[dict[str, Any]] = []
     try:
@@ -89,11 +90,13 @@ def _find_photos(names: list[str]) -> tuple[list[str], int]:
     return photos, failures
 
 
-def _model(options: argparse.Namespace) -> CaptionModule:
+def _model_paths(names: list[str] | None) -> list[Path]:
     from capzoo.registry.catalogue import best_for_photos, locate
 
-    # A wrong name fails before the imports.
-    paths = [locate(name) for name in options.model] if options.model else [best_for_photos()]
+    return [locate(name) for name in names] if names else [best_for_photos()]
+
+
+def _model(paths: list[Path], options: argparse.Namespace) -> CaptionModule:
     device = chosen_device(options)
 
     from capzoo.registry.load import load
@@ -131,13 +134,14 @@ def _decoded(
     model: CaptionModule, layers: list[Features], decoding: Decoding, *, explained: bool
 ) -> tuple[list[list[Candidate]], Sequence[Explanation | None]]:
     from capzoo.decoding.decode import decode
-    from capzoo.report.explanation import explanations
+    from capzoo.report.explanation import decode_and_explain
 
     with model.evaluating():
-        memory = model.see(layers)
-        decoded = decode(model, memory, decoding)
-        why = explanations(model, layers, memory, decoded) if explained else [None] * len(decoded.words)
-    return model.candidates(decoded), why
+        if explained:
+            decoded, explanations = decode_and_explain(model, layers, decoding)
+            return model.candidates(decoded), explanations
+        decoded = decode(model, model.see(layers), decoding)
+    return model.candidates(decoded), [None] * len(decoded.words)
 
 
 def _show(photo: str, candidates: list[Candidate], *, with_scores: bool) -> None:

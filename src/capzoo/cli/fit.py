@@ -12,7 +12,7 @@ from lightning.pytorch.loggers import Logger
 from capzoo.cli.arguments import Arguments
 from capzoo.cli.init_from import model_from, new_model, stored_settings
 from capzoo.cli.lightning_cli import CaptionCLI, make_trainer, trainer_mistakes
-from capzoo.cli.recorded import data_record, recorded_config
+from capzoo.cli.recorded import data_record, images_digest, recorded_config
 from capzoo.decoding.options import MAX_LENGTH, Decoding
 from capzoo.errors import CapzooError
 from capzoo.files import write_json, write_text
@@ -90,7 +90,7 @@ def _check_same_run(resumed: StoredModel, cli: CaptionCLI) -> None:
                 f"--ckpt_path resumes a run, and {section}.{name} was {before[section][name]} in that one. "
                 f"To start a new run from its weights, use --init_from {resumed.path}."
             )
-    if resumed.provenance["data"].get("images") not in (None, data_record(cli.datamodule)["images"]):
+    if resumed.provenance["data"].get("images") not in (None, images_digest(cli.datamodule)):
         raise CapzooError(f"The data has other images than {resumed.path} trained on. For a new run, use --init_from.")
     epochs = cli.config["trainer"]["max_epochs"]
     if epochs is not None and 0 <= epochs < resumed.provenance["epochs"]:

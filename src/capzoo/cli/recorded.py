@@ -17,21 +17,27 @@ log = logging.getLogger(__name__)
 
 _LIGHTNING_CLASS = re.compile(r"lightning\.pytorch\.(callbacks|loggers|strategies|profilers|plugins)\.[A-Z]\w*")
 _TAKES_A_CLASS = ("accelerator", "strategy", "logger", "callbacks", "profiler", "plugins")
+_NAME_A_DATASET = ("root", "captions")
 
 
 def data_record(data: CaptionDataModule) -> dict[str, Any]:
     record = {"name": data.corpus.name, "scenes": data.is_scenes, "options": dict(data.options)}
-    ids = [[example.id for example in data.corpus.splits[split]] for split in ("train", "val")]
-    record["images"] = hashlib.sha256(json.dumps(ids).encode()).hexdigest()[:16]
+    record["images"] = images_digest(data)
     if data.corpus.made_split:
         record["split"] = {name: [example.id for example in split] for name, split in data.corpus.splits.items()}
     return record
 
 
+def images_digest(data: CaptionDataModule) -> str:
+    """Tells one split of a dataset from another."""
+    ids = [[example.id for example in data.corpus.splits[split]] for split in ("train", "val")]
+    return hashlib.sha256(json.dumps(ids).encode()).hexdigest()[:16]
+
+
 def warn_if_seen(name: str, stored: StoredModel, data: CaptionDataModule, split: str) -> str | None:
     """Warn of a model that trained on another split of the dataset that it is scored on, and return the warning."""
-    there, here = stored.provenance.get("data", {}), data_record(data)
-    if there.get("name") != here["name"] or there.get("images") in (None, here["images"]):
+    there = stored.provenance.get("data", {})
+    if there.get("name") != data.corpus.name or there.get("images") in (None, images_digest(data)):
         return None
     if "split" not in there:
         seen = "It may have trained on some of these images"
@@ -40,7 +46,7 @@ def warn_if_seen(name: str, stored: StoredModel, data: CaptionDataModule, split:
     else:
         return None
     warning = (
-        f"{name} was trained with another split of {here['name']}. {seen}, which would flatter its scores. "
+        f"{name} was trained with another split of {data.corpus.name}. {seen}, which would flatter its scores. "
         "Give its own split with --data.splits."
     )
     log.warning(warning)
@@ -57,12 +63,8 @@ def recorded_data(stored: StoredModel, arguments: Arguments) -> dict[str, Any]:
             f"The words of {stored.path} are those of --data.tokenizer {tokenizer}. To train it on another's, add "
             "--extend_vocabulary to `fit --init_from`."
         )
-    given = {
-        name: str(Path(path).expanduser().absolute())
-        for name in PATH_OPTIONS
-        if (path := arguments.get(f"data.{name}"))
-    }
-    if any(name in given and given[name] != options.get(name) for name in ("root", "captions")):
+    given = {name: _as_recorded(path) for name in PATH_OPTIONS if (path := arguments.get(f"data.{name}"))}
+    if any(name in given and given[name] != options.get(name) for name in _NAME_A_DATASET):
         options = {name: value for name, value in options.items() if name not in PATH_OPTIONS}
     kept = {name: path for name in PATH_OPTIONS if (path := options.get(name)) and name not in given}
     if not kept and not given.keys() - {"vocabulary"} and not record.get("scenes"):
@@ -75,6 +77,14 @@ def recorded_data(stored: StoredModel, arguments: Arguments) -> dict[str, Any]:
                 f"{stored.path} was trained on {path}, which is not here. Give its place with --data.{name}."
             )
     return options
+
+
+def recorded_regions(stored: StoredModel, data: dict[str, Any]) -> str:
+    """The regions that a model recorded are those of the dataset that it recorded, and of no other."""
+    own = stored.provenance.get("data", {}).get("options", {})
+    if own.get("features") and all(own.get(name) == _as_recorded(data.get(name)) for name in _NAME_A_DATASET):
+        return own["features"]
+    raise CapzooError(f"{stored.path} reads precomputed regions. Name this dataset's with --data.features.")
 
 
 def recorded_config(stored: StoredModel, arguments: Arguments) -> dict[str, Any]:
@@ -107,6 +117,10 @@ def recorded_model(stored: StoredModel, arguments: Arguments) -> dict[str, Any]:
 def trusted(stored: StoredModel, arguments: Arguments) -> bool:
     """A class that the user's own config names is imported anyway."""
     return arguments.flag("trust_code") or arguments.model_class == stored.description["model"].get("class_path")
+
+
+def _as_recorded(path: str | None) -> str | None:
+    return path and str(Path(path).expanduser().absolute())
 
 
 def _strings(value: Any) -> Iterator[str]:

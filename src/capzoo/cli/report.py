@@ -95,7 +95,7 @@ def _writable(name: str) -> Path:
 
 def _data(stored: list[StoredModel], options: argparse.Namespace, arguments: Arguments) -> list[CaptionDataModule]:
     """A DataModule for each model, all of the same images. Only the models that read regions get any."""
-    from capzoo.cli.recorded import recorded_data
+    from capzoo.cli.recorded import recorded_data, recorded_regions
     from capzoo.data.datamodule import CaptionDataModule
 
     given = {name: value for name in DATA_OPTIONS if (value := getattr(options, f"data.{name}")) is not None}
@@ -103,7 +103,12 @@ def _data(stored: list[StoredModel], options: argparse.Namespace, arguments: Arg
     records = [each.provenance.get("data", {}) for each in stored]
     if not (shared.get("root") or shared.get("captions") or records[0].get("scenes")):
         raise CapzooError("Say where the dataset is, with --data.root.")
-    features = [_features(each, shared, given.get("features")) for each in stored]
+    features = [
+        (given.get("features") or recorded_regions(each, shared))
+        if each.description["encoder"]["kind"] == "regions"
+        else None
+        for each in stored
+    ]
     if "features" in given and not any(features):
         raise CapzooError("None of these models reads precomputed regions. Leave out --data.features.")
     modules = {}
@@ -112,15 +117,3 @@ def _data(stored: list[StoredModel], options: argparse.Namespace, arguments: Arg
         modules[path] = CaptionDataModule(**shared)
         modules[path].earlier_split = next((record["split"] for record in records if "split" in record), None)
     return [modules[path] for path in features]
-
-
-def _features(stored: StoredModel, data: dict[str, Any], given: str | None) -> str | None:
-    """The regions that a model recorded are those of the dataset that it recorded, and of no other."""
-    if stored.description["encoder"]["kind"] != "regions":
-        return None
-    own = stored.provenance.get("data", {}).get("options", {})
-    places = ((own.get(name), data.get(name)) for name in ("root", "captions"))
-    same = all(there == (here and str(Path(here).expanduser().absolute())) for there, here in places)
-    if features := given or (same and own.get("features")):
-        return features
-    raise CapzooError(f"{stored.path} reads precomputed regions. Name this dataset's with --data.features.")

@@ -10,11 +10,9 @@ import numpy as np
 import torch
 from PIL import Image
 
-from capzoo.data.feeds import RegionFeed
 from capzoo.data.images import load_image
 from capzoo.data.inputs import Inputs
 from capzoo.data.pixels import to_pixels
-from capzoo.data.region_cache import store_key
 from capzoo.data.supply import RegionSupply
 from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
@@ -41,15 +39,15 @@ class PhotoReader:
             return [to_pixels(picture, preprocessing) for preprocessing in self._preprocessings]
         if isinstance(photo, Image.Image):
             raise CapzooError("Regions are found by a photo's file name. Give its path, and not a PIL image.")
-        if (key := store_key(os.fspath(photo))) not in self._regions.cache.regions:
-            raise CapzooError(f"{photo}: not in {self._regions.cache.source}")
+        if isinstance(key := self._regions.key(os.fspath(photo)), CapzooError):
+            raise key
         return key
 
     def collate(self, photos: Sequence[Any], device: torch.device) -> list[Features]:
         if not self._regions:
             return [{"pixels": torch.stack(pixels).to(device)} for pixels in zip(*photos, strict=True)]
-        feed = RegionFeed(self._regions.cache.regions, self._regions.cache.boxes, photos)
-        return [{name: x.to(device) for name, x in feed(np.arange(len(photos))).items()}] * len(self.sources)
+        layers = self._regions.regions(photos)(np.arange(len(photos)))
+        return [{name: x.to(device) for name, x in layers.items()}] * len(self.sources)
 
     def batches(self, photos: Iterable[Photo], device: torch.device) -> Iterator[list[Features]]:
         if isinstance(photos, str | os.PathLike | Image.Image):

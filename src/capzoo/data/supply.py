@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from capzoo.data.corpus import Example
+from capzoo.data.corpus import Example, ImageId
 from capzoo.data.extraction import BackboneCache, check_images
 from capzoo.data.feeds import Feed, LayerFeed, PixelFeed, RegionFeed
 from capzoo.data.inputs import Inputs
@@ -59,16 +59,18 @@ class RegionSupply:
 
     def find(self, examples: Sequence[Example]) -> Generator[None, None, Found]:
         yield
-        return [self._key(example) for example in examples]
+        return [self.key(example.id, example.path) for example in examples]
 
     def feed(
         self, inputs: Inputs, examples: Sequence[Example], keys: list[bytes], device: torch.device, *, training: bool
     ) -> Generator[None, None, Feed]:
         yield
-        return RegionFeed(self.cache.regions, self.cache.boxes, keys)
+        return self.regions(keys)
 
-    def _key(self, example: Example) -> bytes | CapzooError:
-        for name in (example.id, example.path):  # features are named after the id, or after the image's file
-            if (key := store_key(name)) in self.cache.regions:
-                return key
-        return CapzooError(f"{example.id}: not in {self.cache.source}")
+    def key(self, *names: ImageId) -> bytes | CapzooError:
+        """Of an image, by the first of its names (its id, its file) that the features go by."""
+        keys = (key for key in map(store_key, names) if key in self.cache.regions)
+        return next(keys, None) or CapzooError(f"{names[0]}: not in {self.cache.source}")
+
+    def regions(self, keys: Sequence[bytes]) -> Feed:
+        return RegionFeed(self.cache.regions, self.cache.boxes, keys)

@@ -1,6 +1,6 @@
 """From per-image statistics to corpus scores, confidence intervals and significance."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,9 +22,10 @@ class Evaluation:
     captions: list[list[str]]  # tokenised
     rows: dict[str, np.ndarray]
     signature: str
+    _draws: dict[tuple[int, int], dict[str, np.ndarray]] = field(default_factory=dict, init=False, repr=False)
 
     def scores(self) -> dict[str, float]:
-        return {key: float(value) for key, value in _scores(self._totals(np.ones(len(self.ids)))).items()}
+        return {key: float(value) for key, value in _scores(_weighted(self.rows, np.ones(len(self.ids)))).items()}
 
     def per_image(self) -> dict[ImageId, dict[str, float]]:
         columns = {key: values.tolist() for key, values in _scores(self.rows).items()}
@@ -64,12 +65,12 @@ class Evaluation:
         return tests
 
     def _resampled(self, resamples: int, seed: int) -> dict[str, np.ndarray]:
-        random, images = np.random.default_rng(seed), len(self.ids)
-        counts = (np.bincount(random.integers(images, size=images), minlength=images) for _ in range(resamples))
-        return _scores(_stack([self._totals(each) for each in counts]))
-
-    def _totals(self, weights: np.ndarray) -> dict[str, np.ndarray]:
-        return _weighted(self.rows, weights)
+        """The intervals and every paired test share these draws."""
+        if (resamples, seed) not in self._draws:
+            random, images = np.random.default_rng(seed), len(self.ids)
+            counts = (np.bincount(random.integers(images, size=images), minlength=images) for _ in range(resamples))
+            self._draws[resamples, seed] = _scores(_stack([_weighted(self.rows, each) for each in counts]))
+        return self._draws[resamples, seed]
 
 
 def averaged(scores: np.ndarray) -> np.ndarray:

@@ -8,11 +8,10 @@ from lightning.fabric.utilities import move_data_to_device
 
 from capzoo.data.corpus import ImageId
 from capzoo.data.datamodule import CaptionDataModule
-from capzoo.decoding.decode import decode
 from capzoo.decoding.options import Decoding
 from capzoo.models.captioner import Captioner
 from capzoo.progress import progress_bar
-from capzoo.report.explanation import Explanation, explanations
+from capzoo.report.explanation import Explanation, decode_and_explain
 from capzoo.training.run_logger import read_curves
 
 
@@ -37,9 +36,7 @@ def make_entry(name: str, model: Captioner, data: CaptionDataModule, split: str,
     with model.evaluating(), progress_bar(name, len(examples), leave=False) as bar:
         for batch in data.loader(split):
             torch.manual_seed(batch.request.seed)
-            layers = move_data_to_device(batch.layers, model.device)
-            memory = model.see(layers)
-            explained = explanations(model, layers, memory, decode(model, memory, model.decoding))
+            _, explained = decode_and_explain(model, move_data_to_device(batch.layers, model.device), model.decoding)
             for index, each in zip(batch.request.indices, explained, strict=True):
                 weights = {} if each.boxes is None else {"regions": each.weights["regions"]}
                 found[examples[index].id] = replace(each, weights=weights, channel_maps={})

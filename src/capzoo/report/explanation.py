@@ -12,6 +12,7 @@ from torch import Tensor
 from capzoo.data.inputs import Inputs
 from capzoo.data.photos import Photo, PhotoReader
 from capzoo.decoding.decode import decode
+from capzoo.decoding.options import Decoding
 from capzoo.decoding.steps import Decoded, Memory
 from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.base import Features
@@ -60,19 +61,20 @@ def explain(
     options, found = model.decoding.updated(**decoding), []
     with model.evaluating():
         for layers in PhotoReader(model.sources, features).batches(images, model.device):
-            memory = model.see(layers)
-            found += explanations(model, layers, memory, decode(model, memory, options))
+            found += decode_and_explain(model, layers, options)[1]
     return found
 
 
-def explanations(
-    model: CaptionModule, layers: Sequence[Features], memory: Memory, decoded: Decoded
-) -> list[Explanation]:
-    """Of each image's best caption. A search keeps no weights, so the model reads its own words once more."""
+def decode_and_explain(
+    model: CaptionModule, layers: Sequence[Features], options: Decoding
+) -> tuple[Decoded, list[Explanation]]:
+    """Each image's best caption is explained. A search keeps no weights, so the model reads its own words once more."""
+    memory = model.see(layers)
+    decoded = decode(model, memory, options)
     best, vocabulary = decoded.words[:, 0], model.vocabulary
     found = [Explanation(vocabulary.text(ids), vocabulary.spell(ids)) for ids in best.tolist()]
     if not isinstance(model, Captioner):
-        return found
+        return decoded, found
     weights, items = _weights(model, memory, best), model.attention_items(memory)
     for i, each in enumerate(found):
         each.weights = {name: x[i, : len(each.words)] for name, x in weights.items()}
@@ -83,7 +85,7 @@ def explanations(
                 each.attributes = [vocabulary.words[word] for word in items[name][i].tolist()]
             else:
                 each.channel_maps[name] = items[name][i].permute(2, 0, 1).float().cpu().numpy()
-    return found
+    return decoded, found
 
 
 def _weights(model: Captioner, memory: Memory, words: Tensor) -> dict[str, np.ndarray]:

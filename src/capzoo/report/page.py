@@ -53,9 +53,10 @@ def render(
         scorer.evaluate({example.id: captions[example.id] for example in examples}, [*metrics, "cider_d"])
         for captions in (entry.captions for entry in entries)
     ]
+    scores = [each.scores() for each in evaluations]
     models = [
-        {"entry": entry, "scores": each.scores(), "intervals": each.intervals(), "style": describe(each.captions)}
-        for entry, each in zip(entries, evaluations, strict=True)
+        {"entry": entry, "scores": own, "intervals": each.intervals(), "style": describe(each.captions)}
+        for entry, each, own in zip(entries, evaluations, scores, strict=True)
     ]
     pairs = [
         {"names": (entries[i].name, entries[j].name), "tests": evaluations[i].paired_test(evaluations[j])}
@@ -71,7 +72,7 @@ def render(
         warnings=warnings,
         images=len(examples),
         signature=evaluations[0].signature,
-        labels={key: label for key, label in LABELS.items() if all(key in each.scores() for each in evaluations)},
+        labels={key: label for key, label in LABELS.items() if all(key in own for own in scores)},
         models=models,
         pairs=pairs,
         curves=curves and _base64(curves),
