@@ -2,7 +2,7 @@
 # A study with `model` trains nothing. `start` names an earlier run whose weights its runs begin with.
 studies:
   - title: X-LAN
-    fit: --config zoo/xlan.yaml --model.width 128 --recipe.lr 3e-3 --trainer.max_epochs 3
+    fit: --config zoo/xlan.yaml --model.width 128 --recipe.lr 3e-3
     runs:
       xlan_conventional: --model.encoder_blocks 0 --model.elu false --model.decoder_attention conventional
       xlan_xlinear: --model.encoder_blocks 0 --model.elu false
@@ -18,7 +18,7 @@ studies:
   - title: GLIED
     fit: >-
       --config zoo/glied.yaml --model.width 128 --model.feed_forward_width 384 --model.dropout 0.1
-      --recipe.lr 3e-3 --trainer.max_epochs 3
+      --recipe.lr 3e-3
     runs:
       glied_base: --model.base true
       glied_full: --model.base false
@@ -28,7 +28,7 @@ studies:
   - title: Position-Aware Transformer
     fit: >-
       --config zoo/pat.yaml --model.width 96 --model.feed_forward_width 256 --model.dropout 0.1
-      --recipe.lr 3e-3 --trainer.max_epochs 3
+      --recipe.lr 3e-3
     runs:
       pat_full: --model.fusion true
       pat_no_fusion: --model.fusion false
@@ -40,7 +40,7 @@ studies:
   - title: SCA-CNN
     fit: >-
       --config zoo/sca_cnn_cs.yaml --model.width 160 --model.word_width 160 --model.channels 128
-      --model.dropout 0.15 --recipe.lr 3e-3 --trainer.max_epochs 3
+      --model.dropout 0.15 --recipe.lr 3e-3
     runs:
       sca_cs: --model.order c-s
       sca_sc: --model.order s-c
@@ -54,10 +54,10 @@ studies:
 
   - title: SCA-CNN's layers
     start: sca_cs
-    subset: {train: 600, val: 500}
+    subset: {train: 2000, val: 1000}
     fit: >-
       --init_partial --data.batch_size 10 --recipe.optimizer adamw --recipe.lr 3e-4 --recipe.schedule cosine
-      --recipe.warmup_steps 5 --trainer.gradient_clip_val 0.5 --trainer.max_epochs 1
+      --recipe.warmup_steps 10 --trainer.gradient_clip_val 0.5 --trainer.max_epochs 1
     runs:
       sca_one_layer: --model.layers 1
       sca_two_layers: --model.layers 2
