@@ -34,7 +34,13 @@ def test_a_word_list_as_people_save_it(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b"a 12\n", "line 1.*not one word"), (b"a\nb\na\n", "line 3.*line 1"), (b"\n", "no words"), (b"\xe9", "UTF-8")],
+    [
+        (b"a 12\n", "line 1.*not one word"),
+        (b"a\nb\na\n", "line 3.*line 1"),
+        (b"\n", "no words"),
+        (b"\xe9", "UTF-8"),
+        ("a".encode("utf-16-le"), "UTF-8"),
+    ],
 )
 def test_a_bad_word_list_is_refused(tmp_path, content, message):
     (tmp_path / "words.txt").write_bytes(content)

@@ -6,6 +6,7 @@ from pathlib import Path
 from capzoo.cli.parsing import command_parser
 from capzoo.errors import CapzooError
 from capzoo.files import write_json
+from capzoo.metrics.names import DEFAULT_METRICS, JAVA_METRICS, metric_names
 
 
 def main(argv: list[str]) -> None:
@@ -13,7 +14,7 @@ def main(argv: list[str]) -> None:
     add = parser.add_argument
     add("results", metavar="RESULTS", type=Path, help="JSON: COCO's results format, or {id: caption}")
     add("references", metavar="REFERENCES", type=Path, help="a caption file or a dataset folder")
-    add("--metrics", default="bleu,rouge_l,cider_d", help="meteor and spice may be added (default: %(default)s)")
+    add("--metrics", default=",".join(DEFAULT_METRICS), help="meteor and spice may be added (default: %(default)s)")
     add("--tokenizer", default="ptb", choices=["ptb", "none", "characters"], help="none suits tokenised text")
     add("--frequencies_from", metavar="REFERENCES", type=Path, help="fix CIDEr-D's document frequencies from these")
     add("--baseline", metavar="RESULTS", type=Path, help="test whether the difference from these results is chance")
@@ -27,7 +28,6 @@ def main(argv: list[str]) -> None:
         parser.error(f"--per_image would overwrite the input {options.per_image}; name a new file")
 
     from capzoo.metrics.api import score
-    from capzoo.metrics.names import JAVA_METRICS, metric_names
     from capzoo.metrics.table import format_table
 
     scores = score(

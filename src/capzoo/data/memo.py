@@ -18,6 +18,7 @@ from capzoo.data.corpus import Corpus, Example
 from capzoo.data.images import is_image_name, walk
 from capzoo.data.readers import read_corpus
 from capzoo.data.readers.listing import DEPTH
+from capzoo.data.readers.regions import ARRAY_SUFFIXES
 from capzoo.data.vocabulary import TokenizedCaptions
 from capzoo.files import atomic_path, cache_folder, file_stamp, write_text
 from capzoo.metrics.tokenizer import TokenizerName
@@ -72,7 +73,7 @@ def _stamps(place: Path) -> list[object]:
 
 
 def _is_payload(name: str) -> bool:
-    return is_image_name(name) or name.endswith((".npz", ".npy"))
+    return is_image_name(name) or name.lower().endswith(ARRAY_SUFFIXES)
 
 
 def _code_stamps() -> list[tuple[int, int]]:

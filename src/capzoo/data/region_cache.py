@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock, Timeout
 
-from capzoo.data.readers.regions import Regions, read_regions, region_files, region_key
+from capzoo.data.readers.regions import ARRAY_SUFFIXES, Regions, read_regions, region_files, region_key
 from capzoo.data.store import KEY_BYTES, FeatureStore, require_space
 from capzoo.errors import CapzooError
 from capzoo.files import cache_folder, file_stamp, write_text
@@ -63,7 +63,7 @@ class RegionCache:
         return (record for file in self._files for record in read_regions(file))
 
     def _convert(self) -> Iterator[None]:
-        one_each = self._files[0].suffix.lower() in (".npz", ".npy")
+        one_each = self._files[0].suffix.lower() in ARRAY_SUFFIXES
         values = len(self._files) * self._first.features.size if one_each else self._bytes * 3 // 16  # base64 float32
         require_space(self.folder, values - self.regions.values.stat().st_size // 2)
         names: dict[bytes, str] = {}

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from capzoo.data.corpus import Example
+from capzoo.data.readers.text import read_text
 from capzoo.errors import CapzooError
 from capzoo.metrics.tokenizer import TokenizerName, tokenize
 from capzoo.tokens import END, FIRST_WORD, SPECIAL_WORDS
@@ -48,12 +49,8 @@ class Vocabulary:
 
 def read_word_list(path: Path) -> list[str]:
     """A file with one word on each line, in order."""
-    try:
-        lines = path.read_text(encoding="utf-8-sig").split("\n")
-    except UnicodeDecodeError:
-        raise CapzooError(f"{path} is not UTF-8 text. Save it as UTF-8, with one word on each line.") from None
     words: dict[str, int] = {}
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(read_text(path).split("\n"), 1):
         if word := line.strip():
             if re.search(r"[ \t]", word):
                 raise CapzooError(f"{path}, line {number}: {word[:40]!r} is not one word. Put one word on each line.")

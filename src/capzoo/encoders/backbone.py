@@ -147,7 +147,7 @@ class Backbone(Encoder):
         return {name: result[name] for name in layers}
 
     def _probe(self) -> dict[str, tuple[int, ...]]:
-        """Learn the layers' shapes from one blank picture, and freeze what no layer depends on."""
+        """Learn the layers' shapes from one blank picture."""
         blank = torch.zeros(1, 3, self.preprocessing.size, self.preprocessing.size, dtype=torch.uint8)
         try:
             with torch.no_grad():

@@ -7,8 +7,7 @@ from capzoo.metrics.arrays import spans, starts_of
 from capzoo.metrics.bleu import bleu, bleu_statistics
 from capzoo.metrics.cider import cider_d
 from capzoo.metrics.ngrams import NgramTable, References, Sentences
-
-_PADDING = 0
+from capzoo.tokens import PAD
 
 
 class Reward:
@@ -44,7 +43,7 @@ class Reward:
     def __call__(self, images: np.ndarray, samples: np.ndarray) -> np.ndarray:
         """images: (R,) numbers; samples: (R, T) ids, padded with 0 -> (R,) rewards. Ids after `end` are ignored."""
         is_end = samples == self.end
-        kept = (np.cumsum(is_end, axis=1) == is_end) & (samples != _PADDING)
+        kept = (np.cumsum(is_end, axis=1) == is_end) & (samples != PAD)
         candidates = Sentences(samples[kept].astype(np.int32), starts_of(kept.sum(axis=1)))
 
         # Indexing only this batch's references is quick, and saves holding an index of the whole training set.

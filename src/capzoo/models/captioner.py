@@ -20,10 +20,11 @@ from capzoo.decoding.steps import Memory
 from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
+from capzoo.formats import FORMAT
 from capzoo.layers.captions import Captions
 from capzoo.layers.deferred import deferred_gradients
 from capzoo.models.module import CaptionModule
-from capzoo.models.stored import DESCRIPTION_KEY, FORMAT, class_path, read_checkpoint
+from capzoo.models.stored import DESCRIPTION_KEY, class_path, read_checkpoint
 from capzoo.training.loss import Loss, share_of_global_loss
 from capzoo.training.optimizers import Schedule, make_optimizer
 from capzoo.training.recipe import SCST, Recipe

@@ -12,10 +12,10 @@ from torch import Tensor
 from capzoo.data.inputs import Inputs
 from capzoo.decoding.options import Decoding
 from capzoo.errors import CapzooError
+from capzoo.formats import FORMAT, require_known_format
 from capzoo.models import PAPERS
 from capzoo.training.checkpoints import load_checkpoint
 
-FORMAT = 1
 DESCRIPTION_KEY = "capzoo"
 _SECTIONS = ("model", "vocabulary", "encoder", "decoding", "provenance")
 _OURS = {f"capzoo.{name}": f"capzoo.models.{file}.{name}" for name, file in PAPERS.items()}
@@ -42,12 +42,9 @@ class StoredModel:
     weights: dict[str, Tensor]
 
     def __post_init__(self) -> None:
-        version = self.description.get("format") if isinstance(self.description, dict) else None
-        if isinstance(version, int) and version > FORMAT:
-            raise CapzooError(
-                f"{self.path} has format {version}, and this capzoo reads up to {FORMAT}. Upgrade capzoo."
-            )
-        if version != FORMAT or not all(isinstance(self.description.get(name), dict) for name in _SECTIONS):
+        found = self.description if isinstance(self.description, dict) else {}
+        require_known_format(found, self.path)
+        if found.get("format") != FORMAT or not all(isinstance(found.get(name), dict) for name in _SECTIONS):
             raise CapzooError(f"{self.path} is not a capzoo model. For the X-LAN authors' files, see `import-xlan`.")
 
     @property

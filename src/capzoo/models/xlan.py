@@ -20,6 +20,7 @@ from capzoo.layers.dropout import Dropout
 from capzoo.layers.lstm import SplitLSTM
 from capzoo.layers.masking import masked_mean
 from capzoo.layers.rows import Rows
+from capzoo.layers.transformer import check_heads
 from capzoo.layers.xlinear import CELU_ALPHA, BroadcastLinear, XLinearAttention
 from capzoo.models.recurrent import Attention, RecurrentCaptioner
 
@@ -68,11 +69,9 @@ class XLAN(RecurrentCaptioner):
             tie_embeddings: Share the word embedding with the output layer.
         """
         super().__init__(inputs)
-        if heads < 1 or width % (2 * heads) or encoder_blocks < 0:
-            raise CapzooError(
-                f"--model.width ({width}) must be a multiple of twice --model.heads ({heads}), and "
-                f"--model.encoder_blocks ({encoder_blocks}) cannot be negative."
-            )
+        check_heads(width, heads)
+        if encoder_blocks < 0:
+            raise CapzooError(f"--model.encoder_blocks ({encoder_blocks}) cannot be negative.")
 
         def xlinear() -> XLinearAttention:
             return XLinearAttention(width, heads, elu=elu, dropout=attention_dropout)

@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from capzoo.metrics.names import DEFAULT_METRICS, JAVA_METRICS
 from capzoo.metrics.table import LABELS
 
 SPLITS = {"val": "validate", "test": "test"}  # and the command that measures each
@@ -67,8 +68,8 @@ def measuring_command(name: str, description: dict[str, Any], split: str) -> str
     for option, value in scores.get("decoding", {}).items():
         if value != description["decoding"].get(option):
             words += [f"--{option}", str(value).lower()]
-    if slow := [key for key in ("meteor", "spice") if key in scores]:
-        words += ["--metrics", ",".join(["bleu", "rouge_l", "cider_d", *slow])]
+    if slow := [key for key in JAVA_METRICS if key in scores]:
+        words += ["--metrics", ",".join([*DEFAULT_METRICS, *slow])]
     return shlex.join(words)
 
 

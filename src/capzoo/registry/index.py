@@ -6,17 +6,16 @@ from typing import Any
 
 from capzoo.errors import CapzooError
 from capzoo.files import write_json
+from capzoo.formats import FORMAT, require_known_format
 from capzoo.metrics.table import LABELS
 from capzoo.registry import card
 from capzoo.registry.layout import (
     BUNDLE_FILES,
     DESCRIPTION,
-    FORMAT,
     WEIGHTS,
     Checksum,
     is_name,
     read_object,
-    require_known_format,
 )
 
 

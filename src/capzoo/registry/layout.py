@@ -11,7 +11,6 @@ from capzoo.errors import CapzooError
 WEIGHTS, DESCRIPTION, CARD = "model.safetensors", "model.json", "README.md"
 BUNDLE_FILES = (WEIGHTS, DESCRIPTION, CARD)
 INDEX = "index.json"
-FORMAT = 1  # of the description and of the index
 MAX_JSON_BYTES = 64 * 2**20  # a description with a million words and COCO's whole split is a third of this
 
 _NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,98}[A-Za-z0-9])?")
@@ -72,12 +71,6 @@ def read_object(path: Path, where: object = None) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise CapzooError(f"{where} was not written by capzoo: it should hold a JSON object.")
     return value
-
-
-def require_known_format(value: dict[str, Any], where: object) -> None:
-    version = value.get("format")
-    if isinstance(version, int) and version > FORMAT:
-        raise CapzooError(f"{where} has format {version}, and this capzoo reads up to {FORMAT}. Upgrade capzoo.")
 
 
 def _start(path: Path) -> bytes:

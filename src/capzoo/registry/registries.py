@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 from capzoo.errors import CapzooError, some
 from capzoo.files import cache_folder
+from capzoo.formats import require_known_format
 from capzoo.registry.index import Entry, Index, read_index, write_index
 from capzoo.registry.layout import (
     DESCRIPTION,
@@ -19,7 +20,6 @@ from capzoo.registry.layout import (
     Checksum,
     is_name,
     read_object,
-    require_known_format,
 )
 from capzoo.registry.sources import MissingError, Source, UnreachableError
 

@@ -17,7 +17,7 @@ from capzoo.data.readers.names import base_name, clean_name
 from capzoo.errors import CapzooError, some
 
 _TSV = re.compile(r".*\.tsv(\.\d+)?", re.IGNORECASE)
-_ARRAYS = (".npz", ".npy")
+ARRAY_SUFFIXES = (".npz", ".npy")
 _NUMBERED = re.compile(r"(?:COCO_[a-z]+\d{4}_)?0*([0-9]+)", re.IGNORECASE)
 _FEATURE_KEYS = ("feat", "features", "feats", "x", "arr_0")
 _BOX_KEYS = ("boxes", "bbox", "box")
@@ -34,7 +34,7 @@ class Regions(NamedTuple):
 def region_key(name: str | int) -> str:
     """One key for an image's id, its file name, its TSV id and the name of its feature file."""
     key = base_name(clean_name(str(name)))
-    for suffixes in (_ARRAYS, IMAGE_SUFFIXES):
+    for suffixes in (ARRAY_SUFFIXES, IMAGE_SUFFIXES):
         if key.lower().endswith(suffixes):
             key = key.rpartition(".")[0]
     numbered = _NUMBERED.fullmatch(key)
@@ -53,7 +53,7 @@ def region_files(path: Path) -> list[Path]:
     folders = list(walk(path))
     tables = [Path(folder, name) for folder, names in folders for name in names if _TSV.fullmatch(name)]
     tables = [table for table in tables if _starts_as_features(table)]  # captions may be TSV too
-    arrays = [(folder, name) for folder, names in folders for name in names if name.lower().endswith(_ARRAYS)]
+    arrays = [(folder, name) for folder, names in folders for name in names if name.lower().endswith(ARRAY_SUFFIXES)]
     if tables and arrays:
         raise CapzooError(
             f"--data.features {path}: holds both TSV features ({tables[0].name}) and arrays ({arrays[0][1]}). "
@@ -74,7 +74,7 @@ def region_files(path: Path) -> list[Path]:
 def read_regions(file: Path) -> Iterator[Regions]:
     """Each image's regions, one at a time. An array file holds one image, and is named after it."""
     try:
-        if file.suffix.lower() in _ARRAYS:
+        if file.suffix.lower() in ARRAY_SUFFIXES:
             yield _read_arrays(file)
         else:
             yield from _read_tsv(file)
