@@ -3,8 +3,7 @@
 import argparse
 import hashlib
 import json
-import os
-import subprocess
+import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +13,7 @@ from typing import Any
 
 import yaml
 from ablation_tables import tables
+from launcher import CHECKOUT, Launcher
 from pages import update_page
 
 from capzoo.data.readers import read_corpus
@@ -23,7 +23,6 @@ from capzoo.registry.catalogue import locate
 from capzoo.registry.layout import DESCRIPTION
 from capzoo.runs import best_checkpoint
 
-LAUNCHER = Path(__file__).parents[1] / "cli.py"
 # No checkpoint is chosen on the validation split, so that its scores are not flattered.
 NO_VALIDATION = ["--trainer.limit_val_batches", "0"]
 
@@ -43,7 +42,7 @@ class Run:
     @property
     def folder(self) -> Path:
         """It is named after the run's settings, so a changed plan or config never meets an old run."""
-        configs = [yaml.safe_load((LAUNCHER.parent / x).read_bytes()) for x in self.options if x.endswith(".yaml")]
+        configs = [yaml.safe_load((CHECKOUT / x).read_bytes()) for x in self.options if x.endswith(".yaml")]
         model = (locate(self.study["model"]) / DESCRIPTION).read_text("utf-8") if "model" in self.study else None
         settings = [self.options, configs, model, self.study.get("subset"), str(self.root)]
         settings.append(self.start and self.start.folder.name)
@@ -57,18 +56,18 @@ class Run:
     def checkpoint(self) -> Path | None:
         return next(filter(None, map(best_checkpoint, self.folder.glob("runs/*/version_*"))), None)
 
-    def finish(self, environment: dict[str, str]) -> None:
+    def finish(self, launcher: Launcher) -> None:
         data = ["--data.root", str(self.root)]
         if "model" in self.study:
-            self._capzoo(environment, "validate", "--ckpt_path", self.study["model"], *data, *self.options)
+            self._capzoo(launcher, "validate", "--ckpt_path", self.study["model"], *data, *self.options)
             return
         if self.checkpoint:
-            self._capzoo(environment, "fit", "--ckpt_path", self.checkpoint)
+            self._capzoo(launcher, "fit", "--ckpt_path", self.checkpoint)
         else:
             start = ["--init_from", self.start.checkpoint] if self.start else []
             place = ["--trainer.default_root_dir", self.folder]
-            self._capzoo(environment, "fit", *self.options, *start, *data, *self._subset(), *NO_VALIDATION, *place)
-        self._capzoo(environment, "validate", "--ckpt_path", self.checkpoint)
+            self._capzoo(launcher, "fit", *self.options, *start, *data, *self._subset(), *NO_VALIDATION, *place)
+        self._capzoo(launcher, "validate", "--ckpt_path", self.checkpoint)
 
     def _subset(self) -> list[Any]:
         if "subset" not in self.study:
@@ -78,13 +77,11 @@ class Run:
         write_json(self.folder / "splits.json", ids)
         return ["--data.splits", self.folder / "splits.json"]
 
-    def _capzoo(self, environment: dict[str, str], command: str, *words: Any) -> None:
+    def _capzoo(self, launcher: Launcher, command: str, *words: Any) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         output = ["--output", self.folder] if command == "validate" else []
-        with (self.folder / "log.txt").open("a") as log:
-            line = [str(word) for word in (sys.executable, LAUNCHER, command, *words, *output)]
-            if subprocess.run(line, stdout=log, stderr=log, env=environment).returncode:
-                raise CapzooError(f"{self.name} did not finish: see {log.name}")
+        if not launcher.succeeds([command, *words, *output], log := self.folder / "log.txt"):
+            raise CapzooError(f"{self.name} did not finish: see {log}")
 
 
 def planned(plan: dict[str, Any], folder: Path, root: Path) -> dict[str, Run]:
@@ -97,14 +94,14 @@ def planned(plan: dict[str, Any], folder: Path, root: Path) -> dict[str, Run]:
 
 def finish_all(runs: list[Run], jobs: int) -> list[str]:
     """Runs that start from another's weights come last. A failure stops no other run; the failures are returned."""
-    environment = {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // jobs)), **os.environ}
+    launcher = Launcher(jobs)
 
     def finish(run: Run) -> str | None:
         if run.start and not run.start.done:
             return f"{run.name} needs {run.start.name} first"
         began = time.monotonic()
         try:
-            run.finish(environment)
+            run.finish(launcher)
         except CapzooError as error:
             return str(error)
         print(f"{run.name}: {(time.monotonic() - began) / 60:.1f} min", file=sys.stderr)
@@ -112,8 +109,11 @@ def finish_all(runs: list[Run], jobs: int) -> list[str]:
 
     failures: list[str] = []
     with ThreadPoolExecutor(jobs) as pool:
-        for later in (False, True):
-            failures += filter(None, pool.map(finish, [r for r in runs if bool(r.start) == later and not r.done]))
+        try:
+            for later in (False, True):
+                failures += filter(None, pool.map(finish, [r for r in runs if bool(r.start) == later and not r.done]))
+        finally:
+            launcher.stop()
     return failures
 
 
@@ -149,4 +149,5 @@ def main(argv: list[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     main()

@@ -55,9 +55,10 @@ studies:
   - title: SCA-CNN's layers
     start: sca_cs
     subset: {train: 2000, val: 1000}
+    # No dropout: one layer would draw the top map's once for each image, and two would at every word.
     fit: >-
-      --init_partial --data.batch_size 10 --recipe.optimizer adamw --recipe.lr 3e-4 --recipe.schedule cosine
-      --recipe.warmup_steps 10 --trainer.gradient_clip_val 0.5 --trainer.max_epochs 1
+      --init_partial --model.dropout 0 --data.batch_size 10 --recipe.optimizer adamw --recipe.lr 3e-4
+      --recipe.schedule cosine --recipe.warmup_steps 10 --trainer.gradient_clip_val 0.5 --trainer.max_epochs 1
     runs:
       sca_one_layer: --model.layers 1
       sca_two_layers: --model.layers 2

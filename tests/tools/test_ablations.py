@@ -1,5 +1,8 @@
 import json
 import os
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import ablations
@@ -72,3 +75,18 @@ def test_it_goes_on_where_it_was_and_writes_the_page(tmp_path, monkeypatch):
     assert [os.stat(path).st_mtime_ns for path in scores.parent.rglob("last.ckpt")] == [written]
     assert "| Same |" in Path("page.md").read_text()
     assert len(json.loads(next(Path("runs/ablations").glob("b-*/captions.json")).read_text())) == 2
+
+
+@pytest.mark.slow
+def test_a_kill_leaves_no_training_behind(tmp_path):
+    fit = " ".join([*SMALL_RUN, "--trainer.max_epochs", "5000"])
+    study = {"title": "Long", "fit": fit, "runs": {"a": "", "b": ""}, "claims": []}
+    (tmp_path / "plan.yaml").write_text(yaml.safe_dump({"studies": [study], "seeds": ["a"]}))
+    words = [ablations.__file__, karpathy_dataset(tmp_path / "data"), "--plan", "plan.yaml", "--jobs", "1"]
+    with subprocess.Popen([sys.executable, *words], cwd=tmp_path, stderr=subprocess.PIPE, text=True) as tool:
+        while tool.poll() is None and not list(tmp_path.rglob("last.ckpt")):
+            time.sleep(0.2)
+        tool.terminate()
+        assert "Run the same command" in tool.communicate()[1]
+    (log,) = tmp_path.rglob("log.txt")
+    assert "Stopped. To go on" in log.read_text()
