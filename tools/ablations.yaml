@@ -8,12 +8,16 @@ studies:
       xlan_xlinear: --model.encoder_blocks 0 --model.elu false
       xlan_blocks: --model.encoder_blocks 1 --model.elu false
       xlan_elu: --model.encoder_blocks 1 --model.elu true
+      xlan_four_blocks: --model.encoder_blocks 4 --model.elu false
+      xlan_four_elu: --model.encoder_blocks 4 --model.elu true
       xlan_xlinear_seed1: --model.encoder_blocks 0 --model.elu false --seed_everything 1
       xlan_xlinear_seed2: --model.encoder_blocks 0 --model.elu false --seed_everything 2
     claims:
       - [X-Linear attention in the decoder beats conventional attention, xlan_xlinear, xlan_conventional]
-      - [An X-Linear encoder block beats none, xlan_blocks, xlan_xlinear]
-      - [ELU in the blocks beats ReLU, xlan_elu, xlan_blocks]
+      - [One encoder block beats none, xlan_blocks, xlan_xlinear]
+      - [Four encoder blocks beat none, xlan_four_blocks, xlan_xlinear]
+      - [ELU beats ReLU with one encoder block, xlan_elu, xlan_blocks]
+      - [ELU beats ReLU with four encoder blocks, xlan_four_elu, xlan_four_blocks]
 
   - title: GLIED
     fit: >-
