@@ -115,6 +115,7 @@ def test_an_empty_list_says_what_to_do(capzoo_cli):
 def test_list_imports_no_torch(monkeypatch):
     monkeypatch.setenv("CAPZOO_REGISTRY", str(Path(__file__).parents[1] / "fixtures" / "format-1" / "registry"))
     program = "import sys; from capzoo.cli.main import main; main(['list']); assert 'torch' not in sys.modules"
+    program += "; assert 'numpy' not in sys.modules"
     assert (
         "tiny-xlan" in subprocess.run([sys.executable, "-c", program], check=True, capture_output=True).stdout.decode()
     )

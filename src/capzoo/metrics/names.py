@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from capzoo.errors import CapzooError
-from capzoo.metrics import java, spice
 
 SCORE_KEYS = {
     "bleu": ("bleu1", "bleu2", "bleu3", "bleu4"),
@@ -18,6 +17,8 @@ JAVA_METRICS = ("meteor", "spice")
 
 def parse_metrics(metrics: str | Sequence[str]) -> tuple[str, ...]:
     """Check names, given as a list or with commas, and that whatever they need is installed. Call before long work."""
+    from capzoo.metrics import java, spice  # they bring NumPy, which `--help` and `list` do not need
+
     names = metric_names(metrics)
     for name in names:
         if name in JAVA_METRICS:
