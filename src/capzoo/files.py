@@ -10,8 +10,13 @@ from pathlib import Path
 import platformdirs
 
 
+def absolute_path(path: str | os.PathLike[str]) -> Path:
+    """The form in which a user's path is kept, and compared with one that a model recorded."""
+    return Path(path).expanduser().absolute()
+
+
 def cache_folder() -> Path:
-    return Path(os.environ.get("CAPZOO_CACHE") or platformdirs.user_cache_dir("capzoo")).expanduser().absolute()
+    return absolute_path(os.environ.get("CAPZOO_CACHE") or platformdirs.user_cache_dir("capzoo"))
 
 
 def zoo_folder() -> Path:

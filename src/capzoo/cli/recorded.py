@@ -11,6 +11,7 @@ from typing import Any
 from capzoo.cli.arguments import Arguments
 from capzoo.data.datamodule import PATH_OPTIONS, CaptionDataModule
 from capzoo.errors import CapzooError
+from capzoo.files import absolute_path
 from capzoo.models.stored import StoredModel
 
 log = logging.getLogger(__name__)
@@ -120,7 +121,7 @@ def trusted(stored: StoredModel, arguments: Arguments) -> bool:
 
 
 def _as_recorded(path: str | None) -> str | None:
-    return path and str(Path(path).expanduser().absolute())
+    return path and str(absolute_path(path))
 
 
 def _strings(value: Any) -> Iterator[str]:

@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import Generator, Iterator, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -28,6 +27,7 @@ from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.base import Encoder, PrecomputedRegions
 from capzoo.encoders.config import SCENES_BACKBONE, BackboneConfig
 from capzoo.errors import CapzooError
+from capzoo.files import absolute_path
 from capzoo.metrics.tokenizer import TokenizerName
 
 log = logging.getLogger(__name__)
@@ -85,7 +85,7 @@ class CaptionDataModule(LightningDataModule):
         for name in PATH_OPTIONS:
             if options[name] == "":  # an unset shell variable must not mean the scenes
                 raise CapzooError(f"--data.{name} is empty. Give a path, or leave the option out.")
-        self._paths = {name: Path(options[name]).expanduser().absolute() for name in PATH_OPTIONS if options[name]}
+        self._paths = {name: absolute_path(options[name]) for name in PATH_OPTIONS if options[name]}
         self.options: dict[str, Any] = options | {name: str(path) for name, path in self._paths.items()}
         if augment and features:
             raise CapzooError("--data.augment needs the images, and --data.features replaces them. Drop one of them.")
