@@ -20,7 +20,7 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
-from capzoo.data.readers import read_references
+from capzoo.datasets.readers import read_references
 from capzoo.metrics.results import read_results
 from capzoo.metrics.scorer import Scorer
 

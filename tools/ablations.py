@@ -16,7 +16,7 @@ from ablation_tables import tables
 from launcher import CHECKOUT, Launcher
 from pages import update_page
 
-from capzoo.data.readers import read_corpus
+from capzoo.datasets.readers import read_corpus
 from capzoo.errors import CapzooError
 from capzoo.files import write_json
 from capzoo.registry.catalogue import locate

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 from tqdm import trange
 
-from capzoo.data.scenes import CELL, COLOURS, COUNTS, PLACES, SHAPES, SIZE, Scene, draw, random_scene
+from capzoo.datasets.scenes import CELL, COLOURS, COUNTS, PLACES, SHAPES, SIZE, Scene, draw, random_scene
 from capzoo.encoders.scenes import WEIGHTS, ScenesNet
 from capzoo.files import atomic_path
 

@@ -12,10 +12,10 @@ import yaml
 from torch import Tensor, nn
 
 from capzoo.data.batches import Batch, Batches
-from capzoo.data.corpus import Example
 from capzoo.data.datamodule import CaptionDataModule
 from capzoo.data.inputs import Inputs
 from capzoo.data.vocabulary import Vocabulary
+from capzoo.datasets.corpus import Example
 from capzoo.encoders.base import Features, PrecomputedRegions
 from capzoo.tokens import FIRST_WORD
 

@@ -7,7 +7,7 @@ from PIL import Image
 
 import capzoo
 from capzoo.data.photos import PhotoReader
-from capzoo.data.scenes import scenes_corpus
+from capzoo.datasets.scenes import scenes_corpus
 from capzoo.registry.bundle import write_bundle
 from support.models import tiny_model
 from support.registry import isolate, stored

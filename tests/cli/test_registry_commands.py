@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import capzoo
-from capzoo.data.scenes import scenes_corpus
+from capzoo.datasets.scenes import scenes_corpus
 from capzoo.registry.publish import publish
 from support.models import tiny_model
 from support.registry import Server, files_under, isolate, measurement, stored

@@ -1,7 +1,7 @@
 import pytest
 
-from capzoo.data.corpus import Example
 from capzoo.data.vocabulary import TokenizedCaptions, Vocabulary, vocabulary_from_file
+from capzoo.datasets.corpus import Example
 from capzoo.errors import CapzooError
 from capzoo.metrics.tokenizer import tokenize
 from capzoo.tokens import END, PAD

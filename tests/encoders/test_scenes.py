@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch import nn
 
-from capzoo.data.scenes import PLACES, draw, ground_truth
+from capzoo.datasets.scenes import PLACES, draw, ground_truth
 from capzoo.encoders.scenes import WEIGHTS, AppendCoordinates, scenes_net
 
 

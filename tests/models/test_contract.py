@@ -12,8 +12,8 @@ from torch.testing import assert_close
 from capzoo.decoding.beam import beam_search
 from capzoo.decoding.options import Decoding
 from capzoo.decoding.sampling import greedy, sample
+from capzoo.kernels.deferred import deferred_gradients
 from capzoo.layers.captions import Captions
-from capzoo.layers.deferred import deferred_gradients
 from capzoo.layers.rows import Rows
 from capzoo.models.stored import read_checkpoint
 from capzoo.tokens import END, FIRST_WORD, PAD, START

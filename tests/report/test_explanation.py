@@ -5,7 +5,7 @@ from PIL import Image
 
 import capzoo
 from capzoo.data.photos import PhotoReader
-from capzoo.data.scenes import scenes_corpus
+from capzoo.datasets.scenes import scenes_corpus
 from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.config import BackboneConfig
 from capzoo.layers.rows import Rows

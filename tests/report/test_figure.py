@@ -6,7 +6,7 @@ import pytest
 from PIL import Image, ImageOps
 
 import capzoo
-from capzoo.data.scenes import BACKGROUND, Group, draw
+from capzoo.datasets.scenes import BACKGROUND, Group, draw
 from capzoo.registry.bundle import write_bundle
 from capzoo.report.explanation import Explanation
 from capzoo.report.figure import attention_figure

@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from capzoo.data.corpus import Example
+from capzoo.datasets.corpus import Example
 from capzoo.decoding.options import Decoding
 from capzoo.registry.bundle import write_bundle
 from capzoo.report.entry import Entry

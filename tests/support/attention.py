@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 
 import capzoo
-from capzoo.data.scenes import CELL, SHAPES, SIZE, ground_truth, scenes_corpus
+from capzoo.datasets.scenes import CELL, SHAPES, SIZE, ground_truth, scenes_corpus
 
 
 def attention_on_named_shapes(model, size=(SIZE, SIZE), images=40):

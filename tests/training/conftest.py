@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from capzoo.cli.main import main
-from capzoo.data.scenes import scenes_corpus
+from capzoo.datasets.scenes import scenes_corpus
 from support.training import TEST, TRAIN, VAL, run_in, small_fit
 
 

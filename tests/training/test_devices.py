@@ -10,8 +10,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from capzoo.data.batches import Batch, Request
-from capzoo.data.corpus import Example
 from capzoo.data.vocabulary import TokenizedCaptions
+from capzoo.datasets.corpus import Example
 from capzoo.decoding.decode import decode
 from capzoo.decoding.options import Decoding
 from capzoo.decoding.sampling import sample

@@ -7,8 +7,8 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 
 from capzoo.data.batches import Batch, Request
-from capzoo.data.corpus import Example
 from capzoo.data.vocabulary import TokenizedCaptions, Vocabulary
+from capzoo.datasets.corpus import Example
 from capzoo.decoding.options import Decoding
 from capzoo.decoding.sampling import greedy, sample
 from capzoo.decoding.steps import Decoded

@@ -77,7 +77,7 @@ def _figure_folder(name: str) -> FigureFolder:
 
 def _find_photos(names: list[str]) -> tuple[list[str], int]:
     """The files, and how many of the names gave none."""
-    from capzoo.data.images import find_images
+    from capzoo.datasets.images import find_images
 
     photos, failures = [], 0
     for name in map(os.path.expanduser, names):

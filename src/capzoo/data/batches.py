@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset, DistributedSampler
 
-from capzoo.data.feeds import Feed
 from capzoo.data.vocabulary import TokenizedCaptions, Vocabulary
 from capzoo.encoders.base import Features
+from capzoo.features.feeds import Feed
 from capzoo.tokens import END, PAD, UNKNOWN
 
 

@@ -12,21 +12,21 @@ from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader
 
 from capzoo.data.batches import Batch, Batches, BatchPlan
-from capzoo.data.corpus import Corpus, Example, ImageId
-from capzoo.data.earlier_split import with_earlier_split
 from capzoo.data.inputs import Inputs
 from capzoo.data.memo import remembered_corpus, remembered_tokens
-from capzoo.data.readers import read_unlabelled
-from capzoo.data.readers.names import id_order, image_id
-from capzoo.data.readers.regions import region_key
-from capzoo.data.scenes import scenes_corpus
-from capzoo.data.supply import ImageSupply, RegionSupply
 from capzoo.data.vocabulary import TokenizedCaptions, Vocabulary, vocabulary_from_file
 from capzoo.data.workers import heed_only_the_parent
+from capzoo.datasets.corpus import Corpus, Example, ImageId
+from capzoo.datasets.earlier_split import with_earlier_split
+from capzoo.datasets.readers import read_unlabelled
+from capzoo.datasets.readers.names import id_order, image_id
+from capzoo.datasets.readers.regions import region_key
+from capzoo.datasets.scenes import scenes_corpus
 from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.base import Encoder, PrecomputedRegions
 from capzoo.encoders.config import SCENES_BACKBONE, BackboneConfig
 from capzoo.errors import CapzooError
+from capzoo.features.supply import ImageSupply, RegionSupply
 from capzoo.files import absolute_path
 from capzoo.metrics.tokenizer import TokenizerName
 

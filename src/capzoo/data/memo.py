@@ -14,12 +14,12 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from capzoo.data.corpus import Corpus, Example
-from capzoo.data.images import is_image_name, walk
-from capzoo.data.readers import read_corpus
-from capzoo.data.readers.listing import DEPTH
-from capzoo.data.readers.regions import ARRAY_SUFFIXES
 from capzoo.data.vocabulary import TokenizedCaptions
+from capzoo.datasets.corpus import Corpus, Example
+from capzoo.datasets.images import is_image_name, walk
+from capzoo.datasets.readers import read_corpus
+from capzoo.datasets.readers.listing import DEPTH
+from capzoo.datasets.readers.regions import ARRAY_SUFFIXES
 from capzoo.files import atomic_path, cache_folder, file_stamp, write_text
 from capzoo.metrics.tokenizer import TokenizerName
 
@@ -78,7 +78,9 @@ def _is_payload(name: str) -> bool:
 
 def _code_stamps() -> list[tuple[int, int]]:
     package = Path(__file__).parents[1]
-    return [file_stamp(file) for part in ("data", "metrics") for file in sorted((package / part).rglob("*.py"))]
+    return [
+        file_stamp(file) for part in ("data", "datasets", "metrics") for file in sorted((package / part).rglob("*.py"))
+    ]
 
 
 def _digest(*values: object) -> str:

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from PIL import Image
 
-from capzoo.data.images import load_image
 from capzoo.data.inputs import Inputs
-from capzoo.data.pixels import to_pixels
-from capzoo.data.supply import RegionSupply
+from capzoo.datasets.images import load_image
 from capzoo.encoders.base import Features
+from capzoo.encoders.pixels import to_pixels
 from capzoo.errors import CapzooError
+from capzoo.features.supply import RegionSupply
 
 Photo = str | os.PathLike[str] | Image.Image
 PHOTOS_AT_ONCE = 16

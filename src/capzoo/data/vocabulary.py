@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from capzoo.data.corpus import Example
-from capzoo.data.readers.text import read_text
+from capzoo.datasets.corpus import Example
+from capzoo.datasets.readers.text import read_text
 from capzoo.errors import CapzooError
 from capzoo.metrics.tokenizer import TokenizerName, tokenize
 from capzoo.tokens import END, FIRST_WORD, SPECIAL_WORDS

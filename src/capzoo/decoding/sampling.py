@@ -8,7 +8,7 @@ from torch import Tensor
 
 from capzoo.decoding.options import Decoding
 from capzoo.decoding.steps import Decoded, Memory, Stepper, allowed_log_probs, images_and_device, may_sync, select
-from capzoo.layers.likelihood import log_likelihood
+from capzoo.kernels.likelihood import log_likelihood
 from capzoo.layers.rows import Rows, to_device
 from capzoo.tokens import END, PAD, START
 

@@ -9,7 +9,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from capzoo.layers.deferred import Linear
+from capzoo.kernels.deferred import Linear
 from capzoo.layers.rows import Rows
 
 TOLERANCE = 1e-5

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from capzoo.layers.deferred import Linear
+from capzoo.kernels.deferred import Linear
 
 
 class SplitLSTM(nn.Module):

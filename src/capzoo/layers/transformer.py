@@ -11,9 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capzoo.errors import CapzooError
+from capzoo.kernels.deferred import Embedding, Linear
+from capzoo.kernels.dropout import Dropout
 from capzoo.layers.captions import Captions
-from capzoo.layers.deferred import Embedding, Linear
-from capzoo.layers.dropout import Dropout
 from capzoo.layers.masking import masked_softmax
 from capzoo.layers.rows import Rows, to_device
 

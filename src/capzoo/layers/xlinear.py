@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from capzoo.layers.deferred import Linear
-from capzoo.layers.dropout import Dropout
-from capzoo.layers.joint import joint_scores_and_mean
+from capzoo.kernels.deferred import Linear
+from capzoo.kernels.dropout import Dropout
+from capzoo.kernels.joint import joint_scores_and_mean
 from capzoo.layers.masking import masked_softmax
 from capzoo.layers.rows import Rows
 

@@ -72,6 +72,6 @@ def _results(source: ResultsSource) -> dict[str, str]:
 def _references(source: ReferencesSource) -> Mapping[Any, Sequence[str]]:
     if not isinstance(source, str | PathLike):
         return source
-    from capzoo.data.readers import read_references
+    from capzoo.datasets.readers import read_references
 
     return read_references(Path(source).expanduser())

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from capzoo.data.corpus import ImageId
+from capzoo.datasets.corpus import ImageId
 from capzoo.metrics.bleu import bleu
 from capzoo.metrics.inputs import require_same_images
 from capzoo.metrics.meteor import meteor

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from capzoo.data.corpus import ImageId
+from capzoo.datasets.corpus import ImageId
 from capzoo.errors import CapzooError, some
 
 

@@ -21,8 +21,8 @@ from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
 from capzoo.formats import FORMAT
+from capzoo.kernels.deferred import deferred_gradients
 from capzoo.layers.captions import Captions
-from capzoo.layers.deferred import deferred_gradients
 from capzoo.models.module import CaptionModule
 from capzoo.models.stored import DESCRIPTION_KEY, class_path, read_checkpoint
 from capzoo.training.loss import Loss, share_of_global_loss

@@ -14,9 +14,9 @@ from capzoo.data.inputs import Inputs
 from capzoo.decoding.steps import Memory, State, Step
 from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
+from capzoo.kernels.deferred import Embedding, Linear
+from capzoo.kernels.dropout import Dropout
 from capzoo.layers.captions import Captions
-from capzoo.layers.deferred import Embedding, Linear
-from capzoo.layers.dropout import Dropout
 from capzoo.layers.relative import PositionAwareAttention
 from capzoo.layers.rows import Rows
 from capzoo.layers.scaling import unit_scale

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from capzoo.decoding.steps import Memory, State, Step
+from capzoo.kernels.deferred import deferred_gradients
+from capzoo.kernels.distinct import once_for_each_word
 from capzoo.layers.captions import Captions
-from capzoo.layers.deferred import deferred_gradients
-from capzoo.layers.distinct import once_for_each_word
 from capzoo.layers.rows import Rows
 from capzoo.models.captioner import Captioner
 

@@ -14,10 +14,10 @@ from capzoo.data.inputs import Inputs
 from capzoo.decoding.steps import Memory, State
 from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
+from capzoo.kernels.deferred import Embedding, Linear
+from capzoo.kernels.dropout import Dropout
 from capzoo.layers.additive import AdditiveAttention
 from capzoo.layers.channel import ChannelAttention
-from capzoo.layers.deferred import Embedding, Linear
-from capzoo.layers.dropout import Dropout
 from capzoo.layers.lstm import SplitLSTM
 from capzoo.layers.prior import start_at_word_frequencies
 from capzoo.layers.rows import Rows

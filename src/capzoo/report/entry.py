@@ -6,8 +6,8 @@ from pathlib import Path
 import torch
 from lightning.fabric.utilities import move_data_to_device
 
-from capzoo.data.corpus import ImageId
 from capzoo.data.datamodule import CaptionDataModule
+from capzoo.datasets.corpus import ImageId
 from capzoo.decoding.options import Decoding
 from capzoo.models.captioner import Captioner
 from capzoo.progress import progress_bar

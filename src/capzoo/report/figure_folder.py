@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from capzoo.data.images import load_image
+from capzoo.datasets.images import load_image
 from capzoo.errors import CapzooError
 from capzoo.files import as_text, atomic_path
 from capzoo.report.drawing import plain_text

@@ -11,8 +11,8 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from capzoo.data.corpus import Example, ImageId
-from capzoo.data.images import load_image
+from capzoo.datasets.corpus import Example, ImageId
+from capzoo.datasets.images import load_image
 from capzoo.errors import CapzooError
 from capzoo.files import as_text
 from capzoo.metrics.scorer import Scorer

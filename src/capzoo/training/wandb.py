@@ -9,7 +9,7 @@ from typing import Any
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import Logger
 
-from capzoo.data.images import load_image
+from capzoo.datasets.images import load_image
 from capzoo.errors import CapzooError
 from capzoo.runs import best_checkpoint
 

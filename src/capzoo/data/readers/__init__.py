@@ -1,6 +1,0 @@
-"""One small reader per file format, all giving the same corpus. Nothing here imports torch."""
-
-from capzoo.data.readers.assemble import read_corpus, read_references
-from capzoo.data.readers.unlabelled import read_unlabelled
-
-__all__ = ["read_corpus", "read_references", "read_unlabelled"]

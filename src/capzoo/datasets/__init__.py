@@ -1,0 +1,1 @@
+"""Caption files and photos to a Corpus. Nothing here imports torch."""

@@ -1,0 +1,36 @@
+"""Karpathy's dataset_coco.json, dataset_flickr8k.json and dataset_flickr30k.json."""
+
+from pathlib import Path
+from typing import Any
+
+from capzoo.datasets.readers.entries import CaptionFile
+from capzoo.datasets.readers.names import clean_name
+from capzoo.errors import CapzooError
+
+
+def read_karpathy(path: Path, document: dict[str, Any]) -> CaptionFile:
+    dataset = document.get("dataset")
+    file = CaptionFile(path, layout="karpathy", dataset=dataset if isinstance(dataset, str) else None)
+    for number, image in enumerate(document["images"], 1):
+        sentences = image.get("sentences", []) if isinstance(image, dict) else None
+        if not isinstance(sentences, list) or not (image.get("filename") or "cocoid" in image):
+            raise CapzooError(f'{path}: image number {number} needs a "filename" and a list of "sentences". Add them.')
+        cocoid, before = image.get("cocoid"), len(file.entries)
+        name = image.get("filename") or cocoid
+        folder = clean_name(str(image.get("filepath") or ""))
+        entry = file.image(name, split=image.get("split"), id=cocoid if isinstance(cocoid, int) else None)
+        if len(file.entries) == before:
+            raise CapzooError(f"{path}: {entry.name} is listed twice. Merge its sentences into one entry.")
+        entry.folder = folder
+        for sentence in sentences:
+            file.add(entry, _text(sentence))
+    return file
+
+
+def _text(sentence: object) -> object:
+    if not isinstance(sentence, dict):
+        return sentence
+    if "raw" in sentence:
+        return sentence["raw"]
+    tokens = sentence.get("tokens")
+    return " ".join(map(str, tokens)) if isinstance(tokens, list) else sentence

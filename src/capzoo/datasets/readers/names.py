@@ -1,0 +1,67 @@
+"""What the names of images, splits and datasets say. String work only: this runs once per image."""
+
+import re
+import unicodedata
+
+from capzoo.datasets.corpus import ImageId
+
+# COCO pads its ids, all under a million, to 12 digits. Asking for the zeros keeps timestamps out.
+_COCO_NAME = re.compile(r"(?:.*/)?(?:COCO_[a-z]+\d{4}_)?000000(\d{6})(?:\.jpe?g)?", re.IGNORECASE)
+_FLICKR8K_NAME = re.compile(r"\d+_[0-9a-f]{10}\.jpg")
+_FLICKR30K_NAME = re.compile(r"[1-9]\d{4,9}\.jpg")
+_INTEGER = re.compile(r"0|[1-9][0-9]{0,17}")
+_SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+    "restval": "restval",
+}
+
+
+def clean_name(name: str) -> str:
+    """One spelling for a path typed on any system: macOS decomposes accents, and Windows has its own slash."""
+    return unicodedata.normalize("NFC", name.strip().replace("\\", "/").removeprefix("./"))
+
+
+def base_name(name: str) -> str:
+    return name.rpartition("/")[2]
+
+
+def coco_id(name: str) -> int | None:
+    match = _COCO_NAME.fullmatch(name)
+    return int(match[1]) if match else None
+
+
+def image_id(name: str) -> ImageId:
+    """COCO's integer where the name holds one or is one, else the name."""
+    number = coco_id(name)
+    return literal_id(name) if number is None else number
+
+
+def literal_id(name: str) -> ImageId:
+    """An id that prints as the name does: 42 for "42", but "007" for "007"."""
+    return int(name) if _INTEGER.fullmatch(name) else name
+
+
+def id_order(image: ImageId) -> tuple[bool, ImageId]:
+    return isinstance(image, str), image
+
+
+def dataset_of(name: str) -> str | None:
+    """The public dataset whose images are named like this one."""
+    if coco_id(name) is not None:
+        return "coco"
+    if _FLICKR8K_NAME.fullmatch(name):
+        return "flickr8k"
+    return "flickr30k" if _FLICKR30K_NAME.fullmatch(name) else None
+
+
+def split_named(word: str) -> str | None:
+    return _SPLIT_WORDS.get(word.strip().lower())
+
+
+def split_within(name: str) -> str | None:
+    """The one split that a name such as Flickr_8k.devImages.txt or captions_val2017.json mentions."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)
+    found = {split_named(word.lower().removesuffix("images")) for word in words} - {None}
+    return found.pop() if len(found) == 1 else None

@@ -1,0 +1,146 @@
+"""Splits that are given apart from the captions: text files of image names, or one JSON file."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from capzoo.datasets.corpus import ImageId
+from capzoo.datasets.images import is_image_name
+from capzoo.datasets.readers.entries import Entry, place
+from capzoo.datasets.readers.listing import Listing
+from capzoo.datasets.readers.names import base_name, clean_name, image_id, split_named, split_within
+from capzoo.datasets.readers.text import parse_json, read_text
+from capzoo.errors import CapzooError, some
+
+# Karpathy's lists are of a whole dataset, and are also used with a part of it.
+_KARPATHY_LIST = re.compile(r"coco_(train|restval|val|test)\.txt|.*karpathy.*")
+_FLICKR8K_LIST = re.compile(r"flickr_8k\.(train|dev|test)images\.txt")
+_HEADER = re.compile(r"(image|file|img)?[ _]?(name|id|path)?s?", re.IGNORECASE)
+
+
+@dataclass
+class SplitList:
+    path: Path
+    split: str
+    names: list[tuple[int | None, ImageId]]  # line, and name or id
+
+    @property
+    def is_karpathy(self) -> bool:
+        return bool(_KARPATHY_LIST.fullmatch(self.path.name.lower())) and self.path.suffix.lower() == ".txt"
+
+    @property
+    def is_published(self) -> bool:
+        return self.is_karpathy or bool(_FLICKR8K_LIST.fullmatch(self.path.name.lower()))
+
+
+class Finder:
+    """Looks an image up as a split list may name it: by id, by path, by file name, or without the suffix."""
+
+    def __init__(self, entries: dict[ImageId, Entry]) -> None:
+        self.entries = entries
+        self._aliases: dict[str, Entry | None] = {}
+
+    def __call__(self, name: ImageId) -> Entry | None:
+        if entry := self.entries.get(name) or self.entries.get(image_id(str(name))):
+            return entry
+        if not self._aliases:
+            for entry in self.entries.values():
+                base = base_name(entry.name)
+                for alias in {entry.name, base, base.rpartition(".")[0] or base}:
+                    self._aliases[alias] = None if alias in self._aliases else entry  # shared, so it names no image
+        if entry := self._aliases.get(str(name)):
+            return entry
+        entry = self._aliases.get(base_name(str(name)))
+        return entry if entry and "/" not in entry.name else None
+
+
+def read_split_lists(path: Path, find: Finder) -> list[SplitList]:
+    """What --data.splits names."""
+    if path.is_dir():
+        if lists := find_split_lists(Listing(path, depth=1), find):
+            return lists
+        raise CapzooError(
+            f"--data.splits {path}: no list here names these images. Expected train.txt, val.txt and test.txt."
+        )
+    if path.suffix.lower() == ".txt" and (split := split_within(path.name)):
+        return [_read_list(path, split)]
+    return _read_json(path)
+
+
+def _read_json(path: Path) -> list[SplitList]:
+    document = parse_json(read_text(path), path)
+    if not isinstance(document, dict):
+        document = {}
+    lists = [
+        SplitList(path, split, [(None, name) for name in names])
+        for key, names in document.items()
+        if (split := split_named(key)) and isinstance(names, list) and all(type(name) in (int, str) for name in names)
+    ]
+    if not lists or len(lists) < len(document):
+        raise CapzooError(f'{path}: a split file must be {{"train": [ids], "val": [ids], "test": [ids]}}.')
+    return lists
+
+
+def find_split_lists(listing: Listing, find: Finder, skip: frozenset[Path] = frozenset()) -> list[SplitList]:
+    """The lists in a folder that are about these images, as opposed to another dataset's."""
+    paths = [path for path in listing.files((".txt",)) if path not in skip]
+    named = [(path, split) for path in paths if (split := split_within(path.name)) and _may_be_list(path)]
+    lists = [_read_list(path, split) for path, split in named]
+    used = [one for one in lists if any(find(name) for _, name in one.names)]
+    # An empty or mistyped list still belongs with its siblings, and must be reported rather than replaced.
+    families = {_family(one.path) for one in used}
+    chosen: dict[str, SplitList] = {}
+    for one in lists:
+        if _family(one.path) in families or _FLICKR8K_LIST.fullmatch(one.path.name.lower()):
+            other = chosen.setdefault(one.split, one)
+            if {name for _, name in other.names} != {name for _, name in one.names}:
+                raise CapzooError(
+                    f"{other.path} and {one.path} both list the {one.split} split. "
+                    "Put one set of lists in a folder, and name it with --data.splits."
+                )
+    files = [path for path in listing.files((".json",)) if path.name.lower() in ("split.json", "splits.json")]
+    return list(chosen.values()) or (_read_json(files[0]) if files and files[0].parent == listing.root else [])
+
+
+def assign(lists: list[SplitList], find: Finder, notes: list[str]) -> dict[ImageId, str]:
+    """The split of each listed image."""
+    assigned: dict[ImageId, SplitList] = {}
+    for one in lists:
+        unknown = []
+        for line, name in one.names:
+            entry = find(name)
+            if entry is None:
+                unknown.append((line, name))
+            elif (other := assigned.setdefault(entry.id, one)).split != one.split:
+                raise CapzooError(
+                    f"{place(one.path, line)}: {name} is in two splits, {one.split} and {other.split} "
+                    f"({other.path.name}). Keep each image in one."
+                )
+        if unknown and one.is_karpathy:
+            notes.append(f"{one.path}: {len(unknown):,} of its {len(one.names):,} images are not in the captions.")
+        elif unknown:
+            raise CapzooError(
+                f"{place(one.path, unknown[0][0])}: no captions for {some([name for _, name in unknown])}, listed "
+                f"in {one.split}. Add their captions, or take them off the list."
+            )
+    return {id: one.split for id, one in assigned.items()}
+
+
+def _may_be_list(path: Path) -> bool:
+    """Logs and captions may be called train.txt too."""
+    with path.open("rb") as stream:
+        lines = [line.strip() for line in stream.read(4096).splitlines()[:20] if line.strip()]
+    return not lines or any(re.search(rb"^\S+$|\.\w{3,4}\W?$", line) for line in lines)
+
+
+def _read_list(path: Path, split: str) -> SplitList:
+    lines = enumerate(read_text(path).split("\n"), 1)
+    names = [(line, name) for line, text in lines if (name := clean_name(text.strip(' \t,;"')))]
+    # Above the first image there may be a title or a header.
+    first = next((i for i, (_, name) in enumerate(names[:5]) if is_image_name(name)), 0)
+    kept = [(line, name) for i, (line, name) in enumerate(names) if i >= first and (i or not _HEADER.fullmatch(name))]
+    return SplitList(path, split, list(kept))
+
+
+def _family(path: Path) -> tuple[Path, str]:
+    return path.parent, re.sub(r"restval|train(ing)?|val(id(ation)?)?|dev|test(ing)?", "", path.name.lower())

@@ -1,0 +1,127 @@
+"""Settle each image's split: take what is given, make what is missing, and say which is which."""
+
+import hashlib
+from dataclasses import dataclass, field
+
+from capzoo.datasets.corpus import SPLITS, ImageId
+from capzoo.datasets.readers.entries import Entry
+from capzoo.datasets.readers.names import split_named
+from capzoo.datasets.readers.split_lists import Finder, SplitList, assign
+from capzoo.errors import CapzooError, some
+
+KARPATHY_SIZES = {
+    "flickr8k": (6_000, 1_000, 1_000),
+    "flickr30k": (29_000, 1_014, 1_000),
+    "coco": (113_287, 5_000, 5_000),
+}
+COCO_TRAIN_WITHOUT_RESTVAL = 82_783
+COCO_HELD_OUT = 5_000
+
+
+@dataclass
+class Splitter:
+    entries: dict[ImageId, Entry]
+    dataset: str
+    restval: bool
+    seed: int
+    notes: list[str]
+    made: bool = False
+    members: dict[str, list[Entry]] = field(default_factory=lambda: {name: [] for name in (*SPLITS, "restval")})
+
+    def from_lists(self, lists: list[SplitList]) -> None:
+        listed = assign(lists, Finder(self.entries), self.notes)
+        given = {one.split for one in lists}
+        rest: list[Entry] = []
+        for id, entry in self.entries.items():
+            (self.members[listed[id]] if id in listed else rest).append(entry)
+        if "train" not in given:
+            self._train_on(rest)
+        elif rest:
+            self.notes.append(f"{len(rest):,} captioned images are in no split, and are left out.")
+        if own := sorted({str(one.path) for one in lists if not one.is_published}):
+            doubt = ", and need not be Karpathy's" if self.dataset in KARPATHY_SIZES else ""
+            self.notes.append(f"The split comes from {some(own)}{doubt}.")
+        self._complete(given)
+
+    def from_captions(self, layout: str) -> None:
+        entries = list(self.entries.values())
+        splits = [entry.split for entry in entries]
+        if not any(splits):  # Hugging Face's other layout: one file, whose images are in train/ and test/
+            splits = [split_named(entry.name.partition("/")[0]) for entry in entries]
+            if not all(splits):
+                splits, layout = ["train"] * len(entries), "unsplit"
+        if lacking := [entry for entry, split in zip(entries, splits, strict=True) if not split]:
+            raise CapzooError(
+                f"{lacking[0].where()}: no split for {some([entry.name for entry in lacking])}, though other images "
+                "have one. Give each train, val or test."
+            )
+        for entry, split in zip(entries, splits, strict=True):
+            self.members[str(split)].append(entry)
+        given = set(SPLITS) if layout == "karpathy" else {str(split) for split in splits}
+        if layout == "coco" and given == {"train", "val"}:
+            self._divide_coco_val()
+        else:
+            self._complete(given)
+
+    def result(self) -> dict[str, list[Entry]]:
+        splits = {name: self.members[name] for name in SPLITS}
+        if self.restval:
+            splits["train"] = splits["train"] + self.members["restval"]
+        sizes = tuple(len(splits[name]) for name in SPLITS)
+        standard = KARPATHY_SIZES.get(self.dataset, sizes)
+        if self.dataset == "coco" and not self.restval:
+            standard = (COCO_TRAIN_WITHOUT_RESTVAL, *standard[1:])
+        if sizes != standard:
+            self.notes.append(
+                f"The train, val and test splits have {_sizes(sizes)} images, "
+                f"not the standard {_sizes(standard)} of {self.dataset}."
+            )
+        return splits
+
+    def _train_on(self, rest: list[Entry]) -> None:
+        """Karpathy trains on all that he does not hold out, and calls the part from COCO's val2014 restval."""
+        if self.dataset == "coco" and not self.restval and not any("2014" in entry.name for entry in rest):
+            raise CapzooError(
+                "--data.restval false needs to know which images were in val2014, and these captions do not say. "
+                "Use dataset_coco.json or the 2014 annotations."
+            )
+        for entry in rest:
+            self.members["restval" if "COCO_val2014" in entry.name else "train"].append(entry)
+
+    def _complete(self, given: set[str]) -> None:
+        """Training needs a validation split. A test split is made only where nothing at all was held out."""
+        train = self.members["train"]
+        if "val" in given or len(train) < 2:
+            return
+        wanted = ["val"] if "test" in given or len(train) == 2 else ["val", "test"]
+        size = min(max(len(train) // 8, 1), 1_000 if len(train) < 50_000 else COCO_HELD_OUT)
+        self.members["train"] = self._draw(train, dict.fromkeys(wanted, size))
+        lack = "no validation split" if "test" in given else "no split"
+        self._say_made(f"The data has {lack}, so one was drawn by image: {', '.join(f'{size:,} {s}' for s in wanted)}")
+
+    def _divide_coco_val(self) -> None:
+        """COCO's test captions are secret. Do as Karpathy did: val and test from val, and the remainder is restval."""
+        val = self.members["val"]
+        sizes = {"val": min(len(val) - len(val) // 2, COCO_HELD_OUT), "test": min(len(val) // 2, COCO_HELD_OUT)}
+        self.members["restval"] = self._draw(val, sizes)
+        self._say_made(
+            f"The annotations have no test split, so {sizes['val']:,} of their validation images were drawn for val "
+            f"and {sizes['test']:,} for test"
+        )
+
+    def _draw(self, pool: list[Entry], sizes: dict[str, int]) -> list[Entry]:
+        """Fill splits from a pool, and return the rest. Hashes ignore row order and the version of Python."""
+        ranked = sorted(pool, key=lambda entry: hashlib.sha256(f"{self.seed}:{str(entry.id)!a}".encode()).digest())
+        for name, size in sizes.items():
+            self.members[name], ranked = ranked[:size], ranked[size:]
+        return ranked
+
+    def _say_made(self, what: str) -> None:
+        self.made = True
+        self.notes.append(
+            f"{what} (seed {self.seed}). This is not Karpathy's split, so scores do not compare with published ones."
+        )
+
+
+def _sizes(sizes: tuple[int, ...]) -> str:
+    return " / ".join(f"{size:,}" for size in sizes)

@@ -1,0 +1,1 @@
+"""Feature extraction, and the cache that keeps the results."""

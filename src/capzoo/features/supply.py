@@ -1,0 +1,76 @@
+"""The two places that a dataset's visual half comes from: its images, or precomputed regions.
+
+The long jobs are generators that yield every few seconds, so that DDP processes can keep in touch while they work.
+"""
+
+from collections.abc import Generator, Iterator, Sequence
+from pathlib import Path
+
+import torch
+
+from capzoo.data.inputs import Inputs
+from capzoo.datasets.corpus import Example, ImageId
+from capzoo.encoders.base import PrecomputedRegions
+from capzoo.errors import CapzooError
+from capzoo.features.extraction import BackboneCache, check_images
+from capzoo.features.feeds import Feed, LayerFeed, PixelFeed, RegionFeed
+from capzoo.features.region_cache import RegionCache, store_key
+
+Found = list[bytes | CapzooError]  # each example's key in the cache, or why it cannot be used
+
+
+class ImageSupply:
+    def __init__(self, *, cache: bool, augment: bool) -> None:
+        self.cache, self.augment = cache, augment
+
+    def open(self, sources: Sequence[Inputs]) -> Iterator[None]:
+        for inputs in sources:
+            inputs.backbone  # noqa: B018 (it refuses a model of precomputed regions, before any long work)
+        yield
+
+    def find(self, examples: Sequence[Example]) -> Generator[None, None, Found]:
+        return check_images([example.path for example in examples])
+
+    def feed(
+        self, inputs: Inputs, examples: Sequence[Example], keys: list[bytes], device: torch.device, *, training: bool
+    ) -> Generator[None, None, Feed]:
+        backbone, paths = inputs.backbone, [example.path for example in examples]
+        if self.augment or backbone.finetune or not self.cache:
+            return PixelFeed(paths, backbone.preprocessing, augment=self.augment and training)
+        cache = BackboneCache(backbone, inputs.features)
+        yield from cache.fill(dict(zip(keys, paths, strict=True)), device)
+        return LayerFeed(cache.stores, cache.shapes, keys)
+
+
+class RegionSupply:
+    def __init__(self, source: Path) -> None:
+        self.cache = RegionCache(source)
+
+    def open(self, sources: Sequence[Inputs]) -> Iterator[None]:
+        for encoder in (inputs.encoder for inputs in sources):
+            if not isinstance(encoder, PrecomputedRegions):
+                raise CapzooError(f"This model reads images through {encoder.name}. Leave out --data.features.")
+            if encoder.width != self.cache.width:
+                raise CapzooError(
+                    f"{self.cache.source} has features {self.cache.width} wide, and this model takes "
+                    f"{encoder.width}. Give --data.features of the kind that it was trained on."
+                )
+        yield from self.cache.fill()
+
+    def find(self, examples: Sequence[Example]) -> Generator[None, None, Found]:
+        yield
+        return [self.key(example.id, example.path) for example in examples]
+
+    def feed(
+        self, inputs: Inputs, examples: Sequence[Example], keys: list[bytes], device: torch.device, *, training: bool
+    ) -> Generator[None, None, Feed]:
+        yield
+        return self.regions(keys)
+
+    def key(self, *names: ImageId) -> bytes | CapzooError:
+        """Of an image, by the first of its names (its id, its file) that the features go by."""
+        keys = (key for key in map(store_key, names) if key in self.cache.regions)
+        return next(keys, None) or CapzooError(f"{names[0]}: not in {self.cache.source}")
+
+    def regions(self, keys: Sequence[bytes]) -> Feed:
+        return RegionFeed(self.cache.regions, self.cache.boxes, keys)

@@ -1,0 +1,1 @@
+"""Speed tricks, each beside its plain form."""
