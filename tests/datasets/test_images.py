@@ -1,13 +1,17 @@
+import io
 import os
 import re
 import struct
+import warnings
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms, ImageFile, ImageOps
 
-from capzoo.datasets.images import find_images, load_image
+from capzoo.datasets.folders import unread_pictures_note
+from capzoo.datasets.images import find_images, is_photo, load_image
 from capzoo.datasets.limits import MAX_PIXELS
 from capzoo.errors import CapzooError
 
@@ -102,3 +106,139 @@ def test_find_images_ignores_litter_and_survives_a_loop(tmp_path):
         (tmp_path / name).touch()
     os.symlink(tmp_path, tmp_path / "sub" / "loop")
     assert find_images(tmp_path) == [tmp_path / name for name in wanted]
+
+
+def encoded(image, format="PNG", **options):
+    image.save(buffer := io.BytesIO(), format, **options)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_undone_as_pillow_does(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    data = encoded(Image.fromarray(PIXELS), exif=exif)
+    assert np.array_equal(load_image(data), ImageOps.exif_transpose(Image.open(io.BytesIO(data))))
+
+
+@pytest.mark.parametrize("path", sorted(Path(__file__).with_name("cases").glob("photos/*")), ids=lambda path: path.stem)
+def test_a_mistyped_exif_tag_does_not_stop_the_rotation(path):
+    with Image.open(path) as stored:
+        assert stored.getexif()[0x0112] == 6
+        assert np.array_equal(load_image(path), np.rot90(np.asarray(stored.convert("RGB")), -1))
+
+
+@pytest.mark.parametrize(
+    "photo",
+    [
+        encoded(Image.fromarray(PIXELS)),
+        bytearray(encoded(Image.fromarray(PIXELS))),
+        io.BytesIO(encoded(Image.fromarray(PIXELS))),
+        PIXELS,
+        PIXELS / 255,
+        PIXELS.astype(np.float32),
+        PIXELS.astype(np.int64),
+        PIXELS.astype(np.uint16) * 257,
+        PIXELS.transpose(2, 0, 1),
+        np.dstack([PIXELS, np.full((6, 10), 255, np.uint8)]),
+    ],
+    ids=lambda photo: type(photo).__name__,
+)
+def test_every_form_of_a_photo_gives_its_pixels(photo):
+    assert is_photo(photo) and not is_photo([photo]) and not is_photo(PIXELS[None])
+    assert np.array_equal(load_image(photo), PIXELS)
+    assert np.array_equal(load_image(photo), PIXELS)  # a stream is read from its start
+
+
+@pytest.mark.parametrize("grey", [PIXELS[..., 0], PIXELS[..., :1], PIXELS[None, ..., 0], PIXELS[..., 0].tolist()])
+def test_grey_arrays(grey):
+    assert np.array_equal(load_image(grey), PIXELS[..., [0, 0, 0]])
+
+
+@pytest.mark.parametrize(
+    ("photo", "message"),
+    [
+        (b"secret" * 1000, "the 6,000 bytes: not a readable image"),
+        (io.StringIO("secret"), "mode 'rb'"),
+        ("secret" * 1000, "^secret"),
+        ({"secret": 1}, "the dict: not a photo"),
+        (None, "not a photo"),
+        (np.zeros((2, 6, 10, 3)), r"shape \(2, 6, 10, 3\): not one photo"),
+        (np.zeros((6, 10, 5)), "not one photo"),
+        (np.zeros((0, 10, 3)), "no pixels"),
+        (PIXELS / 64 - 2, "before any normalisation"),
+        (np.full((6, 10), np.nan), "from nan"),
+    ],
+    ids=range(10),
+)
+def test_what_is_no_photo_is_refused_without_its_contents(photo, message):
+    with pytest.raises(CapzooError, match=message) as refusal:
+        load_image(photo)
+    assert len(str(refusal.value)) < 200
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_named_and_never_opened(tmp_path):
+    os.mkfifo(tmp_path / "x.jpg")
+    with pytest.raises(CapzooError, match=r"x\.jpg: a pipe"):
+        load_image(tmp_path / "x.jpg")
+
+
+def test_a_photo_that_exhausts_memory_is_named(tmp_path, monkeypatch):
+    def exhausted(image):
+        raise MemoryError
+
+    Image.fromarray(PIXELS).save(tmp_path / "a.png")
+    monkeypatch.setattr(ImageFile.ImageFile, "load", exhausted)
+    with pytest.raises(CapzooError, match=r"a\.png: there is not enough memory"):
+        load_image(tmp_path / "a.png")
+
+
+@pytest.mark.filterwarnings("error")
+def test_pillows_warning_is_avoided_without_touching_the_filters_that_threads_share(monkeypatch):
+    data = encoded(Image.fromarray(PIXELS))
+    with monkeypatch.context() as patch:
+        patch.setattr(Image, "MAX_IMAGE_PIXELS", 40)
+        patch.delattr(warnings, "catch_warnings")
+        assert load_image(data).size == (10, 6)
+
+
+def test_only_big_jpegs_are_decoded_at_reduced_size():
+    big, usual = (encoded(Image.new("L", size, 90), "JPEG") for size in [(2800, 1600), (2000, 1600)])
+    assert load_image(big, for_size=224).size == (1400, 800)
+    assert load_image(big).size == (2800, 1600)
+    assert load_image(usual, for_size=224).size == (2000, 1600)
+
+
+def test_heic_is_found_and_turned_upright_once(tmp_path):
+    import pillow_heif
+
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    stored = Image.new("RGB", (64, 32), "red")
+    stored.paste("blue", (32, 0, 64, 32))
+    pillow_heif.from_pillow(stored).save(tmp_path / "IMG_1.HEIC", exif=exif.tobytes())
+    (path,) = find_images(tmp_path)
+    photo = load_image(path)
+    assert photo.size == (32, 64)
+    assert np.allclose([photo.getpixel((16, 8)), photo.getpixel((16, 56))], [(255, 0, 0), (0, 0, 255)], atol=8)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA"])
+def test_a_colour_profile_is_applied_once(mode):
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"----").replace(b"bXYZ", b"rXYZ").replace(b"----", b"bXYZ")
+    swapped = swapped.replace("sRGB".encode("utf-16-be"), "sBGR".encode("utf-16-be"))
+    image = Image.fromarray(PIXELS).convert(mode)
+    assert np.allclose(load_image(load_image(encoded(image, icc_profile=swapped))), PIXELS[..., ::-1], atol=2)
+    for harmless in (srgb, b"damaged"):
+        assert np.array_equal(load_image(encoded(image, icc_profile=harmless)), PIXELS)
+
+
+def test_pictures_in_other_formats_are_named(tmp_path):
+    for name in ["a.jpg", "notes.txt"]:
+        (tmp_path / name).touch()
+    assert unread_pictures_note(tmp_path) is None
+    for name in ["b.CR2", "c.svg"]:
+        (tmp_path / name).touch()
+    assert "passed over b.CR2, c.svg" in unread_pictures_note(tmp_path)

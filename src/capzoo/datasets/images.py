@@ -1,41 +1,96 @@
-"""Photos as people have them, turned into upright 8-bit RGB."""
+"""Photos as people have them, turned into upright 8-bit sRGB. Several threads may call these functions at once."""
 
+import io
 import os
-import warnings
+import stat
+import struct
 from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
+from typing import IO, Any, Protocol
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
+from capzoo.datasets.folders import is_image_name, walk
 from capzoo.datasets.limits import MAX_PIXELS
-from capzoo.errors import CapzooError
+from capzoo.errors import CapzooError, first_line
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif")
+
+class _Array(Protocol):
+    def __array__(self) -> np.ndarray: ...
+
+
+Photo = str | os.PathLike[str] | Image.Image | bytes | bytearray | memoryview | IO[bytes] | _Array
+
 # Pillow picks a decoder by content, whatever the suffix, and some of its others start outside programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF")
-LITTER_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
+BIG_PHOTO = 4_000_000  # pixels; the photos of public datasets are smaller, so they are always decoded in full
+REDUCED_MARGIN = 3  # a reduced photo keeps this many pixels, each way, for each one that the backbone sees
+_UPRIGHT = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, IndexError, TypeError, struct.error)
 
 
-def load_image(source: str | os.PathLike | Image.Image) -> Image.Image:
-    """Decode a photo in full. A PIL image that is passed in is left as it was."""
-    given = isinstance(source, Image.Image)
-    name = (getattr(source, "filename", "") or "the PIL image") if given else str(source)
+def load_image(source: Photo, for_size: int | None = None) -> Image.Image:
+    """Decode a path, a PIL image, a file's bytes, an open binary file or an array of pixels. The source is unchanged.
+
+    Args:
+        source: the photo.
+        for_size: the side, in pixels, to which the caller will resize it. A JPEG of many megapixels is then decoded at
+            a half, a quarter or an eighth of its size, which is several times faster.
+    """
+    name = photo_name(source)
     try:
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            if isinstance(source, Image.Image):
-                return _decode(source, name)
-            with Image.open(source, formats=_known_formats()) as image:
-                return _decode(image, name)
+        if isinstance(source, Image.Image):
+            return _decode(source, name)
+        if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview) and not hasattr(source, "read"):
+            return _decode(_from_array(source, name), name)
+        with _stream(source, name) as stream:
+            image = _open(stream)
+            _check_size(*image.size, name)
+            if for_size and image.format in ("JPEG", "MPO") and image.width * image.height > BIG_PHOTO:
+                image.draft(None, (REDUCED_MARGIN * for_size, REDUCED_MARGIN * for_size))
+            return _decode(image, name)
     except FileNotFoundError:
         raise CapzooError(f"{name}: no such file") from None
+    except MemoryError:
+        raise CapzooError(f"{name}: there is not enough memory to decode it; scale it down") from None
     except Image.DecompressionBombError:
         raise _too_large(name) from None
     except UnidentifiedImageError:
-        raise CapzooError(f"{name}: not a readable image; save it as JPEG, PNG, WebP or TIFF") from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:  # Pillow's decoders raise all four
-        reason = getattr(error, "strerror", None) or f"damaged image ({error}); copy or download it again"
+        raise CapzooError(f"{name}: not a readable image; save it as JPEG, PNG, HEIC, WebP or TIFF") from None
+    except _DAMAGE as error:  # the decoders raise all of these
+        reason = getattr(error, "strerror", None) or f"damaged image ({first_line(error)}); copy or download it again"
         raise CapzooError(f"{name}: {reason}") from None
+
+
+def is_photo(value: object) -> bool:
+    """Whether this is one photo, as opposed to a collection of them such as a list or a 4-dimensional array."""
+    single = isinstance(value, str | os.PathLike | Image.Image | bytes | bytearray | memoryview)
+    return single or hasattr(value, "read") or getattr(value, "ndim", None) in (2, 3)
+
+
+def photo_name(source: object) -> str:
+    """What a message calls a photo: its path where it has one, and never its contents."""
+    if isinstance(source, str | os.PathLike):
+        path = os.fsdecode(source)
+        return path if len(path) <= 1000 else f"{path[:40]}..."  # such as a photo in base64
+    if isinstance(source, Image.Image):
+        return os.fsdecode(getattr(source, "filename", "")) or "the PIL image"
+    if isinstance(source, bytes | bytearray | memoryview):
+        return f"the {len(source):,} bytes"
+    if hasattr(source, "read"):
+        return name if isinstance(name := getattr(source, "name", None), str) else "the open file"
+    return f"the array of shape {tuple(source.shape)}" if hasattr(source, "shape") else f"the {type(source).__name__}"
 
 
 def find_images(folder: Path) -> list[Path]:
@@ -45,45 +100,132 @@ def find_images(folder: Path) -> list[Path]:
     return sorted(Path(parent, name) for parent, names in walk(folder) for name in names if is_image_name(name))
 
 
-def is_image_name(name: str) -> bool:
-    return name.lower().endswith(IMAGE_SUFFIXES)
+@contextmanager
+def _stream(source: Any, name: str) -> Iterator[IO[bytes]]:
+    """The photo's bytes from their start, in a stream that can seek."""
+    if isinstance(source, str | os.PathLike):
+        path = os.fsdecode(source)
+        mode = os.stat(path).st_mode
+        # /dev/stdin is a pipe that the user means. One named x.jpg may turn up in a folder, and would never answer.
+        if not stat.S_ISREG(mode) and (is_image_name(path) or not stat.S_ISFIFO(mode)):
+            raise CapzooError(f"{name}: a {'folder' if stat.S_ISDIR(mode) else 'pipe or device'}, not an image file")
+        with open(path, "rb") as file:
+            yield file if file.seekable() else io.BytesIO(file.read())
+    elif isinstance(source, io.TextIOBase):
+        raise CapzooError(f"{name}: opened as text; open it with mode 'rb'")
+    elif hasattr(source, "read"):
+        if getattr(source, "closed", False):
+            raise CapzooError(f"{name}: already closed; keep it open until the photo is read")
+        if hasattr(source, "seekable") and source.seekable():
+            source.seek(0)  # as Pillow does, so that a buffer which was just written is read
+        yield io.BytesIO(source.read())
+    else:
+        yield io.BytesIO(source)
 
 
-def walk(folder: Path, depth: int | None = None) -> Iterator[tuple[str, list[str]]]:
-    """Each folder and its file names, without litter. Links are followed, as datasets are often put together so."""
-    seen = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        real = os.path.realpath(parent)
-        if real in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in LITTER_FOLDERS)
-        if depth is not None and len(Path(parent).parts) - len(folder.parts) >= depth:
-            folders.clear()
-        yield parent, [name for name in names if not name.startswith((".", "~$"))]
+def _open(stream: IO[bytes]) -> Image.Image:
+    """Read the header. `Image.open` warns below our limit on pixels, and a thread cannot silence a warning safely."""
+    prefix = stream.read(16)
+    stream.seek(0)
+    Image.preinit()
+    for name in FORMATS:
+        if name not in Image.OPEN:
+            Image.init()  # the rarer formats; AVIF is not in every build
+        factory, accepts = Image.OPEN.get(name, (None, None))
+        if factory and accepts and accepts(prefix) is True:
+            try:
+                return factory(stream, "")
+            except SyntaxError:
+                if name != "AVIF":  # which shares some of its signatures with HEIC
+                    raise
+                stream.seek(0)
+    if prefix[4:8] != b"ftyp":
+        raise UnidentifiedImageError
+    from pillow_heif import HeifImageFile
+
+    return HeifImageFile(stream)
 
 
-def _known_formats() -> list[str]:
-    known = Image.registered_extensions().values()  # AVIF is not in every build
-    return [name for name in FORMATS if name in known]
+def _from_array(source: object, name: str) -> Image.Image:
+    try:
+        values = np.asarray(source)
+    except (TypeError, ValueError, RuntimeError) as error:  # such as a tensor on a GPU
+        raise CapzooError(f"{name}: NumPy cannot read it ({first_line(error)})") from None
+    if values.dtype.kind not in "buif" or not values.ndim:
+        raise CapzooError(f"{name}: not a photo; give a path, a PIL image, bytes, an open file or an array of pixels")
+    if values.ndim == 3 and values.shape[2] not in (1, 3, 4) and values.shape[0] in (1, 3, 4):
+        values = values.transpose(1, 2, 0)
+    if values.ndim == 3 and values.shape[2] == 1:
+        values = values[..., 0]
+    if values.ndim < 2 or values.shape[2:] not in ((), (3,), (4,)):
+        raise CapzooError(f"{name}: not one photo; give (height, width), (height, width, 3 or 4) or (3, height, width)")
+    _check_size(values.shape[1], values.shape[0], name)
+    if values.dtype != np.uint8:
+        low, high = float(values.min()), float(values.max())
+        fractions = values.dtype.kind == "b" or (values.dtype.kind == "f" and high < 2)
+        white = 1 if fractions else 65535 if values.dtype == np.uint16 else 255
+        if not -0.25 * white <= low <= high <= 1.25 * white:  # bicubic resizing overshoots a little
+            raise CapzooError(
+                f"{name}: its values run from {low:.3g} to {high:.3g}; give pixels from 0 to 1 or from 0 to 255, "
+                "before any normalisation"
+            )
+        values = _scaled(values, white)
+    return Image.fromarray(values)
 
 
 def _too_large(name: str) -> CapzooError:
     return CapzooError(f"{name}: larger than the limit of {MAX_PIXELS:,} pixels; scale it down")
 
 
-def _decode(image: Image.Image, name: str) -> Image.Image:
-    if image.width * image.height > MAX_PIXELS:  # known from the header, before any decoding
+def _check_size(width: int, height: int, name: str) -> None:
+    if width * height > MAX_PIXELS:
         raise _too_large(name)
-    if image.width * image.height == 0:
+    if width * height == 0:
         raise CapzooError(f"{name}: the image has no pixels")
-    image = ImageOps.exif_transpose(image)  # decodes, and copies
+
+
+def _decode(image: Image.Image, name: str) -> Image.Image:
+    _check_size(*image.size, name)  # known from the header, before any decoding
+    image.load()
+    turn, profile = _turn(image), image.info.get("icc_profile")
+    image = image.copy() if turn is None else image.transpose(turn)
     if image.mode == "F" or image.mode.startswith("I"):
         image = _to_eight_bits(image)
-    if image.has_transparency_data:  # dropping alpha would expose the hidden colour, often black
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+    alpha = None
+    if image.has_transparency_data:
+        image = image.convert("RGBA")
+        alpha = image.getchannel("A")
+    if image.mode not in ("RGB", "L", "CMYK"):
+        image = image.convert("RGB")
+    if isinstance(profile, bytes) and (transform := _to_srgb(profile, image.mode)):
+        image = transform.apply(image)
+    if image.mode != "RGB":
+        image = image.convert("RGB")
+    if alpha:  # dropping it would expose the hidden colour, often black
+        image.putalpha(alpha)
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+    image.info = {}  # the orientation and the profile are spent
+    return image
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    """Only the orientation is read, since cameras and editors often mistype other tags."""
+    try:
+        return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except _DAMAGE:
+        return None
+
+
+@lru_cache(maxsize=16)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None where the colours are sRGB already, or where the profile is damaged, which viewers ignore too."""
+    try:
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        if (source.profile.profile_description or "").startswith("sRGB"):
+            return None
+        return ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
+    except (OSError, ValueError, ImageCms.PyCMSError):
+        return None
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:
@@ -94,4 +236,8 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
     else:  # 32-bit modes state no range, so take the smallest usual one that holds the values
         peak = float(values.max())
         white = next((top for top in (1.0, 255.0, 65535.0) if peak <= top * 1.05), peak)
-    return Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+    return Image.fromarray(_scaled(values, white))
+
+
+def _scaled(values: np.ndarray, white: float) -> np.ndarray:
+    return (values.astype(np.float32) * (255 / white)).round().clip(0, 255).astype(np.uint8)

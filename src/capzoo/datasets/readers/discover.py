@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from capzoo.datasets.images import is_image_name
+from capzoo.datasets.folders import is_image_name
 from capzoo.datasets.readers.entries import CaptionFile, NotCaptions
 from capzoo.datasets.readers.formats import read_caption_file
 from capzoo.datasets.readers.listing import Listing

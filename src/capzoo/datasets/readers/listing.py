@@ -3,7 +3,7 @@
 from functools import cached_property
 from pathlib import Path
 
-from capzoo.datasets.images import walk
+from capzoo.datasets.folders import walk
 
 DEPTH = 4  # enough for archives unpacked into archives, and it keeps a wrong root such as / from taking minutes
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 
-from capzoo.datasets.images import is_image_name
+from capzoo.datasets.folders import is_image_name
 from capzoo.datasets.readers.entries import Entry
 from capzoo.datasets.readers.listing import Listing
 from capzoo.datasets.readers.names import base_name, clean_name, coco_id, split_within

@@ -11,7 +11,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from capzoo.datasets.images import IMAGE_SUFFIXES, walk
+from capzoo.datasets.folders import IMAGE_SUFFIXES, walk
 from capzoo.datasets.limits import MAX_FEATURE_WIDTH, MAX_REGIONS
 from capzoo.datasets.readers.names import base_name, clean_name
 from capzoo.errors import CapzooError, some

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from capzoo.datasets.corpus import ImageId
-from capzoo.datasets.images import is_image_name
+from capzoo.datasets.folders import is_image_name
 from capzoo.datasets.readers.entries import Entry, place
 from capzoo.datasets.readers.listing import Listing
 from capzoo.datasets.readers.names import base_name, clean_name, image_id, split_named, split_within

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from capzoo.datasets.images import is_image_name
+from capzoo.datasets.folders import is_image_name
 from capzoo.datasets.readers.columns import Columns, find_columns, passed_over_note
 from capzoo.datasets.readers.entries import CaptionFile
 from capzoo.errors import CapzooError

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from capzoo.datasets.images import is_image_name
+from capzoo.datasets.folders import is_image_name
 from capzoo.datasets.readers.entries import CaptionFile
 from capzoo.errors import CapzooError
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from capzoo.datasets.corpus import Example, ImageId
-from capzoo.datasets.images import is_image_name, walk
+from capzoo.datasets.folders import is_image_name, walk
 from capzoo.datasets.readers.coco import listed_images
 from capzoo.datasets.readers.names import base_name, clean_name, coco_id, id_order
 from capzoo.datasets.readers.text import parse_json, read_text

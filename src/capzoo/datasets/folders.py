@@ -1,0 +1,43 @@
+"""What a folder holds, judged by file names alone. Nothing here imports NumPy or Pillow."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from capzoo.errors import some
+
+IMAGE_SUFFIXES = tuple(".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .gif .avif .heic .heif .hif".split())
+# Pictures that are not read: cameras' raw files, drawings, editors' documents, and rare formats.
+OTHER_PICTURES = tuple(
+    ".dng .raw .cr2 .cr3 .crw .nef .nrw .arw .raf .orf .rw2 .pef .srw .svg .eps .psd .xcf .jxl .jxr .jp2 .j2k .mpo "
+    ".apng .ico .tga .pcx .ppm .pgm .pbm .pnm .qoi .dds .exr .hdr .dcm".split()
+)
+LITTER_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
+
+
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def unread_pictures_note(folder: Path) -> str | None:
+    """A line that names the pictures under a folder whose format is not read, if there are any."""
+    found = [Path(top, name) for top, names in walk(folder) for name in names if name.lower().endswith(OTHER_PICTURES)]
+    if not found:
+        return None
+    names = some(sorted(os.path.relpath(path, folder) for path in found))
+    return f"{folder}: passed over {names}, in formats that are not read. Save them as JPEG or PNG."
+
+
+def walk(folder: Path, depth: int | None = None) -> Iterator[tuple[str, list[str]]]:
+    """Each folder and its file names, without litter. Links are followed, as datasets are often put together so."""
+    seen = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        real = os.path.realpath(parent)
+        if real in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in LITTER_FOLDERS)
+        if depth is not None and len(Path(parent).parts) - len(folder.parts) >= depth:
+            folders.clear()
+        yield parent, [name for name in names if not name.startswith((".", "~$"))]
