@@ -47,7 +47,7 @@ def test_table(capsys):
     header, row, statistics, signature = capsys.readouterr().out.splitlines()
     assert " ".join(header.split()) == "Metric Score x 100 95% interval Baseline Difference p"
     assert " ".join(row.split()).startswith("CIDEr-D 586.4 399.5 to 750.0 0.0 +586.4 0.2")  # 2 of the 8 swaps
-    assert statistics == "Captions: mean length 3.7, 100.0% distinct, vocabulary 9, 0.0% dangling"
+    assert statistics == "Captions: mean length 3.7, 100.0% distinct, vocabulary 9, 0.0% dangling, 0.0% repeat a word"
     assert signature.startswith("Signature: tok:ptb|images:3|")
 
 

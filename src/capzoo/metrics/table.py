@@ -27,7 +27,7 @@ def format_table(scores: Mapping[str, Any]) -> str:
     if statistics := scores.get("statistics"):
         lines.append(
             "Captions: mean length {length:.1f}, {distinct:.1%} distinct, vocabulary {vocabulary:,}, "
-            "{dangling:.1%} dangling".format(**statistics)
+            "{dangling:.1%} dangling, {repeats:.1%} repeat a word".format(**statistics)
         )
     if "signature" in scores:
         lines.append(f"Signature: {scores['signature']}")
