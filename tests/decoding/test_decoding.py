@@ -1,10 +1,12 @@
 """Decoding, on a model whose next word depends on the last one through a table."""
 
 import math
+from itertools import pairwise, product
 
 import pytest
 import torch
 
+from capzoo.data.vocabulary import Vocabulary
 from capzoo.decoding.decode import decode
 from capzoo.decoding.options import Decoding
 from capzoo.decoding.steps import Step
@@ -16,6 +18,8 @@ WAYS = [{"beam_size": 1}, {"beam_size": 3, "n_best": 3}, {"sample": True, "n_bes
 
 
 class Table:
+    vocabulary = Vocabulary(["dog", "bed", "room", "a", "'s"])
+
     def start(self, memory, rows):
         return {}
 
@@ -101,9 +105,38 @@ def test_no_ngram_repeats(way, n):
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_a_caption_ends_early_when_every_word_would_repeat(way):
-    for caption in captions(table(start={A: 1}), min_length=5, no_repeat_ngram_size=1, **way):
+@pytest.mark.parametrize("rule", [{"no_repeat_ngram_size": 1}, {"no_repeat_words": True}])
+def test_a_caption_ends_early_when_every_word_would_repeat(way, rule):
+    for caption in captions(table(start={A: 1}), min_length=5, **rule, **way):
         assert sorted(caption) == [END, A, B, C]
+
+
+def repeated(caption):
+    return {word for word in caption if caption.count(word) > 1}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_only_function_words_repeat(way):
+    def twice(**options):
+        found = captions(memory, max_length=8, min_length=8, **options, **way)
+        return {Table.vocabulary.words[word] for caption in found for word in repeated(caption)}
+
+    memory = random_tables(3, 20)
+    assert twice() == {"dog", "bed", "room", "a", "'s"}
+    assert twice(no_repeat_words=True) == {"a", "'s"}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_without_repeated_words_a_wide_beam_equals_exhaustive_search_and_greedy_takes_the_best_left(seed):
+    memory, rules = random_tables(seed), {"max_length": 4, "min_length": 3, "no_repeat_words": True}
+    possible = [[*c, last] for c in product(range(A, 9), repeat=3) for last in (END, *range(A, 9))]
+    possible = [caption for caption in possible if not repeated(caption) & {A, B, C}]
+    beams = decode(Table(), memory, Decoding(beam_size=750, n_best=5, **rules)).scores
+    greedy = captions(memory, beam_size=1, **rules)
+    for i, log_probs in enumerate(memory["table"].log_softmax(-1).tolist()):
+        steps = [[log_probs[a][b] for a, b in pairwise([START, *caption])] for caption in possible]
+        assert beams[i].tolist() == pytest.approx(sorted(map(sum, steps), reverse=True)[:5], abs=1e-4)
+        assert greedy[i] == possible[steps.index(max(steps))]  # lists compare step by step
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ import torch
 import torch.nn.functional as F
 
 from capzoo.decoding.options import Decoding
-from capzoo.decoding.steps import Decoded, Memory, Stepper, allowed_log_probs, images_and_device, may_sync, select
+from capzoo.decoding.rules import Rules
+from capzoo.decoding.steps import Decoded, Memory, Stepper, images_and_device, may_sync, select
 from capzoo.layers.rows import Rows, to_device
 from capzoo.tokens import END, PAD, START
 
@@ -16,7 +17,7 @@ def beam_search(model: Stepper, memory: Memory, options: Decoding) -> Decoded:
     which stays full. At the length limit the unfinished captions compete with the finished ones.
     """
     images, device = images_and_device(memory)
-    width, limit = options.beam_size, options.max_length
+    width, limit, rules = options.beam_size, options.max_length, Rules(model, options, device)
     best_words = torch.full((images, options.n_best, limit), PAD, device=device)
     best_scores = torch.full((images, options.n_best), -torch.inf, device=device)
     # These follow the B images that are still being searched, with K beams each. There is one beam at the start.
@@ -26,7 +27,7 @@ def beam_search(model: Stepper, memory: Memory, options: Decoding) -> Decoded:
     for t in range(limit):
         logits, state, _ = model.step(words, state, memory, rows)
         (count, beams), vocabulary = scores.shape, logits.shape[1]
-        log_probs = allowed_log_probs(logits, history.flatten(0, 1), options).view(count, beams, vocabulary)
+        log_probs = rules.log_probs(logits, history.flatten(0, 1)).view(count, beams, vocabulary)
         # At most K of the best 2K continuations end, which leaves K to go on with.
         totals, choices = (log_probs + scores.unsqueeze(2)).flatten(1).topk(min(2 * width, beams * vocabulary))
         parents, words = choices // vocabulary, choices % vocabulary

@@ -21,6 +21,7 @@ class Decoding:
     temperature: float = 1.0
     top_k: int = 0
     top_p: float = 1.0
+    no_repeat_words: bool = False
 
     def __post_init__(self) -> None:
         most_captions = MAX_BEAM if self.sample else self.beam_size
@@ -56,6 +57,7 @@ HELP = {
     "min_length": "Words at least.",
     "length_penalty": "Rank finished captions by log-probability / length ** this; 0 is off.",
     "no_repeat_ngram_size": "No run of this many words occurs twice; 0 is off.",
+    "no_repeat_words": "No word occurs twice, except English function words such as 'a' and 'with'.",
     "sample": "Draw words at random, and do not search.",
     "temperature": "Sampling: below 1 is more cautious.",
     "top_k": "Sampling: only among this many likeliest words; 0 is all.",

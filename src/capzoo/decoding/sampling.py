@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from capzoo.decoding.options import Decoding
-from capzoo.decoding.steps import Decoded, Memory, Stepper, allowed_log_probs, images_and_device, may_sync, select
+from capzoo.decoding.rules import Rules
+from capzoo.decoding.steps import Decoded, Memory, Stepper, images_and_device, may_sync, select
 from capzoo.kernels.likelihood import log_likelihood
 from capzoo.layers.rows import Rows, to_device
 from capzoo.tokens import END, PAD, START
@@ -55,7 +56,7 @@ def _drawn(logits: Tensor, log_probs: Tensor, options: Decoding) -> tuple[Tensor
 
 def _roll_out(model: Stepper, memory: Memory, count: int, options: Decoding, choose: Choice) -> Decoded:
     images, device = images_and_device(memory)
-    rows = Rows.regular(images, count, device)
+    rows, rules = Rows.regular(images, count, device), Rules(model, options, device)
     captions = torch.full((len(rows), options.max_length), PAD, device=device)
     scores = torch.zeros(len(rows), device=device)
     # These follow the rows that are still being decoded.
@@ -63,7 +64,7 @@ def _roll_out(model: Stepper, memory: Memory, count: int, options: Decoding, cho
     words, running = torch.full_like(place, START), torch.ones_like(place, dtype=torch.bool)
     for t in range(options.max_length):
         logits, state, _ = model.step(words, state, memory, rows)
-        words, log_probs = choose(logits, allowed_log_probs(logits, captions[place, :t], options))
+        words, log_probs = choose(logits, rules.log_probs(logits, captions[place, :t]))
         captions[place, t] = torch.where(running, words, PAD)
         scores = scores.index_add(0, place, torch.where(running, log_probs, 0))
         running = running & (words != END)

@@ -1,13 +1,12 @@
-"""What decoding needs of a model, and the rules that every word must obey."""
+"""What decoding needs of a model."""
 
 from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
-from capzoo.decoding.options import Decoding
+from capzoo.data.vocabulary import Vocabulary
 from capzoo.layers.rows import Rows
-from capzoo.tokens import END, PAD, START, UNKNOWN
 
 Memory = dict[str, Tensor]  # every tensor has one entry for each image
 State = dict[str, Tensor]  # every tensor has one entry for each row
@@ -20,6 +19,9 @@ class Step(NamedTuple):
 
 
 class Stepper(Protocol):
+    @property
+    def vocabulary(self) -> Vocabulary: ...
+
     def start(self, memory: Memory, rows: Rows) -> State: ...
 
     def step(self, words: Tensor, state: State, memory: Memory, rows: Rows) -> Step: ...
@@ -42,21 +44,3 @@ def select(tensors: dict[str, Tensor], index: Tensor) -> dict[str, Tensor]:
 def may_sync(device: torch.device, step: int) -> bool:
     """Whether to ask now which rows have finished. On an accelerator the question stalls the queue, so it is rare."""
     return device.type == "cpu" or (step >= 7 and step % 4 == 3)
-
-
-def allowed_log_probs(logits: Tensor, history: Tensor, options: Decoding) -> Tensor:
-    """Float32 log-probabilities (R, V) of the next word after `history` (R, t), and -inf for what may not be said.
-
-    They are not normalised again, so a caption's score is its log-probability under the model. No gradients flow.
-    """
-    length, n = history.shape[1], options.no_repeat_ngram_size
-    log_probs = logits.detach().log_softmax(-1, dtype=torch.float32)
-    for special in (PAD, START, UNKNOWN, END) if length < options.min_length else (PAD, START, UNKNOWN):
-        log_probs[:, special].fill_(-torch.inf)
-    if 0 < n <= length:
-        grams = history.unfold(1, n, 1)  # (R, t - n + 1, n)
-        repeats = (grams[..., :-1] == history[:, None, length - n + 1 :]).all(-1)
-        log_probs.scatter_(1, grams[..., -1] * repeats, -torch.inf)  # the others point at padding
-        if length < options.min_length:  # when every word would repeat, ending early is all that is left
-            log_probs[:, END] = torch.where(log_probs.amax(-1).isinf(), torch.finfo(torch.float16).min, -torch.inf)
-    return log_probs

@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from capzoo.decoding.options import Decoding
 from capzoo.metrics.names import DEFAULT_METRICS, JAVA_METRICS
 from capzoo.metrics.table import LABELS
 
@@ -66,7 +67,7 @@ def measuring_command(name: str, description: dict[str, Any], split: str) -> str
     if backbone(description) is None:
         words += ["--data.features", "path/to/features"]
     for option, value in scores.get("decoding", {}).items():
-        if value != description["decoding"].get(option):
+        if value != description["decoding"].get(option, getattr(Decoding, option, None)):
             words += [f"--{option}", str(value).lower()]
     if slow := [key for key in JAVA_METRICS if key in scores]:
         words += ["--metrics", ",".join([*DEFAULT_METRICS, *slow])]
