@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import timm
@@ -6,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from capzoo.encoders.backbone import Backbone, encoder_from
+from capzoo.encoders.backbone import Backbone, _shrink, encoder_from
 from capzoo.encoders.config import BackboneConfig
 from capzoo.errors import CapzooError
 
@@ -69,6 +70,43 @@ def test_the_description_holds_the_full_tag_and_the_preprocessing():
 def test_an_unknown_name_is_refused(name):
     with pytest.raises(CapzooError, match="no backbone called"):
         Backbone.from_config(BackboneConfig(name))
+
+
+@pytest.mark.parametrize("prefix", ["timm/", "hf-hub:timm/"])
+def test_a_timm_model_may_go_by_its_hub_name(prefix):
+    assert random_backbone(f"{prefix}test_resnet.r160_in1k", 32).name == "test_resnet.r160_in1k"
+
+
+@pytest.mark.parametrize("name", ["pit_ti_224", "coat_tiny", "crossvit_tiny_240"])
+def test_a_network_without_one_grid_is_refused_clearly(name):
+    with pytest.raises(CapzooError, match="gives no single grid"):
+        random_backbone(name)
+
+
+def test_shrinking_is_adaptive_average_pooling():
+    for size in range(2, 20):
+        x = torch.randn(1, 2, size, size, generator=torch.Generator().manual_seed(size))
+        for side in range(1, size):
+            assert_close(_shrink(x, side), F.adaptive_avg_pool2d(x, side))
+
+
+def test_threads_that_share_a_backbone_get_their_own_maps():
+    backbone, names = random_backbone("test_resnet", 64), ["map", "map2", "map3"]
+    batches = torch.randint(256, (40, 1, 3, 64, 64), dtype=torch.uint8)
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(lambda pixels: backbone.extract(pixels, names), batches))
+    assert_close(together, [backbone.extract(pixels, names) for pixels in batches], atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("native", [True, False])
+def test_bfloat16_is_recorded_keys_the_cache_and_needs_the_processor(native, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native}, raising=False)
+    exact, reduced = (random_backbone("test_vit", 64, precision=name) for name in ("float32", "bfloat16"))
+    assert exact.cache_key != reduced.cache_key == encoder_from(reduced.describe()).cache_key
+    ours, theirs = (each.extract(pictures(exact)[0], ["map"])["map"] for each in (reduced, exact))
+    assert torch.equal(ours, theirs) != native
+    assert_close(ours, theirs, atol=0.1, rtol=0.05)
+    assert all(weight.dtype == torch.float32 for weight in reduced.network.parameters())
 
 
 def test_dinov2_equals_the_reference_implementation():

@@ -54,7 +54,7 @@ def test_each_attended_layer_has_its_channels_maps(photos):
     (found,) = capzoo.explain(model, photos[:1], **SHORT)
     assert list(found.channel_maps) == ["channels", "channels_2", "channels_3"]
     (layers,) = next(PhotoReader(model.sources).batches(photos[:1], CPU))
-    features = model.inputs.backbone.extract(layers["pixels"], ["map", "inner1", "inner2"])
+    features = model.inputs.encoder.extract(layers["pixels"], ["map", "inner1", "inner2"])
     for maps, expected in zip(found.channel_maps.values(), features.values(), strict=True):
         assert maps == pytest.approx(expected[0].permute(2, 0, 1).float().numpy(), abs=0.02)
 

@@ -26,7 +26,11 @@ def stored_settings(stored: StoredModel, arguments: Arguments) -> dict[str, Any]
     if named is None or named.rpartition(".")[2] == theirs.rpartition(".")[2]:
         settings["model"] = recorded_model(stored, arguments)
     if (encoder := stored.description["encoder"])["kind"] == "backbone":
-        settings["backbone"] = {"name": encoder["name"], "grid": encoder["grid"]}
+        settings["backbone"] = {
+            "name": encoder["name"],
+            "grid": encoder["grid"],
+            "precision": encoder.get("precision", "float32"),
+        }
     return settings
 
 
@@ -91,7 +95,7 @@ def _encoder(stored: StoredModel, cli: CaptionCLI, conflicts: list[str]) -> tupl
         conflicts += [f"backbone.{k} is {there[k]} there and {here[k]} here" for k in there if here[k] != there[k]]
     if differs and cli.config["init_partial"]:
         return data.encoder(config), False
-    return encoder_from(theirs, finetune=config.finetune), True
+    return encoder_from(theirs | {"precision": config.precision}, finetune=config.finetune), True
 
 
 def _load_what_fits(model: Captioner, weights: dict[str, Tensor], old_words: int) -> list[str]:

@@ -164,12 +164,15 @@ class CaptionDataModule(LightningDataModule):
 
     def prepare(self, sources: Sequence[Inputs], splits: Sequence[str], device: torch.device) -> Iterator[None]:
         """Check the images, fill the cache and build the datasets, yielding now and then."""
-        yield from self._supply.open(sources)
+        yield from self._supply.open([inputs.encoder for inputs in sources])
         keys = yield from self._select_examples(splits)
         for split in splits:
             feeds = []
             for inputs in sources:
-                work = self._supply.feed(inputs, self.examples[split], keys[split], device, training=split == "train")
+                paths = [example.path for example in self.examples[split]]
+                work = self._supply.feed(
+                    inputs.encoder, inputs.features, paths, keys[split], device, training=split == "train"
+                )
                 feeds.append((yield from work))
             vocabulary = sources[0].vocabulary
             text = self.text(split, vocabulary.tokenizer)

@@ -4,10 +4,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from capzoo.data.vocabulary import Vocabulary
-from capzoo.encoders.backbone import Backbone, encoder_from
+from capzoo.encoders.backbone import encoder_from
 from capzoo.encoders.base import Encoder, Features, PrecomputedRegions
 from capzoo.encoders.taps import Stage
-from capzoo.errors import CapzooError
 
 
 class Inputs:
@@ -45,19 +44,8 @@ class Inputs:
             self.require("skip")
         return stages
 
-    @property
-    def backbone(self) -> Backbone:
-        if not isinstance(self.encoder, Backbone):
-            raise CapzooError(
-                "This model was trained on precomputed region features, so it cannot read a bare photo. Extract the "
-                "same kind of regions, and name their file or folder with --data.features."
-            )
-        return self.encoder
-
     def features_from(self, layers: Features) -> Features:
         """The features that were asked for, from a batch of cached layers or of "pixels"."""
-        if "pixels" in layers:
-            layers = self.backbone.extract(layers["pixels"], self.backbone.layer_shapes(self.features))
         return self.encoder.assemble(layers, self.features)
 
     def describe(self) -> dict[str, Any]:

@@ -28,9 +28,9 @@ class PhotoReader:
         self.sources = sources
         self._regions = RegionSupply(Path(features).expanduser()) if features else None
         if self._regions:
-            list(self._regions.open(sources))
+            list(self._regions.open([inputs.encoder for inputs in sources]))
         else:
-            self._preprocessings = [inputs.backbone.preprocessing for inputs in sources]
+            self._preprocessings = [inputs.encoder.preprocessing for inputs in sources]
 
     def read(self, photo: Photo) -> Any:
         """One photo's part of a batch, for `collate`. It is a step of its own, so that a bad photo costs no other."""

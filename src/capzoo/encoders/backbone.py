@@ -3,32 +3,34 @@
 import hashlib
 import logging
 import math
+import re
+import threading
 from collections.abc import Iterable
-from contextlib import ExitStack
 from dataclasses import asdict
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from capzoo.encoders import networks
-from capzoo.encoders.base import Encoder, Features, PrecomputedRegions
-from capzoo.encoders.config import SCENES_BACKBONE, BackboneConfig, Preprocessing
-from capzoo.encoders.taps import Stage, Tap, find_taps
-from capzoo.errors import CapzooError
+from capzoo.encoders.base import Encoder, Features, Places, PrecomputedRegions
+from capzoo.encoders.config import SCENES_BACKBONE, BackboneConfig, Precision, Preprocessing
+from capzoo.encoders.taps import Stage, attach, find_taps, run_tapped
+from capzoo.errors import CapzooError, first_line
 
 log = logging.getLogger(__name__)
 
 TOKEN_GRID = 7
+_preparing = threading.Lock()  # threads that share a backbone must not copy or move its network at once
 
 
 class Backbone(Encoder):
     """Pixels to layers ("pooled", "map", ...), which the cache stores one by one and `assemble` makes features of.
 
-    It is not a Module, so that frozen pretrained weights stay out of checkpoints. When `stored` is set, the captioner
-    adopts `network` as a child. The network always stays in eval mode: its BatchNorm statistics never move.
+    It is not a Module, so that frozen pretrained weights stay out of checkpoints. The captioner adopts a
+    `stored_network` as its child. The network always stays in eval mode: its BatchNorm statistics never move.
     """
 
     def __init__(
@@ -40,22 +42,31 @@ class Backbone(Encoder):
         grid: int | None,
         stored: bool,
         finetune: bool = False,
+        precision: Precision = "float32",
     ) -> None:
-        self.name, self.preprocessing, self.grid, self.finetune = name, preprocessing, grid, finetune
-        self.stored = stored or finetune
+        self.name, self._preprocessing, self.grid, self.finetune = name, preprocessing, grid, finetune
+        self.stored, self.precision = stored or finetune, precision
         self.network = network.requires_grad_(finetune)
         self._taps, self._stages = find_taps(network)
-        self._shapes = self._probe()
+        self.stored_network = network if self.stored else None
+        self._frozen: dict[torch.dtype, networks.Network] = {}
+        attach(network, self._taps)
+        self._probe()
 
     @classmethod
     def from_config(cls, config: BackboneConfig) -> "Backbone":
         name, preprocessing = networks.resolve(config.name, config.image_size)
         network = networks.create_network(name, preprocessing, pretrained=config.pretrained)
         stored = name == SCENES_BACKBONE or not config.pretrained
-        backbone = cls(name, preprocessing, network, grid=config.grid, stored=stored, finetune=config.finetune)
+        options: dict[str, Any] = {"grid": config.grid, "finetune": config.finetune, "precision": config.precision}
+        backbone = cls(name, preprocessing, network, stored=stored, **options)
         if not config.pretrained:
             networks.calibrate(network, preprocessing.size)
         return backbone
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self._preprocessing
 
     def describe(self) -> dict[str, Any]:
         preprocessing = {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self.preprocessing).items()}
@@ -64,6 +75,7 @@ class Backbone(Encoder):
             "name": self.name,
             "preprocessing": preprocessing,
             "grid": self.grid,
+            "precision": self.precision,
             "stored": self.stored,
             "fingerprint": None if self.stored else self.fingerprint,
         }
@@ -74,13 +86,14 @@ class Backbone(Encoder):
 
     @property
     def cache_key(self) -> str:
-        identity = f"{self.fingerprint} {self.preprocessing}"
-        return f"{self.name.replace('/', '-')}-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
+        identity = f"{self.fingerprint} {self.preprocessing}" + ("" if self.precision == "float32" else self.precision)
+        label = re.sub(r"[^\w.-]", "-", self.name)[-100:]
+        return f"{label}-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
 
     def shape(self, feature: str) -> tuple[int, ...]:
         if feature == "regions":
             height, width, channels = self._shapes["map"]
-            return (self.has_class_token + height * width, channels)
+            return (self.pooled_is_region + height * width, channels)
         if feature != "pooled" and self._is_transformer:
             raise CapzooError(
                 f"This model reads convolutional maps, and {self.name} is a vision Transformer, which has none. "
@@ -103,71 +116,81 @@ class Backbone(Encoder):
         return self._stages[len(self._stages) - count :]
 
     def assemble(self, layers: Features, features: Iterable[str]) -> Features:
+        if "pixels" in layers:
+            layers = self.extract(layers["pixels"], self.layer_shapes(features))
         found = {name: layers[name].float() for name in features if name != "regions"}
         if "regions" in features:
-            cells = layers["map"].flatten(1, 2)
-            regions = torch.cat([layers["pooled"].unsqueeze(1), cells], 1) if self.has_class_token else cells
-            found["regions"] = regions.float()
+            pooled = [layers["pooled"].float().unsqueeze(1)] if self.pooled_is_region else []
+            found["regions"] = torch.cat([*pooled, layers["map"].float().flatten(1, 2)], 1)
         return found
+
+    def places(self, count: int, layers: Features, features: Iterable[str]) -> Places:
+        for rows, columns, _ in (shape for shape in self.layer_shapes(features).values() if len(shape) == 3):
+            if (whole := count - rows * columns) in (0, self.pooled_is_region):
+                corners = np.array([(x, y, x + 1, y + 1) for y in range(rows) for x in range(columns)])
+                boxes = np.concatenate([np.tile([0, 0, 1, 1], (whole, 1)), corners / (columns, rows, columns, rows)])
+                return Places(boxes=boxes.astype(np.float32), grid=(rows, columns))
+        return Places()
 
     def extract(self, pixels: Tensor, layers: Iterable[str]) -> Features:
         """Run the network on uint8 pixels (B, 3, S, S).
 
-        A frozen one runs in float32 and gives float16, whatever the run's precision: that is what the cache holds, so a
-        photo gets the same features by either route.
+        A frozen one computes in its own precision and gives float16, whatever the run's precision: that is what the
+        cache holds, so a photo gets the same features by either route.
         """
         if self.finetune:
             return self._run(self.network, pixels, layers)
+        dtype = networks.compute_dtype(self.precision, pixels.device)
         with torch.no_grad(), torch.autocast(pixels.device.type, enabled=False):
-            with torch.inference_mode(False):  # the network outlives this call, and its stages may need gradients
-                network = self._frozen.to(pixels.device)
-            return {name: x.half() for name, x in self._run(network, pixels, layers).items()}
+            with _preparing, torch.inference_mode(False):  # the network outlives this call, and may need gradients
+                if dtype not in self._frozen:
+                    self._frozen[dtype] = networks.for_inference(self.network, dtype)
+                network = self._frozen[dtype].to(pixels.device)
+            return {name: x.half() for name, x in self._run(network, pixels, layers, dtype).items()}
 
-    @cached_property
-    def _frozen(self) -> networks.Network:
-        return networks.for_inference(self.network)
-
-    def _run(self, network: networks.Network, pixels: Tensor, layers: Iterable[str]) -> Features:
-        layers, found = list(layers), dict[str, Tensor]()
-        mean = torch.tensor(self.preprocessing.mean, device=pixels.device).view(3, 1, 1)
-        std = torch.tensor(self.preprocessing.std, device=pixels.device).view(3, 1, 1)
-        x = ((pixels / 255 - mean) / std).contiguous(memory_format=torch.channels_last)
-        with ExitStack() as hooks:
-            for name in self._taps.keys() & {"map", *layers}:
-                keep = partial(_keep, found, name, self._taps[name])
-                hooks.enter_context(network.get_submodule(self._taps[name].module).register_forward_hook(keep))
-            top = network.forward_features(x)
-        self._is_transformer = top.ndim == 3
-        found.setdefault("map", top)
-        maps = {name: _channels_first(network, x) for name, x in found.items()}
-        side = min(maps["map"].shape[-1], self.grid or (TOKEN_GRID if self._is_transformer else math.inf))
+    def _run(
+        self, network: networks.Network, pixels: Tensor, layers: Iterable[str], dtype: torch.dtype = torch.float32
+    ) -> Features:
+        layers = list(layers)
+        top, found = run_tapped(network, self._normalised(pixels).to(dtype), {"map", *layers})
+        maps = {name: _channels_first(network, x).float() for name, x in ({"map": top} | found).items()}
+        side = min(maps["map"].shape[-1], self.grid or (TOKEN_GRID if top.ndim == 3 else math.inf))
         limits = {"map": side, "map2": 2 * side, "map3": 2 * side}
         result = {name: _shrink(x, limits.get(name, math.inf)).permute(0, 2, 3, 1) for name, x in maps.items()}
         result["pooled"] = network.forward_head(top, pre_logits=True).flatten(1)
-        return {name: result[name] for name in layers}
+        if top.ndim == 3:
+            result["tokens"] = top
+        return {name: result[name] for name in layers if name in result}
 
-    def _probe(self) -> dict[str, tuple[int, ...]]:
+    def _normalised(self, pixels: Tensor) -> Tensor:
+        mean = torch.tensor(self.preprocessing.mean, device=pixels.device).view(3, 1, 1)
+        std = torch.tensor(self.preprocessing.std, device=pixels.device).view(3, 1, 1)
+        return ((pixels / 255 - mean) / std).contiguous(memory_format=torch.channels_last)
+
+    def _probe(self) -> None:
         """Learn the layers' shapes from one blank picture."""
         blank = torch.zeros(1, 3, self.preprocessing.size, self.preprocessing.size, dtype=torch.uint8)
         try:
             with torch.no_grad():
-                layers = self._run(self.network, blank, {"pooled", "map", *self._taps})
-        except (RuntimeError, AssertionError, AttributeError, KeyError) as error:
+                layers = self._run(self.network, blank, {"pooled", "map", "tokens", *self._taps})
+        except (RuntimeError, AssertionError, AttributeError, KeyError, TypeError, ValueError) as error:
             raise CapzooError(
-                f"{self.name} cannot make features of a {self.preprocessing.size}-pixel picture: {error}\n"
-                "Change --backbone.image_size or --backbone.name."
+                f"{self.name} gives no single grid of features for a {self.preprocessing.size}-pixel picture "
+                f"({first_line(error)}).\nChange --backbone.image_size, or --backbone.name: networks that end in "
+                "several branches, such as PiT, CoaT and CrossViT, do not work."
             ) from error
-        shapes = {name: tuple(x.shape[1:]) for name, x in layers.items()}
+        self._is_transformer = layers.pop("tokens", None) is not None
+        self._shapes = {name: tuple(x.shape[1:]) for name, x in layers.items()}
         prefixed = self._is_transformer and getattr(self.network, "num_prefix_tokens", 0) > 0
-        self.has_class_token = prefixed and shapes["pooled"][-1] == shapes["map"][-1]
-        return shapes
+        self.pooled_is_region = prefixed and self._shapes["pooled"][-1] == self._shapes["map"][-1]
 
     def freeze_unused(self, features: Iterable[str]) -> None:
-        """Under fine-tuning, freeze the weights that these features do not depend on, which would stop DDP."""
+        if not self.finetune:
+            return
         size = self.preprocessing.size
         weights = [weight for weight in self.network.parameters() if weight.requires_grad]
         blank = torch.zeros(1, 3, size, size, dtype=torch.uint8, device=weights[0].device)
-        found = self.assemble(self.extract(blank, self.layer_shapes(features)), features)
+        found = self.assemble({"pixels": blank}, features)
         gradients = torch.autograd.grad([x.sum() for x in found.values()], weights, allow_unused=True)
         for weight, gradient in zip(weights, gradients, strict=True):
             weight.requires_grad_(gradient is not None)
@@ -177,21 +200,18 @@ def encoder_from(description: dict[str, Any], *, finetune: bool = False) -> Enco
     """The encoder that `describe` described. A stored network is left with random weights, for the caller to load."""
     if description["kind"] == "regions":
         return PrecomputedRegions(description["width"])
-    name, stored = description["name"], description["stored"]
-    networks.resolve(name, None)  # only names from the fixed tables: a download must not point timm elsewhere
+    name, _ = networks.resolve(description["name"], None)  # a download must not point timm at other files
+    stored = description["stored"]
     values: dict[str, Any] = {
         k: tuple(v) if isinstance(v, list) else v for k, v in description["preprocessing"].items()
     }
     preprocessing = Preprocessing(**values)
     network = networks.create_network(name, preprocessing, pretrained=not stored)
-    backbone = Backbone(name, preprocessing, network, grid=description["grid"], stored=stored, finetune=finetune)
+    options = {"grid": description["grid"], "precision": description.get("precision", "float32")}
+    backbone = Backbone(name, preprocessing, network, stored=stored, finetune=finetune, **options)
     if not stored and backbone.fingerprint != description["fingerprint"]:
         log.warning(f"The weights of {name} are not those that this model was trained on: captions may be worse.")
     return backbone
-
-
-def _keep(found: Features, name: str, tap: Tap, module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-    found[name] = (inputs[0] if tap.side == "input" else output).clone()  # later layers may work in place
 
 
 def _channels_first(network: networks.Network, x: Tensor) -> Tensor:
@@ -203,4 +223,10 @@ def _channels_first(network: networks.Network, x: Tensor) -> Tensor:
 
 
 def _shrink(x: Tensor, side: float) -> Tensor:
-    return F.adaptive_avg_pool2d(x, int(side)) if x.shape[-1] > side else x
+    """Adaptive average pooling, as two products: Apple's GPUs refuse the pooling where the sides do not divide."""
+    if (size := x.shape[-1]) <= side:
+        return x
+    cell, source = torch.arange(int(side), device=x.device).unsqueeze(1), torch.arange(size, device=x.device)
+    inside = ((source + 1) * int(side) > cell * size) & (source * int(side) < (cell + 1) * size)
+    average = inside / inside.sum(1, keepdim=True)
+    return average @ x @ average.T

@@ -1,7 +1,7 @@
 """What a model may ask of its source of features.
 
     pooled   (B, F)        one vector for the picture
-    regions  (B, N, F)     a set of vectors: detected regions, or a grid's cells after the class token if there is one
+    regions  (B, N, F)     detected regions, or a grid's cells, after a vision Transformer's pooled vector
     map      (B, H, W, C)  the top map of a convolutional backbone
     map2, map3             the two pyramid levels below it, averaged down to at most twice its side
     inner1, inner2, skip   the inputs of the backbone's last layers: see `Encoder.stages`
@@ -11,18 +11,34 @@ Precomputed regions come with "mask" (B, N), True for a real region, and "boxes"
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
-from torch import Tensor
+import numpy as np
+from torch import Tensor, nn
 
+from capzoo.encoders.config import Preprocessing
 from capzoo.encoders.taps import Stage
 from capzoo.errors import CapzooError
 
 Features = dict[str, Tensor]
 
 
+class Places(NamedTuple):
+    """Where in one photo the regions that a model attends to are."""
+
+    real: np.ndarray | slice = slice(None)  # selects the regions that are not padding
+    boxes: np.ndarray | None = None  # (real regions, 4) as fractions of the photo
+    grid: tuple[int, int] | None = None
+
+
 class Encoder(ABC):
     name: str
+    stored_network: nn.Module | None = None  # weights that a checkpoint must hold, since no download has them
+
+    @property
+    @abstractmethod
+    def preprocessing(self) -> Preprocessing:
+        """How a photo becomes pixels, or a refusal if this encoder cannot read photos."""
 
     @abstractmethod
     def shape(self, feature: str) -> tuple[int, ...]:
@@ -30,11 +46,22 @@ class Encoder(ABC):
 
     @abstractmethod
     def assemble(self, layers: Features, features: Iterable[str]) -> Features:
-        """Form the float32 features that a model asked for out of a batch of stored layers."""
+        """Form the float32 features that a model asked for out of a batch of "pixels" or of stored layers."""
+
+    @abstractmethod
+    def places(self, count: int, layers: Features, features: Iterable[str]) -> Places:
+        """The places of the `count` regions that an attention weighs, given one photo's layers."""
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:
         """Plain values from which `encoder_from` makes this encoder again."""
+
+    def check_regions(self, width: int, source: object) -> None:
+        """Refuse precomputed regions that this encoder cannot take."""
+        raise CapzooError(f"This model reads images through {self.name}. Leave out --data.features.")
+
+    def freeze_unused(self, features: Iterable[str]) -> None:  # noqa: B027
+        """Under fine-tuning, freeze the weights that these features do not depend on, which would stop DDP."""
 
     def stages(self, count: int) -> list[Stage]:
         """The last `count` stages of the backbone, lowest first: from `inner<count>` up to `map`."""
@@ -48,6 +75,20 @@ class PrecomputedRegions(Encoder):
 
     def __init__(self, width: int) -> None:
         self.width = width
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        raise CapzooError(
+            "This model was trained on precomputed region features, so it cannot read a bare photo. Extract the "
+            "same kind of regions, and name their file or folder with --data.features."
+        )
+
+    def check_regions(self, width: int, source: object) -> None:
+        if width != self.width:
+            raise CapzooError(
+                f"{source} has features {width} wide, and this model takes {self.width}. "
+                "Give --data.features of the kind that it was trained on."
+            )
 
     def shape(self, feature: str) -> tuple[int, ...]:
         if feature not in ("pooled", "regions"):
@@ -63,6 +104,11 @@ class PrecomputedRegions(Encoder):
             real = found["mask"].unsqueeze(-1)
             found["pooled"] = found["regions"].masked_fill(~real, 0).sum(1) / real.sum(1)
         return found
+
+    def places(self, count: int, layers: Features, features: Iterable[str]) -> Places:
+        if count != len(real := layers["mask"].cpu().numpy()):
+            return Places()
+        return Places(real, layers["boxes"].float().cpu().numpy()[real] if "boxes" in layers else None)
 
     def describe(self) -> dict[str, Any]:
         return {"kind": "regions", "width": self.width}

@@ -1,14 +1,18 @@
-"""Meta's DINOv2 weights, as published for `transformers`, loaded into timm's vision Transformer."""
+"""Meta's DINOv2 weights, as published for `transformers`, loaded into timm's vision Transformer.
+
+Stored models and feature caches of these three sizes depend on timm's layout. Other sizes run in `transformers`.
+"""
 
 import re
 
 import timm
 import torch
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from safetensors.torch import load_file
 from timm.layers import resample_abs_pos_embed
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
+
+from capzoo.encoders.hub import hub_file
 
 ARCHITECTURES = {f"facebook/dinov2-{size}": f"vit_{size}_patch14_dinov2" for size in ("small", "base", "large")}
 
@@ -28,16 +32,11 @@ def create_dinov2(name: str, size: int, *, pretrained: bool, antialias: bool) ->
         network = timm.create_model(ARCHITECTURES[name], img_size=size, num_classes=0)
     assert isinstance(network, VisionTransformer)
     if pretrained:
-        weights = _timm_names(load_file(_download(name)))
+        weights = _timm_names(load_file(hub_file(name, "model.safetensors")))
         grid = list(network.patch_embed.grid_size)
         weights["pos_embed"] = resample_abs_pos_embed(weights["pos_embed"], grid, antialias=antialias)
         network.load_state_dict(weights, assign=True)
     return network
-
-
-def _download(name: str) -> str:
-    cached = try_to_load_from_cache(name, "model.safetensors")  # asks no server, so it is quick and works offline
-    return cached if isinstance(cached, str) else hf_hub_download(name, "model.safetensors")
 
 
 def _timm_names(published: dict[str, Tensor]) -> dict[str, Tensor]:

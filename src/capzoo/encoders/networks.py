@@ -3,6 +3,9 @@
 import copy
 import difflib
 import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
 
@@ -12,8 +15,8 @@ from timm.models import ResNet
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from capzoo.encoders import dinov2
-from capzoo.encoders.config import SCENES_BACKBONE, Preprocessing
+from capzoo.encoders import dinov2, hub
+from capzoo.encoders.config import SCENES_BACKBONE, Precision, Preprocessing
 from capzoo.errors import CapzooError, first_line
 
 # Any module with timm's `forward_features`, `forward_head` and `feature_info`. They share no base class.
@@ -24,12 +27,21 @@ def resolve(name: str, size: int | None) -> tuple[str, Preprocessing]:
     """The full tag that `name` stands for, and the preprocessing that its weights expect."""
     if name == SCENES_BACKBONE:
         return name, Preprocessing(64, (0.5,) * 3, (0.5,) * 3, "bilinear", False)
+    name = name.removeprefix("hf-hub:timm/").removeprefix("timm/")
     is_dinov2 = name in dinov2.ARCHITECTURES
+    if hub.is_hub_name(name) and not is_dinov2:
+        name = os.path.abspath(folder) if os.path.isdir(folder := os.path.expanduser(name)) else name
+        with _loading(name):
+            return name, hub.preprocessing(name, size)
     try:
         found = timm.models.get_pretrained_cfg(dinov2.ARCHITECTURES.get(name, name), allow_unregistered=False)
     except RuntimeError:
         near = difflib.get_close_matches(name, [*dinov2.ARCHITECTURES, *timm.list_pretrained()])
-        hint = f"Did you mean {', '.join(near)}?" if near else "Give a timm model, or facebook/dinov2-small."
+        hint = (
+            f"Did you mean {', '.join(near)}?"
+            if near
+            else "Give a timm model, or a Hub name such as google/siglip-base-patch16-224."
+        )
         raise CapzooError(f"--backbone.name: there is no backbone called {name!r}. {hint}") from None
     assert found is not None
     size = size or (224 if is_dinov2 else found.input_size[-1])
@@ -39,16 +51,20 @@ def resolve(name: str, size: int | None) -> tuple[str, Preprocessing]:
 
 def create_network(name: str, preprocessing: Preprocessing, *, pretrained: bool) -> Network:
     # Random weights are the same in every run and process, and making them leaves the run's own random stream alone.
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), _loading(name):
         torch.default_generator.manual_seed(0)
-        try:
-            return _create(name, preprocessing, pretrained).eval()
-        except Exception as error:  # the hub client, timm and safetensors each raise their own kinds
-            raise CapzooError(
-                f"Could not load the backbone {name}: {first_line(error)}\n"
-                "Its weights come from huggingface.co on first use: check the connection, --backbone.name and "
-                "--backbone.image_size."
-            ) from error
+        return _create(name, preprocessing, pretrained).eval()
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the hub client, timm, transformers and safetensors each raise their own kinds
+        raise CapzooError(
+            f"Could not load the backbone {name}: {first_line(error)}\n"
+            "Check --backbone.name and --backbone.image_size. The first use needs a connection to huggingface.co."
+        ) from error
 
 
 def _create(name: str, preprocessing: Preprocessing, pretrained: bool) -> nn.Module:
@@ -59,6 +75,8 @@ def _create(name: str, preprocessing: Preprocessing, pretrained: bool) -> nn.Mod
     if name in dinov2.ARCHITECTURES:
         antialias = preprocessing.antialias_positions
         return dinov2.create_dinov2(name, preprocessing.size, pretrained=pretrained, antialias=antialias)
+    if hub.is_hub_name(name):
+        return hub.create_tower(name, pretrained=pretrained)
     found = timm.models.get_pretrained_cfg(name)
     resized = found is not None and found.fixed_input_size and found.input_size[-1] != preprocessing.size
     size: dict[str, Any] = {"img_size": preprocessing.size} if resized else {}
@@ -90,14 +108,24 @@ def fingerprint(network: nn.Module) -> str:
     return hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:16]
 
 
-def for_inference(network: Network) -> Network:
+def compute_dtype(precision: Precision, device: torch.device) -> torch.dtype:
+    """bfloat16 only where the processor has instructions for it, because emulating it is slower than float32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        abilities = getattr(torch.cpu, "get_capabilities", dict)()  # older versions of torch cannot say
+        native = device.type == "cpu" and bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16"))
+    return torch.bfloat16 if precision == "bfloat16" and native else torch.float32
+
+
+def for_inference(network: Network, dtype: torch.dtype = torch.float32) -> Network:
     """A faster equal of a frozen network: channels-last, and a ResNet's BatchNorms folded into its convolutions."""
     if not isinstance(network, ResNet):
-        return network
+        return network if dtype == torch.float32 else copy.deepcopy(network).to(dtype)
     network = copy.deepcopy(network)
     for module in list(network.modules()):
         for (first, conv), (second, norm) in pairwise(list(module.named_children())):
             if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
                 setattr(module, first, fuse_conv_bn_eval(conv, norm))
                 setattr(module, second, nn.Identity())
-    return network.to(memory_format=torch.channels_last)
+    return network.to(dtype, memory_format=torch.channels_last)

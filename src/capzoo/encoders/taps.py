@@ -1,6 +1,9 @@
 """Where each named map lies inside a network, and the layers that lead from an inner map to the top one."""
 
+import threading
+from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -31,6 +34,36 @@ class Stage:
             self.layers.to(x.device)
         x = self.layers(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
         return (x + skip).relu() if self.residual and skip is not None else x
+
+
+class _Listening(threading.local):
+    """The maps that this thread's forward pass is to keep. Threads share a network, so they cannot be stored on it."""
+
+    names: Collection[str] = ()
+    maps: dict[str, Tensor]
+
+
+_listening = _Listening()
+
+
+def attach(network: Network, taps: dict[str, Tap]) -> None:
+    """Prepare a network for `run_tapped`, once."""
+    for name, tap in taps.items():
+        network.get_submodule(tap.module).register_forward_hook(partial(_keep, name, tap))
+
+
+def run_tapped(network: Network, x: Tensor, names: Collection[str]) -> tuple[Tensor, dict[str, Tensor]]:
+    """The network's last output, and those of the named maps that it has taps for."""
+    _listening.names, _listening.maps = names, {}
+    try:
+        return network.forward_features(x), _listening.maps
+    finally:
+        _listening.names, _listening.maps = (), {}
+
+
+def _keep(name: str, tap: Tap, module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    if name in _listening.names:
+        _listening.maps[name] = (inputs[0] if tap.side == "input" else output).clone()  # later layers may work in place
 
 
 def find_taps(network: Network) -> tuple[dict[str, Tap], list[Stage]]:

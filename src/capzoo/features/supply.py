@@ -5,12 +5,12 @@ The long jobs are generators that yield every few seconds, so that DDP processes
 
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from capzoo.data.inputs import Inputs
 from capzoo.datasets.corpus import Example, ImageId
-from capzoo.encoders.base import PrecomputedRegions
+from capzoo.encoders.base import Encoder
 from capzoo.errors import CapzooError
 from capzoo.features.extraction import BackboneCache, check_images
 from capzoo.features.feeds import Feed, LayerFeed, PixelFeed, RegionFeed
@@ -23,21 +23,27 @@ class ImageSupply:
     def __init__(self, *, cache: bool, augment: bool) -> None:
         self.cache, self.augment = cache, augment
 
-    def open(self, sources: Sequence[Inputs]) -> Iterator[None]:
-        for inputs in sources:
-            inputs.backbone  # noqa: B018 (it refuses a model of precomputed regions, before any long work)
+    def open(self, encoders: Sequence[Encoder]) -> Iterator[None]:
+        for encoder in encoders:
+            encoder.preprocessing  # noqa: B018 (it refuses a model of precomputed regions, before any long work)
         yield
 
     def find(self, examples: Sequence[Example]) -> Generator[None, None, Found]:
         return check_images([example.path for example in examples])
 
     def feed(
-        self, inputs: Inputs, examples: Sequence[Example], keys: list[bytes], device: torch.device, *, training: bool
+        self,
+        encoder: Any,
+        features: Sequence[str],
+        paths: list[str],
+        keys: list[bytes],
+        device: torch.device,
+        *,
+        training: bool,
     ) -> Generator[None, None, Feed]:
-        backbone, paths = inputs.backbone, [example.path for example in examples]
-        if self.augment or backbone.finetune or not self.cache:
-            return PixelFeed(paths, backbone.preprocessing, augment=self.augment and training)
-        cache = BackboneCache(backbone, inputs.features)
+        if self.augment or encoder.finetune or not self.cache:
+            return PixelFeed(paths, encoder.preprocessing, augment=self.augment and training)
+        cache = BackboneCache(encoder, features)
         yield from cache.fill(dict(zip(keys, paths, strict=True)), device)
         return LayerFeed(cache.stores, cache.shapes, keys)
 
@@ -46,15 +52,9 @@ class RegionSupply:
     def __init__(self, source: Path) -> None:
         self.cache = RegionCache(source)
 
-    def open(self, sources: Sequence[Inputs]) -> Iterator[None]:
-        for encoder in (inputs.encoder for inputs in sources):
-            if not isinstance(encoder, PrecomputedRegions):
-                raise CapzooError(f"This model reads images through {encoder.name}. Leave out --data.features.")
-            if encoder.width != self.cache.width:
-                raise CapzooError(
-                    f"{self.cache.source} has features {self.cache.width} wide, and this model takes "
-                    f"{encoder.width}. Give --data.features of the kind that it was trained on."
-                )
+    def open(self, encoders: Sequence[Encoder]) -> Iterator[None]:
+        for encoder in encoders:
+            encoder.check_regions(self.cache.width, self.cache.source)
         yield from self.cache.fill()
 
     def find(self, examples: Sequence[Example]) -> Generator[None, None, Found]:
@@ -62,7 +62,14 @@ class RegionSupply:
         return [self.key(example.id, example.path) for example in examples]
 
     def feed(
-        self, inputs: Inputs, examples: Sequence[Example], keys: list[bytes], device: torch.device, *, training: bool
+        self,
+        encoder: Any,
+        features: Sequence[str],
+        paths: list[str],
+        keys: list[bytes],
+        device: torch.device,
+        *,
+        training: bool,
     ) -> Generator[None, None, Feed]:
         yield
         return self.regions(keys)

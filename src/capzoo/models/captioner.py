@@ -17,7 +17,6 @@ from capzoo.data.inputs import Inputs
 from capzoo.decoding.options import Decoding
 from capzoo.decoding.sampling import greedy, sample
 from capzoo.decoding.steps import Memory
-from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
 from capzoo.formats import FORMAT
@@ -45,8 +44,8 @@ class Captioner(CaptionModule):
         self.inputs = inputs
         self.recipe, self.scst = Recipe(), SCST()
         self.provenance: dict[str, Any] = {}  # the data, config and scores behind the weights, stored with them
-        if isinstance(inputs.encoder, Backbone) and inputs.encoder.stored:
-            self.backbone = inputs.encoder.network
+        if inputs.encoder.stored_network is not None:
+            self.backbone = inputs.encoder.stored_network
 
     @abstractmethod
     def encode(self, features: Features) -> Memory:
@@ -86,8 +85,7 @@ class Captioner(CaptionModule):
         super().setup(stage)
         if stage == "fit":
             self.train()  # Lightning keeps whatever mode it finds, and a loaded model is in eval mode
-            if isinstance(self.inputs.encoder, Backbone) and self.inputs.encoder.finetune:
-                self.inputs.encoder.freeze_unused(self.inputs.features)
+            self.inputs.encoder.freeze_unused(self.inputs.features)
             if self.scst.enabled:
                 text = self._data.text("train", self.vocabulary.tokenizer)
                 self._critic = SelfCritic(self.scst, text, self.vocabulary)

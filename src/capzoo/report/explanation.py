@@ -14,7 +14,6 @@ from capzoo.data.photos import Photo, PhotoReader
 from capzoo.decoding.decode import decode
 from capzoo.decoding.options import Decoding
 from capzoo.decoding.steps import Decoded, Memory
-from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
 from capzoo.layers.rows import Rows
@@ -101,17 +100,6 @@ def _weights(model: Captioner, memory: Memory, words: Tensor) -> dict[str, np.nd
 
 def _place_regions(explanation: Explanation, inputs: Inputs, layers: Features) -> None:
     """Say where in the photo the regions are, and drop those that only pad the batch."""
-    encoder, weights = inputs.encoder, explanation.weights["regions"]
-    if not isinstance(encoder, Backbone):
-        real = layers["mask"].cpu().numpy()
-        if weights.shape[1] == len(real):
-            explanation.weights["regions"] = weights[:, real]
-            explanation.boxes = layers["boxes"].float().cpu().numpy()[real] if "boxes" in layers else None
-        return
-    for rows, columns, _ in (shape for shape in encoder.layer_shapes(inputs.features).values() if len(shape) == 3):
-        if (tokens := weights.shape[1] - rows * columns) in (0, encoder.has_class_token):
-            corners = np.array([(x, y, x + 1, y + 1) for y in range(rows) for x in range(columns)])
-            cells = corners / (columns, rows, columns, rows)
-            explanation.boxes = np.concatenate([np.tile([0, 0, 1, 1], (tokens, 1)), cells]).astype(np.float32)
-            explanation.grid = rows, columns
-            return
+    weights = explanation.weights["regions"]
+    real, explanation.boxes, explanation.grid = inputs.encoder.places(weights.shape[1], layers, inputs.features)
+    explanation.weights["regions"] = weights[:, real]
