@@ -52,5 +52,5 @@ class _Ticks(Callback):
 
     def on_test_batch_end(self, trainer: Trainer, model: Any, outputs: Any, batch: Any, index: int, *_: Any) -> None:
         if index == 0:
-            check_lengths(self.work, decode(model, model.see(batch.layers), model.decoding).words[:, 0])
+            check_lengths(self.work, decode(model, model.memory_of(batch.activations), model.decoding).words[:, 0])
         self.clock.tick()

@@ -73,7 +73,7 @@ def batches(data: CaptionDataModule, inputs: Inputs, feature: str, split: str) -
     def endless() -> Iterator[tuple[Features, Batch]]:
         for epoch in count():
             loader.sampler.set_epoch(epoch)
-            yield from ((inputs.features_from(batch.layers[0]), batch) for batch in loader)
+            yield from ((inputs.features_from(batch.activations[0]), batch) for batch in loader)
 
     return endless()
 
@@ -144,14 +144,16 @@ class _Generated(CaptionDataModule):
             "test": [Example(i, "", ("unused",)) for i in range((MOST_TURNS + 1) * work.images)],
         }
 
-    def prepare(self, sources: Sequence[Inputs], splits: Sequence[str], device: torch.device) -> Iterator[None]:
-        vocabulary = sources[0].vocabulary
+    def prepare(self, all_inputs: Sequence[Inputs], splits: Sequence[str], device: torch.device) -> Iterator[None]:
+        vocabulary = all_inputs[0].vocabulary
         for split in self.examples.keys() & splits:
             text = self.text(split, vocabulary.tokenizer)
-            self._batches[split] = Batches([self._layers], text, vocabulary, self.options["max_words"])
+            self._batches[split] = Batches(
+                [self._activations], text, vocabulary, self.options["max_words"], self.examples[split]
+            )
             yield
 
-    def _layers(self, indices: np.ndarray) -> Features:
+    def _activations(self, indices: np.ndarray) -> Features:
         values = self._values[indices % len(self._values)]
         if values.ndim == 4:
             return {"map": values}

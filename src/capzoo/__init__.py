@@ -12,7 +12,8 @@ from capzoo.version import __version__ as __version__
 _PUBLIC = {
     "load": "registry.load",
     "score": "metrics.api",
-    "explain": "report.explanation",
+    "explain": "inference.routine",
+    "CaptionResult": "inference.results",
     "CapzooError": "errors",
     "CaptionMetric": "metrics.torchmetric",
     "CaptionDataModule": "data.datamodule",

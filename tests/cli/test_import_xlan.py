@@ -62,7 +62,7 @@ def test_beam_3_is_at_least_as_likely_as_theirs(official):
     model = capzoo.load("imported")
     for image in json.loads((official / "expected.json").read_text())["images"]:
         regions = torch.from_numpy(np.load(official / "features" / f"{image['image_id']}.npz")["feat"])[None]
-        memory = model.see([{"regions": regions, "mask": torch.ones(regions.shape[:2], dtype=torch.bool)}])
+        memory = model.memory_of([{"regions": regions, "mask": torch.ones(regions.shape[:2], dtype=torch.bool)}])
         assert decode(model, memory, model.decoding).scores.item() >= image["beam3_log_prob"] - 1e-4
 
 

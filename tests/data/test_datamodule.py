@@ -41,7 +41,7 @@ def test_a_batch_is_images_with_all_their_captions(root):
     a, picture, it, is_, very = (inputs.vocabulary.ids[word] for word in ("a", "picture", "it", "is", "very"))
     assert batch.words[0].tolist() == [a, UNKNOWN, picture, END, 0, 0]
     assert batch.words[1].tolist() == [it, is_, very, very, UNKNOWN, 0]  # cut, so it is not taught to end there
-    assert inputs.features_from(batch.layers[0])["regions"].shape == (3, 4, 96)
+    assert inputs.features_from(batch.activations[0])["regions"].shape == (3, 4, 96)
 
 
 def test_the_vocabulary_comes_from_the_training_split_alone(root):
@@ -77,7 +77,7 @@ def test_cached_features_equal_those_made_in_the_step(root):
     found = []
     for cache in (True, False):
         data, inputs = prepared(root, ["pooled", "map"], ["val"], cache=cache)
-        layers = next(iter(data.loader("val"))).layers[0]
+        layers = next(iter(data.loader("val"))).activations[0]
         assert ("pixels" in layers) != cache
         found.append(inputs.features_from(layers))
     torch.testing.assert_close(*found, atol=0, rtol=0)
@@ -86,7 +86,7 @@ def test_cached_features_equal_those_made_in_the_step(root):
 def test_augmentation_changes_training_images_only_and_writes_no_features(root, tmp_path):
     plain, augmented = (prepared(root, splits=["train", "val"], cache=False, augment=a)[0] for a in (False, True))
     for split, same in (("train", False), ("val", True)):
-        one, other = (next(iter(data.loader(split))).layers[0]["pixels"] for data in (plain, augmented))
+        one, other = (next(iter(data.loader(split))).activations[0]["pixels"] for data in (plain, augmented))
         assert torch.equal(one, other) == same
     assert not (tmp_path / "cache" / "features").exists()
 
@@ -144,7 +144,7 @@ def test_regions_are_padded_masked_and_need_no_images(root, tmp_path):
     inputs = data.inputs()
     inputs.require("pooled")
     list(data.prepare([inputs], ["val"], torch.device("cpu")))
-    features = inputs.features_from(next(iter(data.loader("val"))).layers[0])
+    features = inputs.features_from(next(iter(data.loader("val"))).activations[0])
     assert features["mask"].sum(1).tolist() == [3, 4, 1]
     for row, number in enumerate((6, 7, 8)):
         truth = torch.from_numpy(np.load(folder / f"{number}.npy"))
@@ -177,7 +177,9 @@ def test_a_cache_whose_files_were_emptied_is_made_again(root, tmp_path, monkeypa
     for file in (tmp_path / "cache").rglob("*"):
         if file.is_file():
             file.write_bytes(b"")
-    assert torch.equal(next(iter(prepared(root)[0].loader("train"))).layers[0]["map"], before.layers[0]["map"])
+    assert torch.equal(
+        next(iter(prepared(root)[0].loader("train"))).activations[0]["map"], before.activations[0]["map"]
+    )
 
 
 def test_a_worker_gets_the_place_of_the_features_and_not_a_copy(root):
@@ -193,7 +195,7 @@ def test_loaders_work_under_spawn(root):
     options = {"batch_size": None, "sampler": loader.sampler, "collate_fn": loader.collate_fn}
     spawned = DataLoader(loader.dataset, num_workers=1, multiprocessing_context="spawn", **options)
     for ours, theirs in zip(loader, spawned, strict=True):
-        assert torch.equal(ours.layers[0]["map"], theirs.layers[0]["map"])
+        assert torch.equal(ours.activations[0]["map"], theirs.activations[0]["map"])
         assert np.array_equal(ours.words, theirs.words)
 
 

@@ -40,7 +40,9 @@ def test_layers_are_timms_own(name):
 def test_a_vision_transformer_gives_its_class_token_and_averaged_patches():
     backbone = random_backbone("test_vit", 64, grid=2)
     pixels, x = pictures(backbone)
-    regions = backbone.assemble(backbone.extract(pixels, backbone.layer_shapes(["regions"])), ["regions"])["regions"]
+    regions = backbone.assemble(backbone.extract(pixels, backbone.activation_shapes(["regions"])), ["regions"])[
+        "regions"
+    ]
     tokens = backbone.network.forward_features(x)
     assert regions.shape[1:] == backbone.shape("regions") == (5, 64)
     assert_close(regions[:, 0], tokens[:, 0], atol=2e-3, rtol=2e-3)

@@ -171,7 +171,7 @@ def test_each_distinct_word_is_embedded_once():
 
 def test_in_training_equal_words_get_dropout_of_their_own():
     model, rows = tiny_model("show_tell").train(), Rows.regular(1, 2, CPU)
-    memory = model.see([random_layers(model, images=1)])
+    memory = model.memory_of([random_layers(model, images=1)])
     h = model.step(torch.tensor([START, START]), model.start(memory, rows), memory, rows).state["h"]
     assert not torch.allclose(h[0], h[1])
 

@@ -50,8 +50,10 @@ def test_sinusoids_equal_the_formula():
 @pytest.mark.parametrize("name", ["glied", "pat"])
 def test_a_new_tied_model_does_not_echo_its_input(name):
     model = tiny_model(name, width=128, words=[f"w{i}" for i in range(50)], regions=False)
-    layers = {key: torch.rand(1, *x) for key, x in model.inputs.encoder.layer_shapes(model.inputs.features).items()}
-    memory, rows, words = model.see([layers]), Rows.regular(1, 50, CPU), torch.arange(4, 54)
+    layers = {
+        key: torch.rand(1, *x) for key, x in model.inputs.encoder.activation_shapes(model.inputs.features).items()
+    }
+    memory, rows, words = model.memory_of([layers]), Rows.regular(1, 50, CPU), torch.arange(4, 54)
     logits = model.step(words, model.start(memory, rows), memory, rows).logits
     assert model.output.weight is model.embedding.weight
     assert (logits.argmax(1) == words).float().mean() < 0.2

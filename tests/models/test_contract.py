@@ -12,6 +12,7 @@ from torch.testing import assert_close
 from capzoo.decoding.beam import beam_search
 from capzoo.decoding.options import Decoding
 from capzoo.decoding.sampling import greedy, sample
+from capzoo.inference.routine import in_eval_mode
 from capzoo.kernels.deferred import deferred_gradients
 from capzoo.layers.captions import Captions
 from capzoo.layers.rows import Rows
@@ -35,7 +36,7 @@ def model(name):
 
 def stepped_logits(model, layers, image, caption):
     """One caption of one image, word by word: no packing, no shared memory, no deferred gradients."""
-    memory = model.see([{key: x[image : image + 1] for key, x in layers.items()}])
+    memory = model.memory_of([{key: x[image : image + 1] for key, x in layers.items()}])
     rows = Rows.regular(1, 1, CPU)
     state, logits = model.start(memory, rows), []
     for word in [START, *caption[caption != PAD][:-1]]:
@@ -64,8 +65,8 @@ def test_batched_teacher_forcing_equals_single_steps_gradients_included(model):
 
 def test_batched_steps_equal_teacher_forcing_gradients_included(model):
     layers, captions = random_layers(model), Captions(*random_words(model), 3, CPU)
-    stepped = step_through(model, model.see([layers]), captions)
-    forced = model.teacher_force(model.see([layers]), captions)
+    stepped = step_through(model, model.memory_of([layers]), captions)
+    forced = model.teacher_force(model.memory_of([layers]), captions)
     assert_close(stepped, forced, **CLOSE)
     assert_close(*(gradients(model, F.cross_entropy(x, captions.targets)) for x in (stepped, forced)), **CLOSE)
 
@@ -88,9 +89,9 @@ def test_the_image_matters(model):
 
 def test_a_batch_decodes_as_its_images_one_at_a_time(model):
     layers, options = random_layers(model), Decoding(beam_size=3, n_best=2, max_length=6)
-    together = beam_search(model, model.see([layers]), options)
+    together = beam_search(model, model.memory_of([layers]), options)
     for image in range(3):
-        alone = beam_search(model, model.see([{key: x[image : image + 1] for key, x in layers.items()}]), options)
+        alone = beam_search(model, model.memory_of([{key: x[image : image + 1] for key, x in layers.items()}]), options)
         assert_close(alone.words[0], together.words[image])
         assert_close(alone.scores[0], together.scores[image], **CLOSE)
 
@@ -109,10 +110,10 @@ def test_every_parameter_gets_a_gradient(model, loss, dtype):
     model.train()
     layers, captions = random_layers(model), Captions(*random_words(model), 3, CPU)
     with torch.autocast("cpu", dtype, enabled=dtype is not None):
-        memory = model.see([layers])
+        memory = model.memory_of([layers])
         if loss == "scst":
-            with model.evaluating():
-                greedy(model, model.see([layers]), Decoding(max_length=4))
+            with torch.no_grad():
+                greedy(steady := in_eval_mode(model), steady.memory_of([layers]), Decoding(max_length=4))
             with deferred_gradients(model):
                 scores = sample(model, memory, 2, Decoding(max_length=4, min_length=2)).scores
             assert scores.dtype == torch.float32
@@ -130,8 +131,8 @@ def test_every_parameter_gets_a_gradient(model, loss, dtype):
 def test_beam_scores_stay_in_float32_under_mixed_precision(model, dtype):
     layers, options = random_layers(model), Decoding(max_length=3)
     with torch.no_grad(), torch.autocast("cpu", dtype):
-        mixed = beam_search(model, model.see([layers]), options).scores
-    assert_close(mixed, beam_search(model, model.see([layers]), options).scores, atol=0.3, rtol=0)
+        mixed = beam_search(model, model.memory_of([layers]), options).scores
+    assert_close(mixed, beam_search(model, model.memory_of([layers]), options).scores, atol=0.3, rtol=0)
     assert (mixed != mixed.to(dtype)).any()
 
 
@@ -144,7 +145,7 @@ def test_saved_equals_loaded(model, tmp_path):
 
 
 def test_beam_1_equals_greedy(model):
-    memory, options = model.see([random_layers(model)]), Decoding(beam_size=1, max_length=8)
+    memory, options = model.memory_of([random_layers(model)]), Decoding(beam_size=1, max_length=8)
     assert_close(beam_search(model, memory, options), greedy(model, memory, options), **CLOSE)
 
 
@@ -155,7 +156,7 @@ def test_a_wide_beam_equals_exhaustive_search(name, length_penalty):
     every = [[*c, END][:limit] for n in range(limit + 1) for c in itertools.product(ids, repeat=n)]
     words = np.array([caption + [PAD] * (limit - len(caption)) for caption in every])
     options = Decoding(beam_size=110, n_best=5, max_length=limit, min_length=0, length_penalty=length_penalty)
-    found = beam_search(model, model.see([layers]), options)
+    found = beam_search(model, model.memory_of([layers]), options)
     for image in range(2):
         log_probs = forced_logits(model, layers, words, np.full(len(words), image)).log_softmax(-1)
         targets = torch.from_numpy(words)
@@ -166,7 +167,7 @@ def test_a_wide_beam_equals_exhaustive_search(name, length_penalty):
 
 
 def test_attention_weights_sum_to_one(model):
-    memory, rows = model.see([random_layers(model)]), Rows.regular(3, 2, CPU)
+    memory, rows = model.memory_of([random_layers(model)]), Rows.regular(3, 2, CPU)
     step = model.step(torch.full((6,), START), model.start(memory, rows), memory, rows)
     assert bool(step.attention) == (type(model).__name__ != "ShowAndTell")
     for weights in step.attention.values():
@@ -175,7 +176,7 @@ def test_attention_weights_sum_to_one(model):
 
 
 def test_memory_has_an_entry_for_each_image_and_state_for_each_row(model):
-    memory, rows = model.see([random_layers(model)]), Rows.regular(3, 2, CPU)
+    memory, rows = model.memory_of([random_layers(model)]), Rows.regular(3, 2, CPU)
     first = model.start(memory, rows)
     kept = {key: x.clone() for key, x in first.items()}
     second = model.step(torch.full((6,), START), first, memory, rows).state
@@ -189,7 +190,7 @@ def test_words_are_read_on_the_models_device_and_never_wait_for_it(model, monkey
     meta = torch.device("meta")
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda *_: False)  # autocast does not know this device
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: contextlib.nullcontext())
-    memory = {key: x.to(meta) for key, x in model.see([random_layers(model)]).items()}
+    memory = {key: x.to(meta) for key, x in model.memory_of([random_layers(model)]).items()}
     captions = Captions(*random_words(model), 3, meta)
     model.to(meta).train()
     for logits in (model.teacher_force(memory, captions), step_through(model, memory, captions)):

@@ -14,7 +14,7 @@ from support.models import CPU, TINY, WORDS, random_layers, tiny_model
 
 def probabilities(model, layers, words):
     """Of each of the words in turn, for one image, from the model alone."""
-    memory, rows = model.see([layers]), Rows.regular(1, 1, CPU)
+    memory, rows = model.memory_of([layers]), Rows.regular(1, 1, CPU)
     state, found = model.start(memory, rows), []
     for previous, word in itertools.pairwise([START, *words]):
         logits, state, _ = model.step(torch.tensor([previous]), state, memory, rows)
@@ -37,7 +37,7 @@ def test_a_wide_beam_equals_exhaustive_search_of_the_mean_probability(name):
     captions = [(*start, END) for length in (1, 2) for start in itertools.product(ids, repeat=length)]
     expected = sorted(((score(caption), caption) for caption in captions), reverse=True)[:3]
     ensemble = Ensemble(members)
-    found, scores = decode(ensemble, ensemble.see(layers), Decoding(beam_size=64, n_best=3, max_length=3))
+    found, scores = decode(ensemble, ensemble.memory_of(layers), Decoding(beam_size=64, n_best=3, max_length=3))
     assert [tuple(filter(None, caption)) for caption in found[0].tolist()] == [caption for _, caption in expected]
     assert scores[0].tolist() == pytest.approx([value for value, _ in expected], abs=1e-4)
 
@@ -46,7 +46,8 @@ def test_copies_of_one_model_equal_it():
     model = tiny_model("xlan")
     ensemble, layers = Ensemble([model] * 11), random_layers(model)  # 11, since "1" begins "10"
     torch.testing.assert_close(
-        decode(ensemble, ensemble.see([layers] * 11), Decoding()), decode(model, model.see([layers]), Decoding())
+        decode(ensemble, ensemble.memory_of([layers] * 11), Decoding()),
+        decode(model, model.memory_of([layers]), Decoding()),
     )
 
 

@@ -104,7 +104,7 @@ def test_without_the_local_attentions_only_the_full_model_still_sees_the_image(b
 
 def test_only_its_own_loss_trains_the_detector_and_that_loss_trains_nothing_else():
     model = tiny_model("glied")
-    memory, captions = model.see([random_layers(model)]), Captions(*random_words(model), 3, CPU)
+    memory, captions = model.memory_of([random_layers(model)]), Captions(*random_words(model), 3, CPU)
     names, weights = zip(*model.named_parameters(), strict=True)
     for loss, own in [
         (model.auxiliary_loss(memory, captions), True),
@@ -118,7 +118,9 @@ def test_only_its_own_loss_trains_the_detector_and_that_loss_trains_nothing_else
 def test_attribute_dropout_changes_the_training_attributes(rate):
     model = tiny_model("glied", attribute_dropout=rate)
     layers = random_layers(model, images=20)
-    assert torch.equal(model.see([layers])["attribute_ids"], model.train().see([layers])["attribute_ids"]) == (not rate)
+    assert torch.equal(
+        model.memory_of([layers])["attribute_ids"], model.train().memory_of([layers])["attribute_ids"]
+    ) == (not rate)
 
 
 @pytest.mark.parametrize(
@@ -136,8 +138,8 @@ def test_fit_trains_a_detector_that_the_checkpoint_carries(capzoo_cli, tmp_path)
     model = capzoo.load(tmp_path / "runs" / "glied" / "version_0")
     assert model.detector.assigned.sum() == (model.detector.ids != 0).sum() > 10
     examples = capzoo.CaptionDataModule().corpus.splits["test"][:40]
-    layers = {"pixels": torch.stack([PhotoReader(model.sources).read(example.path)[0] for example in examples])}
-    found = [model.vocabulary.spell(ids) for ids in model.see([layers])["attribute_ids"].tolist()]
+    layers = {"pixels": torch.stack([PhotoReader(model.all_inputs).read(example.path)[0] for example in examples])}
+    found = [model.vocabulary.spell(ids) for ids in model.memory_of([layers])["attribute_ids"].tolist()]
 
     def precision(examples):
         texts = [" ".join(example.captions).lower().replace(".", " ").split() for example in examples]

@@ -144,10 +144,10 @@ def test_the_backbones_own_map_comes_back_under_uniform_attention_and_only_then(
     with torch.no_grad():
         own = ROWS.spread(whole((pixels / 255 - mean) / std).flatten(2).mT)
         sharpen(model.attention)
-        model.attend(torch.randn(3, 8), model.see([{"pixels": pixels}]), ROWS)
+        model.attend(torch.randn(3, 8), model.memory_of([{"pixels": pixels}]), ROWS)
         for key, weight in model.attention.named_parameters():
             weight *= "score" not in key
-        pooled, _ = model.attend(torch.randn(3, 8), model.see([{"pixels": pixels}]), ROWS)
+        pooled, _ = model.attend(torch.randn(3, 8), model.memory_of([{"pixels": pixels}]), ROWS)
     tolerance = 2e-3 * float(own.max())  # features are rounded to float16
     assert (tops[0][0] - tops[0][2]).abs().max() > tolerance  # one image, two states
     assert_close(tops[1], own, atol=tolerance, rtol=0)

@@ -31,7 +31,7 @@ def test_format_1_still_gives_its_recorded_captions(monkeypatch):
     monkeypatch.setenv("CAPZOO_REGISTRY", str(FORMAT_1 / "registry"))
     model, expected = capzoo.load("tiny-xlan"), json.loads((FORMAT_1 / "expected.json").read_text())
     regions = torch.tensor(expected["regions"])
-    memory = model.see([{"regions": regions, "mask": torch.ones(regions.shape[:2], dtype=torch.bool)}])
+    memory = model.memory_of([{"regions": regions, "mask": torch.ones(regions.shape[:2], dtype=torch.bool)}])
     words, scores = decode(model, memory, model.decoding)
     assert [model.vocabulary.text(ids) for ids in words[:, 0].tolist()] == expected["captions"]
     assert scores[:, 0].tolist() == pytest.approx(expected["log_probabilities"], abs=1e-4)

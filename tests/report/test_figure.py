@@ -7,8 +7,8 @@ from PIL import Image, ImageOps
 
 import capzoo
 from capzoo.datasets.scenes import BACKGROUND, Group, draw
+from capzoo.inference.explanation import Explanation
 from capzoo.registry.bundle import write_bundle
-from capzoo.report.explanation import Explanation
 from capzoo.report.figure import attention_figure
 from capzoo.report.heat import VEIL, region_heat
 from support.models import REGION_WIDTH, tiny_model

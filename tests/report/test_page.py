@@ -15,9 +15,9 @@ from playwright.sync_api import expect, sync_playwright
 
 from capzoo.datasets.corpus import Example
 from capzoo.decoding.options import Decoding
+from capzoo.inference.explanation import Explanation
 from capzoo.registry.bundle import write_bundle
 from capzoo.report.entry import Entry
-from capzoo.report.explanation import Explanation
 from capzoo.report.page import render
 from support.datasets import SMALL_RUN, karpathy_dataset, region_folder
 from support.models import tiny_model

@@ -67,7 +67,7 @@ def random_layers(model, images=3, seed=0):
     if isinstance(encoder, PrecomputedRegions):
         regions = torch.randn(images, 5, encoder.width, generator=generator)
         return {"regions": regions, "mask": torch.arange(5) <= (4 - 2 * torch.arange(images)[:, None]) % 5}
-    shapes = encoder.layer_shapes(model.inputs.features)
+    shapes = encoder.activation_shapes(model.inputs.features)
     return {name: torch.randn(images, *shape, generator=generator).relu() for name, shape in shapes.items()}
 
 
@@ -85,7 +85,7 @@ def random_words(model, owners=(0, 0, 1, 2, 2, 2), seed=0):
 def forced_logits(model, layers, words, owners):
     """(R, T, V) in the order of `words`, with zeros for padding."""
     captions = Captions(words, owners, len(next(iter(layers.values()))), model.device)
-    logits = captions.unpack(model.teacher_force(model.see([layers]), captions))
+    logits = captions.unpack(model.teacher_force(model.memory_of([layers]), captions))
     return logits[np.argsort(captions.order)]
 
 

@@ -23,7 +23,7 @@ def stored(model, **provenance):
 
 def decoded(model):
     """The words and scores of fixed random features."""
-    words, scores = decode(model, model.see([random_layers(model)]), model.decoding)
+    words, scores = decode(model, model.memory_of([random_layers(model)]), model.decoding)
     return words.tolist(), scores.tolist()
 
 

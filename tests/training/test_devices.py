@@ -75,7 +75,7 @@ def test_nothing_stays_on_the_cpu(name, monkeypatch):
     layers, (words, owners) = {key: x.to("meta") for key, x in random_layers(model).items()}, random_words(model)
     model.to("meta")
     with OneDevice():
-        memory, captions = model.see([layers]), Captions(words[:, :2], owners, 3, model.device)
+        memory, captions = model.memory_of([layers]), Captions(words[:, :2], owners, 3, model.device)
         total = model._cross_entropy(memory, captions).total + sample(model, memory, 2, SEARCHES[0]).scores.sum()
         auxiliary = model.auxiliary_loss(memory, captions)
         (total if auxiliary is None else total + auxiliary).backward()

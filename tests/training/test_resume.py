@@ -45,7 +45,6 @@ def scores(monkeypatch):
 
     def script(*values):
         def logged(self, split):
-            self.metrics[split].reset()
             self.log_dict({"val/cider_d": values[self.current_epoch], "val/bleu4": 0.0})
             return {"cider_d": values[self.current_epoch]}
 

@@ -119,7 +119,7 @@ def log_probabilities(model, layers, words):
 def test_nothing_after_the_end_token_counts():
     model = tiny_model("xlan")
     layers = random_layers(model)
-    samples = sample(model, model.see([layers]), 4, Decoding(max_length=9, min_length=0))
+    samples = sample(model, model.memory_of([layers]), 4, Decoding(max_length=9, min_length=0))
     assert len((samples.words != PAD).sum(2).unique()) > 2
     torch.testing.assert_close(samples.scores, log_probabilities(model, layers, samples.words))
 
@@ -138,7 +138,7 @@ def test_the_greedy_baseline_has_no_dropout_and_leaves_it_on(monkeypatch):
     model = tiny_model("xlan")
     layers, given = random_layers(model), []
     model.decoding, model.scst, model._critic = Decoding(max_length=6), SCST(True, "greedy"), critic()
-    expected = greedy(model, model.see([layers]), model.decoding)
+    expected = greedy(model, model.memory_of([layers]), model.decoding)
     monkeypatch.setattr(model._critic, "loss", lambda images, samples, baseline: given.extend([samples, baseline]))
     features = model.train().inputs.features_from(layers)
     model._self_critical(features, model.encode(features), Batch(Request(IMAGES, 0, False), [layers], None, None))

@@ -1,6 +1,7 @@
 """The body of `test`, `validate` and `predict`."""
 
 import logging
+from dataclasses import asdict
 from pathlib import Path
 
 from capzoo.cli.arguments import Arguments
@@ -12,7 +13,7 @@ from capzoo.models.stored import StoredModel
 from capzoo.registry.load import build, resolve
 from capzoo.runs import best_checkpoint, newest_run, run_of, runs_folder
 from capzoo.training.progress import Progress
-from capzoo.training.results import Results
+from capzoo.training.scoring import SavedScoring
 
 log = logging.getLogger(__name__)
 
@@ -28,23 +29,28 @@ def evaluate(command: str, description: str | None, argv: list[str]) -> None:
         settings = {}
     else:
         settings = {"data": recorded_data(stored[0], arguments)}
-    cli = CaptionCLI(command, description, arguments, settings)
+    cli = CaptionCLI(command, description, arguments, settings, stored[0].provenance.get("data", {}).get("split"))
     metrics = parse_metrics(",".join(cli.config.get("metrics") or DEFAULT_METRICS))
     model = build(stored, trust_code=all(trusted(each, arguments) for each in stored))
     model.decoding = cli.decoding(model.decoding)
     data, options = cli.datamodule, cli.trainer_options()
-    data.labelled = command != "predict"
-    data.earlier_split = stored[0].provenance.get("data", {}).get("split")
     source = next(filter(None, map(data.options.get, ("captions", "images", "root", "features"))), None)
     log.info(f"Model: {' + '.join(str(each.path) for each in stored)}\nData: {source or 'the built-in scenes'}")
-    for each in stored if data.labelled else ():
-        warn_if_seen(str(each.path), each, data, "val" if command == "validate" else "test")
+    split, setting = "val" if command == "validate" else "test", {}
+    if command != "predict":
+        setting = {"dataset": data.corpus.name, "split": split, "decoding": asdict(model.decoding)}
+        for each in stored:
+            warn_if_seen(str(each.path), each, data, split)
     output = Path(cli.config["output"] or _default_output(stored, options["default_root_dir"]) / command).expanduser()
     output.mkdir(parents=True, exist_ok=True)  # a folder that cannot be written should fail before the work
-    callbacks = [Progress(bars=options["enable_progress_bar"] is not False), Results(output, metrics)]
-    trainer = make_trainer(options | {"logger": False, "enable_checkpointing": False}, callbacks=callbacks)
+    model.scoring = SavedScoring(output, metrics, setting)
+    options |= {"logger": False, "enable_checkpointing": False}
+    if options["limit_predict_batches"] is None:
+        options["limit_predict_batches"] = options["limit_test_batches"]
+    trainer = make_trainer(options, callbacks=[Progress(bars=options["enable_progress_bar"] is not False)])
+    quietly = {"return_predictions" if command == "predict" else "verbose": False}
     with trainer_mistakes():
-        (trainer.validate if command == "validate" else trainer.test)(model, datamodule=data, verbose=False)
+        getattr(trainer, command)(model, datamodule=data, **quietly)
 
 
 def _newest(arguments: Arguments) -> Path:

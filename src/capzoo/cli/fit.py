@@ -12,7 +12,8 @@ from lightning.pytorch.loggers import Logger
 from capzoo.cli.arguments import Arguments
 from capzoo.cli.init_from import model_from, new_model, stored_settings
 from capzoo.cli.lightning_cli import CaptionCLI, make_trainer, trainer_mistakes
-from capzoo.cli.recorded import data_record, images_digest, recorded_config
+from capzoo.cli.recorded import recorded_config
+from capzoo.data.record import images_digest
 from capzoo.decoding.options import MAX_LENGTH, Decoding
 from capzoo.errors import CapzooError
 from capzoo.files import write_json, write_text
@@ -23,6 +24,7 @@ from capzoo.registry.load import resolve
 from capzoo.runs import CHECKPOINTS, run_of, runs_folder
 from capzoo.training.checkpoints import AtomicCheckpointIO, BestCheckpoint, LastCheckpoint, Patience
 from capzoo.training.progress import Progress
+from capzoo.training.provenance import Provenance, Recorder
 from capzoo.training.run_logger import RunLogger
 from capzoo.training.signals import Stopped
 from capzoo.training.wandb import WandBRun, require_login
@@ -37,14 +39,11 @@ def main(argv: list[str]) -> None:
         arguments.refuse(["init_partial", "extend_vocabulary"], "To change the model, use --init_from.")
     parent = resolve(arguments.get("init_from")) if arguments.get("init_from") and not resumed else None
     stored = recorded_config(resumed, arguments) if resumed else stored_settings(parent, arguments) if parent else {}
-    cli = CaptionCLI("fit", __doc__, arguments, stored)
-    if origin := resumed or parent:
-        cli.datamodule.earlier_split = origin.provenance.get("data", {}).get("split")
+    origin = resumed or parent
+    cli = CaptionCLI("fit", __doc__, arguments, stored, origin and origin.provenance.get("data", {}).get("split"))
     if resumed:
         _check_same_run(resumed, cli)
     model = _model(cli, origin)
-    model.provenance = dict(resumed.provenance) if resumed else {"init_from": cli.config["init_from"]}
-    model.provenance |= {"config": cli.settings(), "data": data_record(cli.datamodule)}
     trainer = _trainer(cli, model, arguments.config_name or type(model).__name__.lower(), resumed)
     try:
         with trainer_mistakes():
@@ -90,7 +89,7 @@ def _check_same_run(resumed: StoredModel, cli: CaptionCLI) -> None:
                 f"--ckpt_path resumes a run, and {section}.{name} was {before[section][name]} in that one. "
                 f"To start a new run from its weights, use --init_from {resumed.path}."
             )
-    if resumed.provenance["data"].get("images") not in (None, images_digest(cli.datamodule)):
+    if resumed.provenance["data"].get("images") not in (None, images_digest(cli.datamodule.corpus)):
         raise CapzooError(f"The data has other images than {resumed.path} trained on. For a new run, use --init_from.")
     epochs = cli.config["trainer"]["max_epochs"]
     if epochs is not None and 0 <= epochs < resumed.provenance["epochs"]:
@@ -118,6 +117,8 @@ def _trainer(cli: CaptionCLI, model: Captioner, name: str, resumed: StoredModel 
     logger = RunLogger(parent, run_of(resumed.path), resumed.provenance["steps"]) if resumed else RunLogger(parent)
     loggers: list[Logger] = [logger]
     callbacks: list[Callback] = [_RunFiles(logger), Progress(bars=options["enable_progress_bar"] is not False)]
+    run = Provenance(config=cli.settings())
+    callbacks.append(Recorder(run if resumed else Provenance(init_from=cli.config["init_from"]) | run))
     if model.recipe.patience:
         callbacks.append(Patience(model.recipe.patience))
     if options["enable_checkpointing"] is not False:

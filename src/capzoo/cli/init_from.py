@@ -25,7 +25,7 @@ def stored_settings(stored: StoredModel, arguments: Arguments) -> dict[str, Any]
     theirs, named = str(stored.description["model"].get("class_path")), arguments.model_class
     if named is None or named.rpartition(".")[2] == theirs.rpartition(".")[2]:
         settings["model"] = recorded_model(stored, arguments)
-    if (encoder := stored.description["encoder"])["kind"] == "backbone":
+    if encoder := stored.backbone:
         settings["backbone"] = {
             "name": encoder["name"],
             "grid": encoder["grid"],
@@ -85,7 +85,7 @@ def _vocabulary(old: Vocabulary, cli: CaptionCLI) -> Vocabulary:
 def _encoder(stored: StoredModel, cli: CaptionCLI, conflicts: list[str]) -> tuple[Encoder, bool]:
     """The stored encoder, unless `--init_partial` lets the config choose another; and whether it is the stored one."""
     theirs, data, config = stored.description["encoder"], cli.datamodule, cli.config_init["backbone"]
-    if theirs["kind"] == "regions" or data.options["features"]:
+    if not stored.backbone or data.options["features"]:
         differs = cli.config["init_partial"] and data.encoder(config).describe() != theirs  # else the data explains
     else:
         there = {"name": theirs["name"], "grid": theirs["grid"], "image_size": theirs["preprocessing"]["size"]}

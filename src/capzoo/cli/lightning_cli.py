@@ -18,7 +18,8 @@ from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from capzoo.allocator import keep_freed_memory
 from capzoo.cli.arguments import Arguments
-from capzoo.data.datamodule import PATH_OPTIONS, CaptionDataModule
+from capzoo.data.datamodule import CaptionDataModule
+from capzoo.data.record import PATH_OPTIONS
 from capzoo.decoding import options
 from capzoo.encoders.config import BackboneConfig
 from capzoo.errors import CapzooError
@@ -59,7 +60,10 @@ class CaptionCLI(LightningCLI):
         stored: Settings from a stored model. They replace the defaults, and anything explicit replaces them.
     """
 
-    def __init__(self, command: str, description: str | None, arguments: Arguments, stored: dict[str, Any]) -> None:
+    def __init__(
+        self, command: str, description: str | None, arguments: Arguments, stored: dict[str, Any], split: Any = None
+    ) -> None:
+        self._split = split
         _quieten_lightning()
         keep_freed_memory()
         if (backbone := arguments.get("backbone")) and not Path(backbone).is_file() and ":" not in backbone:
@@ -80,7 +84,7 @@ class CaptionCLI(LightningCLI):
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_subclass_arguments(Captioner, "model", required=False, instantiate=False, skip={"inputs"})
-        parser.add_class_arguments(CaptionDataModule, "data")
+        parser.add_class_arguments(CaptionDataModule, "data", skip={"earlier_split"}, instantiate=False)
         for name, section in _SECTIONS.items():
             parser.add_class_arguments(section, name)
         parser.add_class_arguments(Trainer, "trainer", instantiate=False, sub_configs=True)
@@ -117,7 +121,7 @@ class CaptionCLI(LightningCLI):
         config = self.config.clone()
         config.pop("model", None)
         self.config_init = self.parser.instantiate(config)
-        self.datamodule = self.config_init["data"]
+        self.datamodule = CaptionDataModule(**self.config["data"].as_dict(), earlier_split=self._split)
 
     def decoding(self, stored: options.Decoding) -> options.Decoding:
         return stored.updated(**{name: self.config[name] for name in options.HELP})

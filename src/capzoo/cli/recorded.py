@@ -1,7 +1,5 @@
 """What a stored model recorded of its data and its run, as defaults for a new command."""
 
-import hashlib
-import json
 import logging
 import re
 from collections.abc import Iterator
@@ -9,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from capzoo.cli.arguments import Arguments
-from capzoo.data.datamodule import PATH_OPTIONS, CaptionDataModule
+from capzoo.data.datamodule import CaptionDataModule
+from capzoo.data.record import PATH_OPTIONS, images_digest
 from capzoo.errors import CapzooError
 from capzoo.files import absolute_path
 from capzoo.models.stored import StoredModel
@@ -21,24 +20,10 @@ _TAKES_A_CLASS = ("accelerator", "strategy", "logger", "callbacks", "profiler", 
 _NAME_A_DATASET = ("root", "captions")
 
 
-def data_record(data: CaptionDataModule) -> dict[str, Any]:
-    record = {"name": data.corpus.name, "scenes": data.is_scenes, "options": dict(data.options)}
-    record["images"] = images_digest(data)
-    if data.corpus.made_split:
-        record["split"] = {name: [example.id for example in split] for name, split in data.corpus.splits.items()}
-    return record
-
-
-def images_digest(data: CaptionDataModule) -> str:
-    """Tells one split of a dataset from another."""
-    ids = [[example.id for example in data.corpus.splits[split]] for split in ("train", "val")]
-    return hashlib.sha256(json.dumps(ids).encode()).hexdigest()[:16]
-
-
 def warn_if_seen(name: str, stored: StoredModel, data: CaptionDataModule, split: str) -> str | None:
     """Warn of a model that trained on another split of the dataset that it is scored on, and return the warning."""
     there = stored.provenance.get("data", {})
-    if there.get("name") != data.corpus.name or there.get("images") in (None, images_digest(data)):
+    if there.get("name") != data.corpus.name or there.get("images") in (None, images_digest(data.corpus)):
         return None
     if "split" not in there:
         seen = "It may have trained on some of these images"

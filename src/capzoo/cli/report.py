@@ -103,17 +103,9 @@ def _data(stored: list[StoredModel], options: argparse.Namespace, arguments: Arg
     records = [each.provenance.get("data", {}) for each in stored]
     if not (shared.get("root") or shared.get("captions") or records[0].get("scenes")):
         raise CapzooError("Say where the dataset is, with --data.root.")
-    features = [
-        (given.get("features") or recorded_regions(each, shared))
-        if each.description["encoder"]["kind"] == "regions"
-        else None
-        for each in stored
-    ]
+    features = [None if each.backbone else given.get("features") or recorded_regions(each, shared) for each in stored]
     if "features" in given and not any(features):
         raise CapzooError("None of these models reads precomputed regions. Leave out --data.features.")
-    modules = {}
-    for path in set(features):
-        shared["features"] = path
-        modules[path] = CaptionDataModule(**shared)
-        modules[path].earlier_split = next((record["split"] for record in records if "split" in record), None)
+    shared["earlier_split"] = next((record["split"] for record in records if "split" in record), None)
+    modules = {path: CaptionDataModule(**shared | {"features": path}) for path in set(features)}
     return [modules[path] for path in features]

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch.utils.data import Dataset, DistributedSampler
 
+from capzoo.data.record import DataRecord
 from capzoo.data.vocabulary import TokenizedCaptions, Vocabulary
+from capzoo.datasets.corpus import Example
 from capzoo.encoders.base import Features
 from capzoo.features.feeds import Feed
 from capzoo.tokens import END, PAD, UNKNOWN
@@ -24,9 +27,28 @@ class Batch(NamedTuple):
     """B images with their R captions. The captions stay NumPy arrays, so their lengths never cost a GPU sync."""
 
     request: Request
-    layers: list[Features]  # one entry for each model: several only for an ensemble
+    activations: list[Features]  # one entry for each model: several only for an ensemble
     words: np.ndarray  # (R, T) ids, padded, with the end token unless the caption was cut
     owners: np.ndarray  # (R,) each caption's image, from 0 to B
+    examples: Sequence[Example] = ()  # each image's id and raw references, except in training
+
+
+class TrainingSet(NamedTuple):
+    """What a model is told of its training data, before the first batch."""
+
+    text: TokenizedCaptions
+    batches: int  # in an epoch
+    record: DataRecord
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Random numbers from this seed, for a while. The user's own generators are then as they were."""
+    with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
+        torch.default_generator.manual_seed(seed)
+        if device.type != "cpu":
+            torch.get_device_module(device).manual_seed(seed)
+        yield
 
 
 class BatchPlan(DistributedSampler[Request]):
@@ -38,7 +60,11 @@ class BatchPlan(DistributedSampler[Request]):
     def __init__(self, images: int, batch_size: int, *, shuffle: bool, seed: int, rank: int, processes: int) -> None:
         super().__init__(range(images), processes, rank, shuffle, seed)  # type: ignore[arg-type]
         self.images, self.global_batch = images, batch_size * processes
-        self.resume_at = (0, 0)  # an epoch, and how many of its batches an interrupted run had finished
+        self._resume_at = (0, 0)
+
+    def resume(self, epoch: int, finished: int) -> None:
+        """Go on in this epoch, after the batches that an interrupted run had finished."""
+        self.epoch, self._resume_at = epoch, (epoch, finished)
 
     def __len__(self) -> int:
         return math.ceil(self.images / self.global_batch)
@@ -47,7 +73,7 @@ class BatchPlan(DistributedSampler[Request]):
         random = np.random.default_rng([self.seed, self.epoch])
         order = random.permutation(self.images) if self.shuffle else np.arange(self.images)
         seeds = random.integers(2**31, size=len(self)).tolist()
-        epoch, finished = self.resume_at
+        epoch, finished = self._resume_at
         for step in range(finished if epoch == self.epoch else 0, len(self)):
             together = order[step * self.global_batch : (step + 1) * self.global_batch]
             own = together[self.rank :: self.num_replicas]
@@ -57,17 +83,23 @@ class BatchPlan(DistributedSampler[Request]):
 class Batches(Dataset[Batch]):
     """Builds a whole batch for each request."""
 
-    def __init__(self, feeds: Sequence[Feed], text: TokenizedCaptions, vocabulary: Vocabulary, max_words: int) -> None:
+    def __init__(
+        self,
+        feeds: Sequence[Feed],
+        text: TokenizedCaptions,
+        vocabulary: Vocabulary,
+        max_words: int,
+        examples: Sequence[Example],
+    ) -> None:
         ids = text.ids(vocabulary)
-        self.feeds, self.max_words = feeds, max_words
+        self.feeds, self.max_words, self.examples = feeds, max_words, examples
         self.tokens = torch.from_numpy(np.where(ids < len(vocabulary), ids, np.int32(UNKNOWN)))
         self.caption_starts = torch.from_numpy(text.caption_starts)
         self.image_starts = torch.from_numpy(text.image_starts)
 
     def __getitem__(self, request: Request) -> Batch:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(request.seed)
-            layers = [feed(request.indices) for feed in self.feeds]
+        with seeded(request.seed, torch.device("cpu")):
+            activations = [feed(request.indices) for feed in self.feeds]
         tokens, starts, firsts = self.tokens.numpy(), self.caption_starts.numpy(), self.image_starts.numpy()
         captions = [(b, i) for b, image in enumerate(request.indices) for i in range(firsts[image], firsts[image + 1])]
         words = np.full((len(captions), self.max_words + 1), PAD, np.int64)
@@ -76,4 +108,5 @@ class Batches(Dataset[Batch]):
             row[: min(len(caption), self.max_words)] = caption[: self.max_words]
             if len(caption) <= self.max_words:
                 row[len(caption)] = END
-        return Batch(request, layers, words, np.array([b for b, _ in captions], np.int64))
+        examples = [self.examples[i] for i in request.indices] if self.examples else ()
+        return Batch(request, activations, words, np.array([b for b, _ in captions], np.int64), examples)

@@ -11,19 +11,17 @@ import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader
 
-from capzoo.data.batches import Batch, Batches, BatchPlan
+from capzoo.data.batches import Batch, Batches, BatchPlan, TrainingSet
 from capzoo.data.inputs import Inputs
 from capzoo.data.memo import remembered_corpus, remembered_tokens
+from capzoo.data.record import PATH_OPTIONS, data_record
 from capzoo.data.vocabulary import TokenizedCaptions, Vocabulary, vocabulary_from_file
 from capzoo.data.workers import heed_only_the_parent
 from capzoo.datasets.corpus import Corpus, Example, ImageId
 from capzoo.datasets.earlier_split import with_earlier_split
 from capzoo.datasets.readers import read_unlabelled
-from capzoo.datasets.readers.names import id_order, image_id
-from capzoo.datasets.readers.regions import region_key
 from capzoo.datasets.scenes import scenes_corpus
-from capzoo.encoders.backbone import Backbone
-from capzoo.encoders.base import Encoder, PrecomputedRegions
+from capzoo.encoders.base import Encoder
 from capzoo.encoders.config import SCENES_BACKBONE, BackboneConfig
 from capzoo.errors import CapzooError
 from capzoo.features.supply import ImageSupply, RegionSupply
@@ -32,8 +30,7 @@ from capzoo.metrics.tokenizer import TokenizerName
 
 log = logging.getLogger(__name__)
 
-PATH_OPTIONS = ("root", "captions", "images", "splits", "features", "vocabulary")
-_SPLITS_OF = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "predict": ("test",)}
+_SPLITS_OF = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "predict": ("predict",)}
 
 
 class CaptionDataModule(LightningDataModule):
@@ -57,6 +54,8 @@ class CaptionDataModule(LightningDataModule):
         cache: bool = True,
         augment: bool = False,
         skip_bad_images: bool = False,
+        *,
+        earlier_split: dict[str, list[ImageId]] | None = None,
     ) -> None:
         """
         Args:
@@ -76,9 +75,11 @@ class CaptionDataModule(LightningDataModule):
             cache: Run a frozen backbone once for each image, into the feature cache, and not in each step.
             augment: Crop training images at random. The backbone then runs in each step.
             skip_bad_images: Leave out missing and corrupt images, and say so.
+            earlier_split: The split that was made for a stored model. It holds where this dataset has none of its own.
         """
         super().__init__()
         options = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
+        self._earlier_split = options.pop("earlier_split")
         for name, least in (("min_count", 1), ("max_words", 1), ("batch_size", 1), ("num_workers", 0)):
             if options[name] is not None and options[name] < least:
                 raise CapzooError(f"--data.{name} must be at least {least}, not {options[name]}.")
@@ -89,10 +90,8 @@ class CaptionDataModule(LightningDataModule):
         self.options: dict[str, Any] = options | {name: str(path) for name, path in self._paths.items()}
         if augment and features:
             raise CapzooError("--data.augment needs the images, and --data.features replaces them. Drop one of them.")
-        self.labelled = True  # False reads images or features that have no captions, as the test split
-        self.earlier_split: dict[str, list[ImageId]] | None = None  # the split that was made for a stored model
         self.examples: dict[str, list[Example]] = {}  # after `setup`: without skipped images
-        self.resume_at = (0, 0)  # an epoch, and how many of its batches an interrupted run had finished
+        self._seed = 0
         self._batches: dict[str, Batches] = {}
         self._texts: dict[tuple[str, str, int], TokenizedCaptions] = {}
 
@@ -105,8 +104,6 @@ class CaptionDataModule(LightningDataModule):
         if self.is_scenes:
             return scenes_corpus()
         path = self._paths.get
-        if not self.labelled:
-            return Corpus("unlabelled", {"train": [], "val": [], "test": self._unlabelled()})
         corpus = remembered_corpus(
             path("root"),
             captions=path("captions"),
@@ -116,8 +113,8 @@ class CaptionDataModule(LightningDataModule):
             split_seed=self.options["split_seed"],
             need_images=path("features") is None,
         )
-        if corpus.made_split and self.earlier_split:
-            corpus = with_earlier_split(corpus, self.earlier_split)
+        if corpus.made_split and self._earlier_split:
+            corpus = with_earlier_split(corpus, self._earlier_split)
         for note in corpus.notes:
             log.warning(note)
         return corpus
@@ -128,11 +125,9 @@ class CaptionDataModule(LightningDataModule):
         return Inputs(self.build_vocabulary(self.options["tokenizer"]), self.encoder(config))
 
     def encoder(self, config: BackboneConfig) -> Encoder:
-        if isinstance(self._supply, RegionSupply):
-            return PrecomputedRegions(self._supply.cache.width)
         if self.is_scenes:
             config = BackboneConfig(SCENES_BACKBONE, finetune=config.finetune)
-        return Backbone.from_config(config)
+        return self._supply.encoder(config)
 
     def build_vocabulary(self, tokenizer: TokenizerName) -> Vocabulary:
         if "vocabulary" in self._paths:
@@ -154,31 +149,35 @@ class CaptionDataModule(LightningDataModule):
         return self._texts[key]
 
     def setup(self, stage: str) -> None:
-        """Make the features that the trainer's model asks for. Under DDP the processes share the work."""
+        """Prepare what the trainer's model asks for, and tell it what it will train on."""
         assert self.trainer is not None
-        strategy, sources = self.trainer.strategy, self.trainer.lightning_module.sources
-        work = self.prepare(sources, _SPLITS_OF[stage], strategy.root_device)  # type: ignore[arg-type]
+        strategy, model = self.trainer.strategy, self.trainer.lightning_module
+        self._seed = strategy.broadcast(torch.initial_seed())  # what torch.manual_seed or seed_everything was given
+        work = self.prepare(model.all_inputs, _SPLITS_OF[stage], strategy.root_device)  # type: ignore[arg-type]
         # Work and meet in turns: a process that waited for the others in one go would time out on a large dataset.
         while not strategy.reduce_boolean_decision(_work_briefly(work), all=True):
             pass
+        if stage == "fit":
+            text = self.text("train", model.vocabulary.tokenizer)  # type: ignore[arg-type, union-attr]
+            record = data_record(self.corpus, self.options, scenes=self.is_scenes)
+            model.prepare_training(TrainingSet(text, len(self.loader("train")), record))  # type: ignore[operator]
 
-    def prepare(self, sources: Sequence[Inputs], splits: Sequence[str], device: torch.device) -> Iterator[None]:
+    def prepare(self, all_inputs: Sequence[Inputs], splits: Sequence[str], device: torch.device) -> Iterator[None]:
         """Check the images, fill the cache and build the datasets, yielding now and then."""
-        yield from self._supply.open([inputs.encoder for inputs in sources])
+        yield from self._supply.open([inputs.encoder for inputs in all_inputs])
         keys = yield from self._select_examples(splits)
         for split in splits:
-            feeds = []
-            for inputs in sources:
-                paths = [example.path for example in self.examples[split]]
-                work = self._supply.feed(
-                    inputs.encoder, inputs.features, paths, keys[split], device, training=split == "train"
-                )
-                feeds.append((yield from work))
-            vocabulary = sources[0].vocabulary
+            examples, training, feeds = self.examples[split], split == "train", []
+            images = [(key, example.path) for key, example in zip(keys[split], examples, strict=True)]
+            for inputs in all_inputs:
+                feeds.append((yield from self._supply.feed(inputs.encoder, inputs.features, images, device, training)))
+            vocabulary = all_inputs[0].vocabulary
             text = self.text(split, vocabulary.tokenizer)
-            self._batches[split] = Batches(feeds, text, vocabulary, self.options["max_words"])
+            self._batches[split] = Batches(
+                feeds, text, vocabulary, self.options["max_words"], () if training else examples
+            )
         if "train" in splits:
-            self._report_training_text(sources[0].vocabulary)
+            self._report_training_text(all_inputs[0].vocabulary)
 
     def train_dataloader(self) -> DataLoader[Batch]:
         return self.loader("train")
@@ -189,19 +188,19 @@ class CaptionDataModule(LightningDataModule):
     def test_dataloader(self) -> DataLoader[Batch]:
         return self.loader("test")
 
+    def predict_dataloader(self) -> DataLoader[Batch]:
+        return self.loader("predict")
+
     def loader(self, split: str) -> DataLoader[Batch]:
-        trainer, training = self.trainer, split == "train"
+        trainer = self.trainer
         plan = BatchPlan(
             len(self.examples[split]),
             self.options["batch_size"],
-            shuffle=training,
-            seed=int(os.environ.get("PL_GLOBAL_SEED", 0)),
+            shuffle=split == "train",
+            seed=self._seed,
             rank=trainer.global_rank if trainer else 0,
             processes=trainer.world_size if trainer else 1,
         )
-        if training:
-            plan.resume_at = self.resume_at
-            plan.set_epoch(self.resume_at[0])  # workers start before Lightning tells the sampler the epoch
         device = trainer.strategy.root_device.type if trainer else "cpu"
         workers = self.options["num_workers"]
         if workers is None:
@@ -224,13 +223,14 @@ class CaptionDataModule(LightningDataModule):
         return ImageSupply(cache=self.options["cache"], augment=self.options["augment"])
 
     def _unlabelled(self) -> list[Example]:
+        """What `predict` captions: every photo in the folder, or every image that has regions."""
         if folder := self._paths.get("images") or self._paths.get("root"):
             return read_unlabelled(folder)
-        assert isinstance(self._supply, RegionSupply)
-        ids = sorted((image_id(region_key(name)) for name in self._supply.cache.names()), key=id_order)
-        return [Example(image, "", ()) for image in ids]
+        return self._supply.examples() if "features" in self._paths else self._split("test")  # type: ignore[union-attr]
 
     def _split(self, split: str) -> list[Example]:
+        if split == "predict":
+            return self._unlabelled()
         if not self.corpus.splits[split]:
             source = self._paths.get("splits") or self._paths.get("captions") or self._paths.get("root")
             raise CapzooError(f"The {split} split of {source} is empty. Name images for it with --data.splits.")

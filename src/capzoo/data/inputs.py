@@ -10,9 +10,9 @@ from capzoo.encoders.taps import Stage
 
 
 class Inputs:
-    """The first argument of every model's constructor. `CaptionDataModule.inputs` makes one; each model needs its own.
+    """The first argument of every model's constructor. It belongs to that model: the DataModule keeps none.
 
-    The constructor learns its sizes here, and by asking it says which features the data side must supply.
+    The constructor learns its sizes here, and by asking it says which features the data must supply.
     """
 
     def __init__(self, vocabulary: Vocabulary, encoder: Encoder) -> None:
@@ -44,9 +44,9 @@ class Inputs:
             self.require("skip")
         return stages
 
-    def features_from(self, layers: Features) -> Features:
-        """The features that were asked for, from a batch of cached layers or of "pixels"."""
-        return self.encoder.assemble(layers, self.features)
+    def features_from(self, activations: Features) -> Features:
+        """The features that were asked for, from a batch of cached activations or of "pixels"."""
+        return self.encoder.assemble(activations, self.features)
 
     def describe(self) -> dict[str, Any]:
         vocabulary = {"words": list(self.vocabulary.ids), "tokenizer": self.vocabulary.tokenizer}

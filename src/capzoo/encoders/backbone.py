@@ -27,7 +27,7 @@ _preparing = threading.Lock()  # threads that share a backbone must not copy or 
 
 
 class Backbone(Encoder):
-    """Pixels to layers ("pooled", "map", ...), which the cache stores one by one and `assemble` makes features of.
+    """Pixels to activations ("pooled", "map", ...), which the cache stores one by one and `assemble` makes features of.
 
     It is not a Module, so that frozen pretrained weights stay out of checkpoints. The captioner adopts a
     `stored_network` as its child. The network always stays in eval mode: its BatchNorm statistics never move.
@@ -106,8 +106,8 @@ class Backbone(Encoder):
             )
         return self._shapes[feature]
 
-    def layer_shapes(self, features: Iterable[str]) -> dict[str, tuple[int, ...]]:
-        """The layers that make up these features. "pooled" is nearly free, so it is always kept for other models."""
+    def activation_shapes(self, features: Iterable[str]) -> dict[str, tuple[int, ...]]:
+        """The activations that make up these features. "pooled" is nearly free, so it is kept for other models."""
         return {name: self._shapes[name] for name in ["pooled", *("map" if f == "regions" else f for f in features)]}
 
     def stages(self, count: int) -> list[Stage]:
@@ -115,44 +115,44 @@ class Backbone(Encoder):
             raise CapzooError("Running the backbone's last layers again needs its whole map: unset --backbone.grid.")
         return self._stages[len(self._stages) - count :]
 
-    def assemble(self, layers: Features, features: Iterable[str]) -> Features:
-        if "pixels" in layers:
-            layers = self.extract(layers["pixels"], self.layer_shapes(features))
-        found = {name: layers[name].float() for name in features if name != "regions"}
+    def assemble(self, activations: Features, features: Iterable[str]) -> Features:
+        if "pixels" in activations:
+            activations = self.extract(activations["pixels"], self.activation_shapes(features))
+        found = {name: activations[name].float() for name in features if name != "regions"}
         if "regions" in features:
-            pooled = [layers["pooled"].float().unsqueeze(1)] if self.pooled_is_region else []
-            found["regions"] = torch.cat([*pooled, layers["map"].float().flatten(1, 2)], 1)
+            pooled = [activations["pooled"].float().unsqueeze(1)] if self.pooled_is_region else []
+            found["regions"] = torch.cat([*pooled, activations["map"].float().flatten(1, 2)], 1)
         return found
 
-    def places(self, count: int, layers: Features, features: Iterable[str]) -> Places:
-        for rows, columns, _ in (shape for shape in self.layer_shapes(features).values() if len(shape) == 3):
+    def places(self, count: int, activations: Features, features: Iterable[str]) -> Places:
+        for rows, columns, _ in (shape for shape in self.activation_shapes(features).values() if len(shape) == 3):
             if (whole := count - rows * columns) in (0, self.pooled_is_region):
                 corners = np.array([(x, y, x + 1, y + 1) for y in range(rows) for x in range(columns)])
                 boxes = np.concatenate([np.tile([0, 0, 1, 1], (whole, 1)), corners / (columns, rows, columns, rows)])
                 return Places(boxes=boxes.astype(np.float32), grid=(rows, columns))
         return Places()
 
-    def extract(self, pixels: Tensor, layers: Iterable[str]) -> Features:
+    def extract(self, pixels: Tensor, activations: Iterable[str]) -> Features:
         """Run the network on uint8 pixels (B, 3, S, S).
 
         A frozen one computes in its own precision and gives float16, whatever the run's precision: that is what the
         cache holds, so a photo gets the same features by either route.
         """
         if self.finetune:
-            return self._run(self.network, pixels, layers)
+            return self._run(self.network, pixels, activations)
         dtype = networks.compute_dtype(self.precision, pixels.device)
         with torch.no_grad(), torch.autocast(pixels.device.type, enabled=False):
             with _preparing, torch.inference_mode(False):  # the network outlives this call, and may need gradients
                 if dtype not in self._frozen:
                     self._frozen[dtype] = networks.for_inference(self.network, dtype)
                 network = self._frozen[dtype].to(pixels.device)
-            return {name: x.half() for name, x in self._run(network, pixels, layers, dtype).items()}
+            return {name: x.half() for name, x in self._run(network, pixels, activations, dtype).items()}
 
     def _run(
-        self, network: networks.Network, pixels: Tensor, layers: Iterable[str], dtype: torch.dtype = torch.float32
+        self, network: networks.Network, pixels: Tensor, activations: Iterable[str], dtype: torch.dtype = torch.float32
     ) -> Features:
-        layers = list(layers)
-        top, found = run_tapped(network, self._normalised(pixels).to(dtype), {"map", *layers})
+        activations = list(activations)
+        top, found = run_tapped(network, self._normalised(pixels).to(dtype), {"map", *activations})
         maps = {name: _channels_first(network, x).float() for name, x in ({"map": top} | found).items()}
         side = min(maps["map"].shape[-1], self.grid or (TOKEN_GRID if top.ndim == 3 else math.inf))
         limits = {"map": side, "map2": 2 * side, "map3": 2 * side}
@@ -160,7 +160,7 @@ class Backbone(Encoder):
         result["pooled"] = network.forward_head(top, pre_logits=True).flatten(1)
         if top.ndim == 3:
             result["tokens"] = top
-        return {name: result[name] for name in layers if name in result}
+        return {name: result[name] for name in activations if name in result}
 
     def _normalised(self, pixels: Tensor) -> Tensor:
         mean = torch.tensor(self.preprocessing.mean, device=pixels.device).view(3, 1, 1)
@@ -168,19 +168,19 @@ class Backbone(Encoder):
         return ((pixels / 255 - mean) / std).contiguous(memory_format=torch.channels_last)
 
     def _probe(self) -> None:
-        """Learn the layers' shapes from one blank picture."""
+        """Learn the activations' shapes from one blank picture."""
         blank = torch.zeros(1, 3, self.preprocessing.size, self.preprocessing.size, dtype=torch.uint8)
         try:
             with torch.no_grad():
-                layers = self._run(self.network, blank, {"pooled", "map", "tokens", *self._taps})
+                activations = self._run(self.network, blank, {"pooled", "map", "tokens", *self._taps})
         except (RuntimeError, AssertionError, AttributeError, KeyError, TypeError, ValueError) as error:
             raise CapzooError(
                 f"{self.name} gives no single grid of features for a {self.preprocessing.size}-pixel picture "
                 f"({first_line(error)}).\nChange --backbone.image_size, or --backbone.name: networks that end in "
                 "several branches, such as PiT, CoaT and CrossViT, do not work."
             ) from error
-        self._is_transformer = layers.pop("tokens", None) is not None
-        self._shapes = {name: tuple(x.shape[1:]) for name, x in layers.items()}
+        self._is_transformer = activations.pop("tokens", None) is not None
+        self._shapes = {name: tuple(x.shape[1:]) for name, x in activations.items()}
         prefixed = self._is_transformer and getattr(self.network, "num_prefix_tokens", 0) > 0
         self.pooled_is_region = prefixed and self._shapes["pooled"][-1] == self._shapes["map"][-1]
 

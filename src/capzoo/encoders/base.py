@@ -45,12 +45,12 @@ class Encoder(ABC):
         """One image's shape of a feature, or a refusal with the reason why this source has no such thing."""
 
     @abstractmethod
-    def assemble(self, layers: Features, features: Iterable[str]) -> Features:
-        """Form the float32 features that a model asked for out of a batch of "pixels" or of stored layers."""
+    def assemble(self, activations: Features, features: Iterable[str]) -> Features:
+        """Form the float32 features that a model asked for out of a batch of "pixels" or of stored activations."""
 
     @abstractmethod
-    def places(self, count: int, layers: Features, features: Iterable[str]) -> Places:
-        """The places of the `count` regions that an attention weighs, given one photo's layers."""
+    def places(self, count: int, activations: Features, features: Iterable[str]) -> Places:
+        """The places of the `count` regions that an attention weighs, given one photo's activations."""
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:
@@ -98,17 +98,17 @@ class PrecomputedRegions(Encoder):
             )
         return (self.width,) if feature == "pooled" else (-1, self.width)
 
-    def assemble(self, layers: Features, features: Iterable[str]) -> Features:
-        found = {name: x.float() if x.is_floating_point() else x for name, x in layers.items()}
+    def assemble(self, activations: Features, features: Iterable[str]) -> Features:
+        found = {name: x.float() if x.is_floating_point() else x for name, x in activations.items()}
         if "pooled" in features:
             real = found["mask"].unsqueeze(-1)
             found["pooled"] = found["regions"].masked_fill(~real, 0).sum(1) / real.sum(1)
         return found
 
-    def places(self, count: int, layers: Features, features: Iterable[str]) -> Places:
-        if count != len(real := layers["mask"].cpu().numpy()):
+    def places(self, count: int, activations: Features, features: Iterable[str]) -> Places:
+        if count != len(real := activations["mask"].cpu().numpy()):
             return Places()
-        return Places(real, layers["boxes"].float().cpu().numpy()[real] if "boxes" in layers else None)
+        return Places(real, activations["boxes"].float().cpu().numpy()[real] if "boxes" in activations else None)
 
     def describe(self) -> dict[str, Any]:
         return {"kind": "regions", "width": self.width}

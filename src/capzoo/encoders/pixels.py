@@ -6,7 +6,12 @@ from PIL import Image
 from torch import Tensor
 from torchvision.transforms import RandomResizedCrop
 
+from capzoo.datasets.images import load_image
 from capzoo.encoders.config import Preprocessing
+
+
+def read_pixels(path: str, preprocessing: Preprocessing, augment: bool = False) -> Tensor:
+    return to_pixels(load_image(path, preprocessing.size), preprocessing, augment=augment)
 
 
 def to_pixels(image: Image.Image, preprocessing: Preprocessing, *, augment: bool = False) -> Tensor:

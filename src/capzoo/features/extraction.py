@@ -16,7 +16,7 @@ from safetensors.numpy import load_file, save_file
 
 from capzoo.datasets.images import load_image
 from capzoo.encoders.backbone import Backbone
-from capzoo.encoders.pixels import to_pixels
+from capzoo.encoders.pixels import read_pixels
 from capzoo.errors import CapzooError
 from capzoo.features.store import KEY_BYTES, FeatureStore, require_space
 from capzoo.files import atomic_path, cache_folder, file_stamp
@@ -65,12 +65,12 @@ def _image_key(path: str) -> bytes | CapzooError:
 
 
 class BackboneCache:
-    """One backbone's stored layers."""
+    """One backbone's stored activations."""
 
     def __init__(self, backbone: Backbone, features: Sequence[str]) -> None:
         self.backbone = backbone
         self.folder = cache_folder() / "features" / backbone.cache_key
-        self.shapes = backbone.layer_shapes(features)
+        self.shapes = backbone.activation_shapes(features)
         self.stores = {
             name: FeatureStore(self.folder / "-".join([name, *map(str, shape)]), shape[-1])
             for name, shape in self.shapes.items()
@@ -111,11 +111,13 @@ class BackboneCache:
     def _extract(self, paths: dict[bytes, str], device: torch.device) -> Iterator[None]:
         keys, size = list(paths), 4 if device.type == "cpu" else 64  # small batches stay in a CPU's cache
         with ThreadPoolExecutor(1 if device.type == "cpu" else None) as pool:
-            pictures = pool.map(lambda path: to_pixels(load_image(path), self.backbone.preprocessing), paths.values())
+            pictures = pool.map(lambda path: read_pixels(path, self.backbone.preprocessing), paths.values())
             for start in range(0, len(keys), size):
                 batch = keys[start : start + size]
-                layers = self.backbone.extract(torch.stack([next(pictures) for _ in batch]).to(device), self.shapes)
-                for name, values in layers.items():
+                activations = self.backbone.extract(
+                    torch.stack([next(pictures) for _ in batch]).to(device), self.shapes
+                )
+                for name, values in activations.items():
                     if not values.isfinite().all():
                         raise CapzooError(f"{self.backbone.name} gives values too large for float16: choose another.")
                     self.stores[name].append(batch, values.cpu().numpy())

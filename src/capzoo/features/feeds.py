@@ -1,4 +1,4 @@
-"""The three ways in which a batch gets its visual half: cached layers, cached regions, or pixels.
+"""The three ways in which a batch gets its visual half: cached activations, cached regions, or pixels.
 
 Feeds travel to loader workers. They hold tensors, which workers share, and map the cache's files only once there.
 """
@@ -10,10 +10,9 @@ from typing import Protocol
 import numpy as np
 import torch
 
-from capzoo.datasets.images import load_image
 from capzoo.encoders.base import Features
 from capzoo.encoders.config import Preprocessing
-from capzoo.encoders.pixels import to_pixels
+from capzoo.encoders.pixels import read_pixels
 from capzoo.features.store import FeatureStore, map_values
 
 
@@ -44,7 +43,7 @@ class _Table:
         return torch.from_numpy(batch)
 
 
-class LayerFeed:
+class ActivationFeed:
     def __init__(
         self, stores: dict[str, FeatureStore], shapes: dict[str, tuple[int, ...]], keys: Sequence[bytes]
     ) -> None:
@@ -62,9 +61,9 @@ class RegionFeed:
             self.tables["boxes"] = _Table(boxes, keys)
 
     def __call__(self, indices: np.ndarray) -> Features:
-        layers = {name: table.read(indices) for name, table in self.tables.items()}
+        activations = {name: table.read(indices) for name, table in self.tables.items()}
         counts = self.tables["regions"].spans[indices, 1:]
-        return {**layers, "mask": torch.arange(layers["regions"].shape[1]) < counts}
+        return {**activations, "mask": torch.arange(activations["regions"].shape[1]) < counts}
 
 
 class PixelFeed:
@@ -72,5 +71,4 @@ class PixelFeed:
         self.paths, self.preprocessing, self.augment = paths, preprocessing, augment
 
     def __call__(self, indices: np.ndarray) -> Features:
-        images = (load_image(self.paths[i]) for i in indices)
-        return {"pixels": torch.stack([to_pixels(image, self.preprocessing, augment=self.augment) for image in images])}
+        return {"pixels": torch.stack([read_pixels(self.paths[i], self.preprocessing, self.augment) for i in indices])}

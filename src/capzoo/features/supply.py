@@ -10,18 +10,26 @@ from typing import Any
 import torch
 
 from capzoo.datasets.corpus import Example, ImageId
-from capzoo.encoders.base import Encoder
+from capzoo.datasets.readers.names import id_order, image_id
+from capzoo.datasets.readers.regions import region_key
+from capzoo.encoders.backbone import Backbone
+from capzoo.encoders.base import Encoder, PrecomputedRegions
+from capzoo.encoders.config import BackboneConfig
 from capzoo.errors import CapzooError
 from capzoo.features.extraction import BackboneCache, check_images
-from capzoo.features.feeds import Feed, LayerFeed, PixelFeed, RegionFeed
+from capzoo.features.feeds import ActivationFeed, Feed, PixelFeed, RegionFeed
 from capzoo.features.region_cache import RegionCache, store_key
 
+Images = Sequence[tuple[bytes, str]]  # each image's key in the cache, and its path
 Found = list[bytes | CapzooError]  # each example's key in the cache, or why it cannot be used
 
 
 class ImageSupply:
     def __init__(self, *, cache: bool, augment: bool) -> None:
         self.cache, self.augment = cache, augment
+
+    def encoder(self, config: BackboneConfig) -> Encoder:
+        return Backbone.from_config(config)
 
     def open(self, encoders: Sequence[Encoder]) -> Iterator[None]:
         for encoder in encoders:
@@ -32,25 +40,27 @@ class ImageSupply:
         return check_images([example.path for example in examples])
 
     def feed(
-        self,
-        encoder: Any,
-        features: Sequence[str],
-        paths: list[str],
-        keys: list[bytes],
-        device: torch.device,
-        *,
-        training: bool,
+        self, encoder: Any, features: Sequence[str], images: Images, device: torch.device, training: bool
     ) -> Generator[None, None, Feed]:
+        keys, paths = zip(*images, strict=True)
         if self.augment or encoder.finetune or not self.cache:
             return PixelFeed(paths, encoder.preprocessing, augment=self.augment and training)
         cache = BackboneCache(encoder, features)
-        yield from cache.fill(dict(zip(keys, paths, strict=True)), device)
-        return LayerFeed(cache.stores, cache.shapes, keys)
+        yield from cache.fill(dict(images), device)
+        return ActivationFeed(cache.stores, cache.shapes, keys)
 
 
 class RegionSupply:
     def __init__(self, source: Path) -> None:
         self.cache = RegionCache(source)
+
+    def encoder(self, config: BackboneConfig) -> Encoder:
+        return PrecomputedRegions(self.cache.width)
+
+    def examples(self) -> list[Example]:
+        """Every image that has regions, without captions."""
+        ids = sorted((image_id(region_key(name)) for name in self.cache.names()), key=id_order)
+        return [Example(image, "", ()) for image in ids]
 
     def open(self, encoders: Sequence[Encoder]) -> Iterator[None]:
         for encoder in encoders:
@@ -62,17 +72,10 @@ class RegionSupply:
         return [self.key(example.id, example.path) for example in examples]
 
     def feed(
-        self,
-        encoder: Any,
-        features: Sequence[str],
-        paths: list[str],
-        keys: list[bytes],
-        device: torch.device,
-        *,
-        training: bool,
+        self, encoder: Any, features: Sequence[str], images: Images, device: torch.device, training: bool
     ) -> Generator[None, None, Feed]:
         yield
-        return self.regions(keys)
+        return self.regions([key for key, _ in images])
 
     def key(self, *names: ImageId) -> bytes | CapzooError:
         """Of an image, by the first of its names (its id, its file) that the features go by."""

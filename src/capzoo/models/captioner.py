@@ -12,7 +12,7 @@ from lightning.pytorch.callbacks import Callback, WeightAveraging
 from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from capzoo.data.batches import Batch
+from capzoo.data.batches import Batch, TrainingSet, seeded
 from capzoo.data.inputs import Inputs
 from capzoo.decoding.options import Decoding
 from capzoo.decoding.sampling import greedy, sample
@@ -20,19 +20,21 @@ from capzoo.decoding.steps import Memory
 from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
 from capzoo.formats import FORMAT
+from capzoo.inference.routine import in_eval_mode
 from capzoo.kernels.deferred import deferred_gradients
 from capzoo.layers.captions import Captions
-from capzoo.models.module import CaptionModule
-from capzoo.models.stored import DESCRIPTION_KEY, class_path, read_checkpoint
+from capzoo.models.module import WordByWord
+from capzoo.models.stored import class_path, read_checkpoint
 from capzoo.training.loss import Loss, share_of_global_loss
 from capzoo.training.optimizers import Schedule, make_optimizer
+from capzoo.training.provenance import DESCRIPTION_KEY, Provenance, Recorder
 from capzoo.training.recipe import SCST, Recipe
 from capzoo.training.resume import Resume
 from capzoo.training.scst import SelfCritic
 from capzoo.training.teacher_forcing import step_through
 
 
-class Captioner(CaptionModule):
+class Captioner(WordByWord):
     """A paper adds a constructor, `encode`, `start` and `step`, and may add a faster `teacher_force`.
 
     The constructor takes `Inputs`, then typed keywords whose values are plain numbers, strings and lists.
@@ -43,7 +45,7 @@ class Captioner(CaptionModule):
         self.save_hyperparameters(ignore="inputs", logger=False)
         self.inputs = inputs
         self.recipe, self.scst = Recipe(), SCST()
-        self.provenance: dict[str, Any] = {}  # the data, config and scores behind the weights, stored with them
+        self.provenance = Provenance()
         if inputs.encoder.stored_network is not None:
             self.backbone = inputs.encoder.stored_network
 
@@ -59,19 +61,15 @@ class Captioner(CaptionModule):
         """A further training loss, as a mean over the batch's images, for a paper that has one."""
         return None
 
-    def attention_items(self, memory: Memory) -> dict[str, Tensor]:
-        """For pictures, what attention weighs besides regions: "attributes" (B, A) as ids, or maps (B, H, W, C)."""
-        return {}
-
     def forward(self, features: Features, captions: Captions) -> Tensor:
         return self.teacher_force(self.encode(features), captions)
 
     @property
-    def sources(self) -> list[Inputs]:
+    def all_inputs(self) -> list[Inputs]:
         return [self.inputs]
 
-    def see(self, layers: Sequence[Features]) -> Memory:
-        return self.encode(self.inputs.features_from(layers[0]))
+    def memory_of(self, activations: Sequence[Features]) -> Memory:
+        return self.encode(self.inputs.features_from(activations[0]))
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -81,26 +79,27 @@ class Captioner(CaptionModule):
 
     # Training
 
+    def prepare_training(self, data: TrainingSet) -> None:
+        """The DataModule calls this before a fit."""
+        self.training_set = data
+        self.train()  # Lightning keeps whatever mode it finds, and a loaded model is in eval mode
+        self.inputs.encoder.freeze_unused(self.inputs.features)
+
     def setup(self, stage: str) -> None:
-        super().setup(stage)
-        if stage == "fit":
-            self.train()  # Lightning keeps whatever mode it finds, and a loaded model is in eval mode
-            self.inputs.encoder.freeze_unused(self.inputs.features)
-            if self.scst.enabled:
-                text = self._data.text("train", self.vocabulary.tokenizer)
-                self._critic = SelfCritic(self.scst, text, self.vocabulary)
+        if stage == "fit" and self.scst.enabled:
+            self._critic = SelfCritic(self.scst, self.training_set.text, self.vocabulary)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        torch.manual_seed(batch.request.seed)
-        self.provenance.pop("validation", None)  # those scores are of weights that this step changes
-        features = self.inputs.features_from(batch.layers[0])
         captions = Captions(batch.words, batch.owners, len(batch.request.indices), self.device)
-        memory = self.encode(features)
-        if self.scst.enabled:
-            loss = self._self_critical(features, memory, batch)
-        else:
-            loss = self._cross_entropy(memory, captions)
-        share, means = share_of_global_loss(loss, self.auxiliary_loss(memory, captions), batch.request, self.trainer)
+        with seeded(batch.request.seed, self.device):
+            features = self.inputs.features_from(batch.activations[0])
+            memory = self.encode(features)
+            if self.scst.enabled:
+                loss = self._self_critical(features, memory, batch)
+            else:
+                loss = self._cross_entropy(memory, captions)
+            auxiliary = self.auxiliary_loss(memory, captions)
+        share, means = share_of_global_loss(loss, auxiliary, batch.request, self.trainer)
         means["lr"] = float(self._schedule.get_last_lr()[-1])
         self.log_dict({f"train/{name}": value for name, value in means.items()})
         return share
@@ -115,8 +114,9 @@ class Captioner(CaptionModule):
     def _self_critical(self, features: Features, memory: Memory, batch: Batch) -> Loss:
         options, baseline = Decoding(max_length=self.decoding.max_length, min_length=self.decoding.min_length), None
         if self.scst.baseline == "greedy":
-            with self.evaluating():
-                baseline = greedy(self, self.encode(features), options)
+            with torch.no_grad():
+                steady = in_eval_mode(self)
+                baseline = greedy(steady, steady.encode(features), options)
         with deferred_gradients(self):
             samples = sample(self, memory, self.scst.samples, options)
         return self._critic.loss(batch.request.indices, samples, baseline)
@@ -125,7 +125,6 @@ class Captioner(CaptionModule):
         scores = self._log_scores("val")
         if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
             self._schedule.observe(scores["cider_d"])
-            self.provenance["validation"] = scores
 
     def configure_optimizers(self) -> Any:
         trainer = self.trainer
@@ -133,7 +132,7 @@ class Captioner(CaptionModule):
         fused = self.device.type in ("cpu", "cuda") and not trainer.precision.endswith("mixed")
         optimizer = make_optimizer(self.named_parameters(), self.recipe, fused=fused)
         total_steps = trainer.estimated_stepping_batches
-        batches = min(len(self._data.train_dataloader()), trainer.num_training_batches)
+        batches = min(self.training_set.batches, trainer.num_training_batches)
         epoch_steps = math.ceil(batches / trainer.accumulate_grad_batches)
         schedule = Schedule(optimizer, self.recipe, total_steps, epoch_steps)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
@@ -141,11 +140,12 @@ class Captioner(CaptionModule):
     def configure_callbacks(self) -> list[Callback]:
         if self.trainer.state.fn != "fit":
             return []
+        recorder = next((each for each in self.trainer.callbacks if isinstance(each, Recorder)), Recorder())  # type: ignore[attr-defined]
         if not self.recipe.weight_averaging:
-            return [Resume()]
+            return [recorder, Resume()]
         # This form interpolates, so a frozen backbone keeps every bit, and with them its place in the feature cache.
         average = get_ema_multi_avg_fn(self.recipe.weight_averaging)
-        return [Resume(), WeightAveraging(use_buffers=False, multi_avg_fn=average)]
+        return [recorder, Resume(), WeightAveraging(use_buffers=False, multi_avg_fn=average)]
 
     @property
     def _schedule(self) -> Schedule:
@@ -166,7 +166,6 @@ class Captioner(CaptionModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if not all(weight.isfinite().all() for weight in self.parameters()):
             raise CapzooError("The weights are no longer finite, so nothing was overwritten. Lower --recipe.lr.")
-        self.provenance |= {"epochs": self.current_epoch + 1, "steps": self.global_step}
         checkpoint[DESCRIPTION_KEY] = self.describe()
 
     @classmethod

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,10 +13,10 @@ from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
 from capzoo.layers.rows import Rows
 from capzoo.models.captioner import Captioner
-from capzoo.models.module import CaptionModule
+from capzoo.models.module import WordByWord
 
 
-class Ensemble(CaptionModule):
+class Ensemble(WordByWord):
     def __init__(self, members: Sequence[Captioner]) -> None:
         super().__init__()
         for number, member in enumerate(members, 1):
@@ -24,16 +25,15 @@ class Ensemble(CaptionModule):
                     f"Models 1 and {number} have different vocabularies ({len(members[0].vocabulary.ids):,} and "
                     f"{len(member.vocabulary.ids):,} words). An ensemble needs the same one in all."
                 )
-        self.members = list(members)
-        self.networks = nn.ModuleList(members)
+        self.members: Any = nn.ModuleList(members)
         self.decoding = members[0].decoding
 
     @property
-    def sources(self) -> list[Inputs]:
+    def all_inputs(self) -> list[Inputs]:
         return [member.inputs for member in self.members]
 
-    def see(self, layers: Sequence[Features]) -> Memory:
-        return _joined([member.see([own]) for member, own in zip(self.members, layers, strict=True)])
+    def memory_of(self, activations: Sequence[Features]) -> Memory:
+        return _joined([member.memory_of([own]) for member, own in zip(self.members, activations, strict=True)])
 
     def start(self, memory: Memory, rows: Rows) -> State:
         return _joined([member.start(_part(memory, i), rows) for i, member in enumerate(self.members)])

@@ -7,6 +7,7 @@ which trains beside the captioner, with a loss of its own.
 
 from torch import Tensor, nn
 
+from capzoo.data.batches import TrainingSet
 from capzoo.data.inputs import Inputs
 from capzoo.decoding.steps import Memory, State, Step
 from capzoo.encoders.base import Features
@@ -96,10 +97,10 @@ class GLIED(Captioner):
         if tie_embeddings:
             tie(self.embedding, self.feed_forward, self.output)
 
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
-        if stage == "fit" and self.detector:
-            self.detector.assign(self._data.text("train", self.vocabulary.tokenizer))
+    def prepare_training(self, data: TrainingSet) -> None:
+        super().prepare_training(data)
+        if self.detector:
+            self.detector.assign(data.text)
 
     def encode(self, features: Features) -> Memory:
         mask = features.get("mask")

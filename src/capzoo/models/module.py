@@ -1,46 +1,96 @@
-"""What a single model and an ensemble have in common: they caption photos, and can be validated and tested."""
+"""What every model has, an ensemble too: it captions photos, and a Trainer can validate, test and predict with it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
 from capzoo.data.batches import Batch
-from capzoo.data.datamodule import CaptionDataModule
 from capzoo.data.inputs import Inputs
-from capzoo.data.photos import Photo, PhotoReader
+from capzoo.data.photos import FeaturesPath
 from capzoo.data.vocabulary import Vocabulary
-from capzoo.decoding.decode import decode
+from capzoo.datasets.images import Photo
 from capzoo.decoding.options import Decoding
-from capzoo.decoding.steps import Decoded, Memory, State, Step
+from capzoo.decoding.steps import Memory, State, Step
 from capzoo.encoders.base import Features
+from capzoo.inference.results import CaptionResult
+from capzoo.inference.routine import caption_examples, caption_photos, succeeded
+from capzoo.inference.search import search
 from capzoo.layers.rows import Rows
-from capzoo.metrics.torchmetric import CaptionMetric
-
-
-class Candidate(NamedTuple):
-    caption: str
-    score: float
+from capzoo.training.scoring import Scoring
 
 
 class CaptionModule(LightningModule, ABC):
     def __init__(self) -> None:
         super().__init__()
-        self.decoding = Decoding()
-        self.metrics: dict[str, CaptionMetric] = {}  # by split, and outside the state dict
+        self.decoding, self.scoring = Decoding(), Scoring()
 
     @property
     @abstractmethod
-    def sources(self) -> list[Inputs]:
-        """What the data side must supply: one entry for each model inside."""
+    def all_inputs(self) -> list[Inputs]:
+        """What the data must supply: one entry for each model inside."""
 
     @abstractmethod
-    def see(self, layers: Sequence[Features]) -> Memory:
-        """The memory of a batch, from each source's cached layers or pixels."""
+    def caption_batch(self, activations: Sequence[Features], options: Decoding, explain: bool) -> list[CaptionResult]:
+        """One result for each photo, given the pixels or cached activations that each of `all_inputs` asks for."""
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.all_inputs[0].vocabulary
+
+    def caption(self, images: Iterable[Photo], *, features: FeaturesPath = None, **decoding: Any) -> list[Any]:
+        """A caption for each photo or, with `n_best` above 1, a list of captions for each. See `caption_results`."""
+        results = self.caption_results(images, features=features, **decoding)
+        several = self.decoding.updated(**decoding).n_best > 1
+        return [[each.caption for each in result.n_best] if several else result.caption for result in results]
+
+    def caption_results(
+        self, images: Iterable[Photo], *, features: FeaturesPath = None, return_errors: bool = False, **decoding: Any
+    ) -> list[Any]:
+        """A `CaptionResult` for each photo. Several threads may call this at once, and the model keeps its mode.
+
+        Args:
+            images: Paths, PIL images, bytes, open files or arrays of pixels.
+            features: The file or folder of the photos' regions, for a model that reads precomputed ones.
+            return_errors: Put a bad photo's `CapzooError` in its place in the list, rather than raise it.
+            decoding: Any decoding options.
+        """
+        outcomes = caption_photos(self, images, self.decoding.updated(**decoding), features)
+        return list(outcomes if return_errors else map(succeeded, outcomes))
+
+    def predict_step(self, batch: Batch, batch_idx: int) -> list[CaptionResult]:
+        return self.scoring.add(batch, caption_examples(self, batch), first=batch_idx == 0)
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        CaptionModule.predict_step(self, batch, batch_idx)
+
+    def test_step(self, batch: Batch, batch_idx: int) -> None:
+        CaptionModule.predict_step(self, batch, batch_idx)
+
+    def on_predict_epoch_end(self) -> None:
+        self.scoring.gather(self.trainer)
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_scores("val")
+
+    def on_test_epoch_end(self) -> None:
+        self._log_scores("test")
+
+    def _log_scores(self, split: str) -> dict[str, float]:
+        """Every process gets the one score of the whole split, so the values need no further reduction."""
+        scores = self.scoring.finish(self.trainer, self.vocabulary.tokenizer)
+        self.log_dict({f"{split}/{name}": value for name, value in scores.items()}, reduce_fx="max", sync_dist=True)
+        return scores
+
+
+class WordByWord(CaptionModule):
+    """A model that predicts one word at a time, so that capzoo's own decoding can drive it."""
+
+    @abstractmethod
+    def memory_of(self, activations: Sequence[Features]) -> Memory:
+        """Form the features that the model asked for, and encode them."""
 
     @abstractmethod
     def start(self, memory: Memory, rows: Rows) -> State:
@@ -50,72 +100,9 @@ class CaptionModule(LightningModule, ABC):
     def step(self, words: Tensor, state: State, memory: Memory, rows: Rows) -> Step:
         """Read one word (R,) for each row, and predict the next."""
 
-    @property
-    def vocabulary(self) -> Vocabulary:
-        return self.sources[0].vocabulary
+    def attention_items(self, memory: Memory) -> dict[str, Tensor]:
+        """For pictures, what attention weighs besides regions: "attributes" (B, A) as ids, or maps (B, H, W, C)."""
+        return {}
 
-    def caption(self, images: Iterable[Photo], **decoding: Any) -> list[Any]:
-        """A caption for each path or PIL image or, with `n_best` above 1, a list of captions for each."""
-        options, found = self.decoding.updated(**decoding), []
-        with self.evaluating():
-            for layers in PhotoReader(self.sources).batches(images, self.device):
-                found += self.candidates(decode(self, self.see(layers), options))
-        return [[each.caption for each in best] if options.n_best > 1 else best[0].caption for best in found]
-
-    def candidates(self, decoded: Decoded) -> list[list[Candidate]]:
-        """Each image's captions as text, best first."""
-        return [
-            [
-                Candidate(self.vocabulary.text(ids), score)
-                for ids, score in zip(*image, strict=True)
-                if score != -torch.inf
-            ]
-            for image in zip(decoded.words.tolist(), decoded.scores.tolist(), strict=True)
-        ]
-
-    @contextmanager
-    def evaluating(self) -> Iterator[None]:
-        """No dropout and no gradients, for a while."""
-        was_training = self.training
-        self.eval()
-        try:
-            with torch.no_grad():
-                yield
-        finally:
-            self.train(was_training)
-
-    def setup(self, stage: str) -> None:
-        self.metrics.clear()
-
-    def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        self._collect("val", batch)
-
-    def test_step(self, batch: Batch, batch_idx: int) -> None:
-        self._collect("test", batch)
-
-    def on_validation_epoch_end(self) -> None:
-        self._log_scores("val")
-
-    def on_test_epoch_end(self) -> None:
-        self._log_scores("test")
-
-    @property
-    def _data(self) -> CaptionDataModule:
-        return self.trainer.datamodule  # type: ignore[attr-defined]
-
-    def _collect(self, split: str, batch: Batch) -> None:
-        examples = self._data.examples[split]
-        if split not in self.metrics:
-            references = {example.id: example.captions for example in examples}
-            self.metrics[split] = CaptionMetric(references, tokenizer=self.vocabulary.tokenizer).to(self.device)
-        torch.manual_seed(batch.request.seed)
-        found = self.candidates(decode(self, self.see(batch.layers), self.decoding))
-        self.metrics[split].update([examples[i].id for i in batch.request.indices], [best[0].caption for best in found])
-
-    def _log_scores(self, split: str) -> dict[str, float]:
-        """Every process gets the one score of the whole split, so the values need no further reduction."""
-        computed = self.metrics[split].compute() if self._data.labelled else {}
-        self.metrics[split].reset()
-        scores = {name: value for name, value in computed.items() if isinstance(value, float)}
-        self.log_dict({f"{split}/{name}": value for name, value in scores.items()}, reduce_fx="max", sync_dist=True)
-        return scores
+    def caption_batch(self, activations: Sequence[Features], options: Decoding, explain: bool) -> list[CaptionResult]:
+        return search(self, activations, options, explain)

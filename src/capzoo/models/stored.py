@@ -15,8 +15,8 @@ from capzoo.errors import CapzooError
 from capzoo.formats import FORMAT, require_known_format
 from capzoo.models import PAPERS
 from capzoo.training.checkpoints import load_checkpoint
+from capzoo.training.provenance import DESCRIPTION_KEY, Provenance
 
-DESCRIPTION_KEY = "capzoo"
 _SECTIONS = ("model", "vocabulary", "encoder", "decoding", "provenance")
 _OURS = {f"capzoo.{name}": f"capzoo.models.{file}.{name}" for name, file in PAPERS.items()}
 
@@ -48,8 +48,13 @@ class StoredModel:
             raise CapzooError(f"{self.path} is not a capzoo model. For the X-LAN authors' files, see `import-xlan`.")
 
     @property
-    def provenance(self) -> dict[str, Any]:
+    def provenance(self) -> Provenance:
         return self.description["provenance"]
+
+    @property
+    def backbone(self) -> dict[str, Any] | None:
+        """The backbone's description. A model of precomputed regions has none."""
+        return self.description["encoder"] if "name" in self.description["encoder"] else None
 
     def model_class(self, trust_code: bool) -> Any:
         path = str(self.description["model"].get("class_path"))

@@ -20,8 +20,7 @@ def model_card(name: str, description: dict[str, Any]) -> str:
     header = {"library_name": "capzoo", "pipeline_tag": "image-to-text"}
     if licence := description["licence"]:
         header["license"] = licence.lower() if re.fullmatch(r"[\w.-]+", licence) else "other"
-    reads_photos = description["encoder"]["kind"] == "backbone"
-    use = "caption photo.jpg --model" if reads_photos else "predict --data.features FEATURES --ckpt_path"
+    use = "caption photo.jpg --model" if backbone(description) else "predict --data.features FEATURES --ckpt_path"
     parts = [
         f"---\n{yaml.safe_dump(header)}---",
         f"# {plain(name)}",
@@ -90,7 +89,7 @@ def plain(text: object) -> str:
 
 def _facts(description: dict[str, Any]) -> dict[str, object]:
     provenance, encoder = description["provenance"], description["encoder"]
-    if encoder["kind"] == "backbone":
+    if backbone(description):
         place = "stored in the bundle" if encoder["stored"] else "frozen, and downloaded under its own licence"
         features = f"{encoder['name']} at {encoder['preprocessing']['size']} pixels, {place}"
     else:

@@ -4,14 +4,15 @@ import copy
 from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any
 
-from capzoo.data.datamodule import PATH_OPTIONS
+from capzoo.data.record import PATH_OPTIONS
 from capzoo.registry.layout import is_name
+from capzoo.training.provenance import Provenance
 
 LOCAL_MODEL = "a local model"
 _LOCAL_TRAINER_OPTIONS = ("default_root_dir", "logger", "callbacks", "profiler", "plugins")  # each can name a folder
 
 
-def portable(provenance: dict[str, Any]) -> dict[str, Any]:
+def portable(provenance: Provenance) -> Provenance:
     provenance = copy.deepcopy(provenance)
     config = provenance.get("config", {})
     for section, names in (
@@ -25,7 +26,7 @@ def portable(provenance: dict[str, Any]) -> dict[str, Any]:
     parent = provenance.get("init_from")
     if parent and not (is_name(parent) or parent.startswith(("hf://", "wandb://"))):
         provenance["init_from"] = LOCAL_MODEL
-    return provenance | ({"config": _without_paths(config)} if config else {})
+    return provenance | (Provenance(config=_without_paths(config)) if config else Provenance())
 
 
 def _without_paths(value: Any) -> Any:

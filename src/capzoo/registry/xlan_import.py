@@ -13,6 +13,7 @@ from capzoo.models.stored import StoredModel
 from capzoo.models.xlan import XLAN
 from capzoo.tokens import END, FIRST_WORD, START, UNKNOWN
 from capzoo.training.checkpoints import load_checkpoint
+from capzoo.training.provenance import Provenance
 
 THEIR_UNKNOWN = "UNK"
 THEIR_STEPS = 17  # 16 words and the end
@@ -78,11 +79,11 @@ def import_xlan(checkpoint: Path, word_list: Path) -> StoredModel:
     model = XLAN(inputs, width=width, heads=width // head, encoder_blocks=blocks)
     model.load_state_dict(weights)
     model.decoding = Decoding(max_length=THEIR_STEPS, min_length=0)
-    model.provenance = {
-        "imported_from": f"{checkpoint.name}, in the X-LAN authors' format",
-        "data": {"options": {"max_words": THEIR_STEPS - 1}},
-    }
-    return StoredModel(checkpoint, model.describe(), model.state_dict())
+    provenance = Provenance(
+        imported_from=f"{checkpoint.name}, in the X-LAN authors' format",
+        data={"options": {"max_words": THEIR_STEPS - 1}},
+    )
+    return StoredModel(checkpoint, model.describe() | {"provenance": provenance}, model.state_dict())
 
 
 def _read_state_dict(path: Path) -> Weights:

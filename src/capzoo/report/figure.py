@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-from capzoo.report.explanation import Explanation
+from capzoo.inference.explanation import Explanation
 from capzoo.report.heat import grid_heat, lit, region_heat
 from capzoo.tokens import SPECIAL_WORDS
 

@@ -15,13 +15,13 @@ from capzoo.datasets.corpus import Example, ImageId
 from capzoo.datasets.images import load_image
 from capzoo.errors import CapzooError
 from capzoo.files import as_text
+from capzoo.inference.explanation import Explanation
 from capzoo.metrics.scorer import Scorer
 from capzoo.metrics.statistics import describe
 from capzoo.metrics.table import LABELS
 from capzoo.metrics.tokenizer import TokenizerName
 from capzoo.report.curves import curves_png
 from capzoo.report.entry import Entry
-from capzoo.report.explanation import Explanation
 from capzoo.report.heat import LIGHT, VEIL, shown_weights
 
 log = logging.getLogger(__name__)

@@ -16,29 +16,26 @@ log = logging.getLogger(__name__)
 
 
 class Progress(Callback):
-    """A bar for the current loop, and a line for each epoch. It also keeps the time that the run has trained for."""
+    """A bar for the current loop, and a line for each epoch."""
 
     def __init__(self, *, bars: bool = True) -> None:
         self._bars = bars
         self._bar: tqdm | None = None
         self._values: dict[str, list[float]] = defaultdict(list)
-        self._clock = self._epoch_clock = 0.0
+        self._epoch_clock = 0.0
         self._validation: list[str] = []
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         weights = sum(weight.numel() for weight in pl_module.parameters() if weight.requires_grad)
         where = f"{trainer.world_size} x {trainer.strategy.root_device.type}, {trainer.precision}"
         log.info(f"Training {type(pl_module).__name__}, {weights:,} parameters, on {where}")
-        self._clock = self._epoch_clock = time.monotonic()
+        self._epoch_clock = time.monotonic()
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         self._advance(f"Epoch {trainer.current_epoch + 1}", trainer.num_training_batches, batch_idx)
         for name in ("loss", "reward"):
             if (value := trainer.callback_metrics.get(f"train/{name}")) is not None:
                 self._values[name].append(float(value))
-        now = time.monotonic()
-        pl_module.provenance["seconds"] = pl_module.provenance.get("seconds", 0.0) + now - self._clock
-        self._clock = now
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn == "fit" and not trainer.sanity_checking:
@@ -57,6 +54,9 @@ class Progress(Callback):
 
     def on_test_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, index: int) -> None:  # type: ignore[override]
         self._advance("Captioning", trainer.num_test_batches[0], index)
+
+    def on_predict_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, index: int) -> None:  # type: ignore[override]
+        self._advance("Captioning", trainer.num_predict_batches[0], index)
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         self._close()

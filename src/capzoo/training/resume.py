@@ -10,12 +10,18 @@ _KEY = "resume"
 class Resume(Callback):
     """Lightning restores its counters as the saving hook found them, and replays the epoch's first batches.
 
-    This reads from those counters how far the run had come, tells the data, and rewrites them to say just that. So a
+    This reads from those counters how far the run had come, tells the sampler, and rewrites them to say just that. So a
     checkpoint resumes alike whether an epoch's end, a signal, a validation or `max_steps` caused it.
     """
 
     def __init__(self) -> None:
         self._validating = False
+        self._position: tuple[int, int] | None = None  # an epoch, and how many of its batches are finished
+
+    def on_train_start(self, trainer: Any, pl_module: LightningModule) -> None:
+        if self._position:
+            trainer.train_dataloader.sampler.resume(*self._position)
+            iter(trainer.fit_loop._data_fetcher)  # Lightning started the loader before it restored the counters
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._validating = True
@@ -48,7 +54,7 @@ class Resume(Callback):
         else:
             total += batches - done
 
-        trainer.datamodule.resume_at = (epoch, batches)
+        self._position = (epoch, batches)
         epochs = _counters(epoch, unfinished=batches > 0)
         loop["epoch_progress"] = {"total": epochs, "current": epochs}
         loop["epoch_loop.batch_progress"] = {

@@ -130,16 +130,12 @@ class WandBRun(Callback):
         run.define_metric("*", step_metric=_STEP)
         self.curves.run, self._id = run, run.id
 
-    def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
-        if trainer.sanity_checking or not self.options.examples:
+    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+        if trainer.sanity_checking or not self.options.examples or not trainer.is_global_zero:
             return
-        captions = pl_module.metrics["val"].captions()  # gathers, so every process asks
-        if not trainer.is_global_zero:
-            return
-        data = trainer.datamodule
-        shown = [example for example in data.examples["val"] if example.id in captions][: self.options.examples]
+        captions, shown = pl_module.scoring.captions, pl_module.scoring.examples[: self.options.examples]
         columns = {"image": [str(example.id) for example in shown]}
-        if not data.options["features"]:
+        if not trainer.datamodule.options["features"]:
             columns["picture"] = [_picture(example.path) for example in shown]
         columns["caption"] = [captions[example.id] for example in shown]
         columns["references"] = ["\n".join(example.captions) for example in shown]

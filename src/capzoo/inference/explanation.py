@@ -1,25 +1,27 @@
-"""`capzoo.explain`: what a model weighed at each word of its caption."""
+"""What a model weighed at each word of its caption."""
 
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from capzoo.data.inputs import Inputs
-from capzoo.data.photos import Photo, PhotoReader
-from capzoo.decoding.decode import decode
-from capzoo.decoding.options import Decoding
-from capzoo.decoding.steps import Decoded, Memory
+from capzoo.decoding.steps import Memory, Stepper
 from capzoo.encoders.base import Features
-from capzoo.errors import CapzooError
 from capzoo.layers.rows import Rows
-from capzoo.models.captioner import Captioner
-from capzoo.models.module import CaptionModule
 from capzoo.tokens import END, PAD, START
+
+
+class Attentive(Stepper, Protocol):
+    @property
+    def all_inputs(self) -> list[Inputs]: ...
+
+    def memory_of(self, activations: Sequence[Features]) -> Memory: ...
+
+    def attention_items(self, memory: Memory) -> dict[str, Tensor]: ...
 
 
 @dataclass
@@ -44,50 +46,24 @@ class Explanation:
     channel_maps: dict[str, np.ndarray] = field(default_factory=dict)
 
 
-def explain(
-    model: CaptionModule, images: Iterable[Photo], *, features: str | os.PathLike[str] | None = None, **decoding: Any
-) -> list[Explanation]:
-    """Each image's best caption, with its attention.
-
-    Args:
-        model: As `capzoo.load` gives it.
-        images: Paths or PIL images.
-        features: The file or folder of the images' regions, for a model that reads precomputed ones.
-        decoding: Any decoding options.
-    """
-    if not isinstance(model, CaptionModule):
-        raise CapzooError("`explain` takes a model first: write capzoo.explain(capzoo.load(name), images).")
-    options, found = model.decoding.updated(**decoding), []
-    with model.evaluating():
-        for layers in PhotoReader(model.sources, features).batches(images, model.device):
-            found += decode_and_explain(model, layers, options)[1]
-    return found
-
-
-def decode_and_explain(
-    model: CaptionModule, layers: Sequence[Features], options: Decoding
-) -> tuple[Decoded, list[Explanation]]:
-    """Each image's best caption is explained. A search keeps no weights, so the model reads its own words once more."""
-    memory = model.see(layers)
-    decoded = decode(model, memory, options)
-    best, vocabulary = decoded.words[:, 0], model.vocabulary
+def explanations(model: Attentive, memory: Memory, best: Tensor, activations: Features) -> list[Explanation]:
+    """Of one caption (B, T) for each image. A search keeps no weights, so the model reads its own words once more."""
+    vocabulary = model.vocabulary
     found = [Explanation(vocabulary.text(ids), vocabulary.spell(ids)) for ids in best.tolist()]
-    if not isinstance(model, Captioner):
-        return decoded, found
     weights, items = _weights(model, memory, best), model.attention_items(memory)
     for i, each in enumerate(found):
         each.weights = {name: x[i, : len(each.words)] for name, x in weights.items()}
         if "regions" in weights:
-            _place_regions(each, model.inputs, {name: x[i] for name, x in layers[0].items()})
+            _place_regions(each, model.all_inputs[0], {name: x[i] for name, x in activations.items()})
         for name in (name for name in items if name in weights):
             if name == "attributes":
                 each.attributes = [vocabulary.words[word] for word in items[name][i].tolist()]
             else:
                 each.channel_maps[name] = items[name][i].permute(2, 0, 1).float().cpu().numpy()
-    return decoded, found
+    return found
 
 
-def _weights(model: Captioner, memory: Memory, words: Tensor) -> dict[str, np.ndarray]:
+def _weights(model: Attentive, memory: Memory, words: Tensor) -> dict[str, np.ndarray]:
     """(B, T, N) by name, for captions (B, T). The step that reads word t - 1 is the one that chooses word t."""
     rows, length = Rows.regular(len(words), 1, words.device), int((words > END).sum(1).max())
     inputs = torch.nn.functional.pad(words.masked_fill(words == END, PAD), (1, 0), value=START)
@@ -98,8 +74,8 @@ def _weights(model: Captioner, memory: Memory, words: Tensor) -> dict[str, np.nd
     return {name: torch.stack([step[name] for step in steps], 1).float().cpu().numpy() for name in steps[0]}
 
 
-def _place_regions(explanation: Explanation, inputs: Inputs, layers: Features) -> None:
+def _place_regions(explanation: Explanation, inputs: Inputs, activations: Features) -> None:
     """Say where in the photo the regions are, and drop those that only pad the batch."""
     weights = explanation.weights["regions"]
-    real, explanation.boxes, explanation.grid = inputs.encoder.places(weights.shape[1], layers, inputs.features)
+    real, explanation.boxes, explanation.grid = inputs.encoder.places(weights.shape[1], activations, inputs.features)
     explanation.weights["regions"] = weights[:, real]

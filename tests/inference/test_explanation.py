@@ -17,6 +17,11 @@ from support.models import CPU, REGION_WIDTH, TINY, tiny_model
 SHORT = {"min_length": 3, "max_length": 5}
 
 
+def pixels(model, photos):
+    reader = PhotoReader(model.all_inputs)
+    return reader.collate([reader.read(photo) for photo in photos], CPU)
+
+
 @pytest.fixture
 def photos():
     return [example.path for example in scenes_corpus(0, 3, 0).splits["val"]]
@@ -36,7 +41,7 @@ def test_the_weights_are_those_that_chose_each_word(name, photos):
     assert [each.caption for each in explained] == model.caption(photos, **SHORT)
     for photo, found in zip(photos, explained, strict=True):
         with torch.no_grad():
-            memory, rows = model.see(next(PhotoReader(model.sources).batches([photo], CPU))), Rows.regular(1, 1, CPU)
+            memory, rows = model.memory_of(pixels(model, [photo])), Rows.regular(1, 1, CPU)
             state, last = model.start(memory, rows), START
             for t, word in enumerate(found.words):
                 _, state, attention = model.step(torch.tensor([last]), state, memory, rows)
@@ -53,7 +58,7 @@ def test_each_attended_layer_has_its_channels_maps(photos):
     model = tiny_model("sca_cs_3")
     (found,) = capzoo.explain(model, photos[:1], **SHORT)
     assert list(found.channel_maps) == ["channels", "channels_2", "channels_3"]
-    (layers,) = next(PhotoReader(model.sources).batches(photos[:1], CPU))
+    (layers,) = pixels(model, photos[:1])
     features = model.inputs.encoder.extract(layers["pixels"], ["map", "inner1", "inner2"])
     for maps, expected in zip(found.channel_maps.values(), features.values(), strict=True):
         assert maps == pytest.approx(expected[0].permute(2, 0, 1).float().numpy(), abs=0.02)
@@ -61,7 +66,7 @@ def test_each_attended_layer_has_its_channels_maps(photos):
 
 def test_attributes_are_named(photos):
     model = tiny_model("glied", regions=False)
-    memory = model.see(next(PhotoReader(model.sources).batches(photos, CPU)))
+    memory = model.memory_of(pixels(model, photos))
     expected = [[model.vocabulary.words[i] for i in ids] for ids in memory["attribute_ids"]]
     assert [found.attributes for found in capzoo.explain(model, photos, **SHORT)] == expected
 

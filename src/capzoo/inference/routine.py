@@ -1,0 +1,109 @@
+"""From photos, or from a dataset's batches, to results. Of a model, this needs only what `BatchCaptioner` lists."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, Protocol, TypeVar
+
+import torch
+from torch import nn
+
+from capzoo.data.batches import Batch, seeded
+from capzoo.data.inputs import Inputs
+from capzoo.data.photos import FeaturesPath, PhotoReader
+from capzoo.datasets.images import Photo, is_photo, photo_name
+from capzoo.decoding.options import Decoding
+from capzoo.encoders.base import Features
+from capzoo.errors import CapzooError
+from capzoo.inference.explanation import Explanation
+from capzoo.inference.results import CaptionResult
+
+MOST_PHOTOS, MOST_ROWS = 16, 1024  # in one batch; the second bounds the memory that a wide beam takes
+
+Outcome = CaptionResult | CapzooError
+Module = TypeVar("Module", bound=nn.Module)
+
+
+class BatchCaptioner(Protocol):
+    decoding: Decoding
+
+    @property
+    def all_inputs(self) -> list[Inputs]: ...
+
+    @property
+    def device(self) -> Any: ...
+
+    def caption_batch(self, activations: Sequence[Features], options: Decoding, explain: bool) -> list[CaptionResult]:
+        """One result for each photo, given the pixels or cached activations that each of `all_inputs` asks for."""
+
+
+def caption_photos(
+    model: Any, photos: Iterable[Photo], options: Decoding, features: FeaturesPath = None, *, explain: bool = False
+) -> Iterator[Outcome]:
+    """Each photo's result, or the error that names it, in order. A batch is yielded as soon as it is done."""
+    if is_photo(photos):
+        raise CapzooError("This takes a list of images: write [image].")
+    network: BatchCaptioner = in_eval_mode(model)
+    reader, size = PhotoReader(network.all_inputs, features), MOST_ROWS // max(options.beam_size, options.n_best)
+
+    def read(photo: Photo) -> tuple[str, Any]:
+        try:
+            return photo_name(photo), reader.read(photo)
+        except CapzooError as error:
+            return photo_name(photo), error
+
+    def run(batch: list[tuple[str, Any]]) -> Sequence[Outcome]:
+        names, contents = zip(*batch, strict=True)
+        try:
+            return _named(network.caption_batch(reader.collate(contents, network.device), options, explain), names)
+        except (MemoryError, RuntimeError) as error:
+            if type(error) not in (MemoryError, torch.OutOfMemoryError) and "allocate" not in str(error):
+                raise
+        if len(batch) == 1:
+            return [CapzooError(f"{names[0]}: there is not enough memory to caption it")]
+        return [outcome for photo in batch for outcome in run([photo])]
+
+    waiting = map(read, photos)
+    while batch := list(islice(waiting, min(MOST_PHOTOS, size))):
+        readable = [photo for photo in batch if not isinstance(photo[1], CapzooError)]
+        outcomes = iter(run(readable) if readable else ())
+        yield from (content if isinstance(content, CapzooError) else next(outcomes) for _, content in batch)
+
+
+def caption_examples(model: BatchCaptioner, batch: Batch, *, explain: bool = False) -> list[CaptionResult]:
+    """The results of a dataset's batch, from a model that is in eval mode."""
+    with seeded(batch.request.seed, model.device):
+        results = model.caption_batch(batch.activations, model.decoding, explain)
+    return [] if batch.request.filler else _named(results, [example.id for example in batch.examples])
+
+
+def explain(
+    model: Any, images: Iterable[Photo], *, features: FeaturesPath = None, **decoding: Any
+) -> list[Explanation]:
+    """Each image's best caption, with its attention. After the model, the arguments are those of `model.caption`."""
+    if not hasattr(model, "caption_batch"):
+        raise CapzooError("`explain` takes a model first: write capzoo.explain(capzoo.load(name), images).")
+    outcomes = caption_photos(model, images, model.decoding.updated(**decoding), features, explain=True)
+    return [explanation for outcome in outcomes if (explanation := succeeded(outcome).explanation)]
+
+
+def succeeded(outcome: Outcome) -> CaptionResult:
+    if isinstance(outcome, CapzooError):
+        raise outcome
+    return outcome
+
+
+def in_eval_mode(model: Module) -> Module:
+    """The model, or a twin in eval mode that shares its weights. Other threads never see the model's mode change."""
+    return _twin(model).eval() if any(module.training for module in model.modules()) else model
+
+
+def _twin(module: Any) -> Any:
+    twin = object.__new__(type(module))
+    vars(twin).update(vars(module), _modules={n: m if m is None else _twin(m) for n, m in module._modules.items()})
+    return twin
+
+
+def _named(results: list[CaptionResult], names: Sequence[Any]) -> list[CaptionResult]:
+    for result, name in zip(results, names, strict=True):
+        result.image = name
+    return results

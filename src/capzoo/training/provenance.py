@@ -1,0 +1,50 @@
+"""Where a model's weights came from: the record that is stored with them, and the one callback that writes it."""
+
+import time
+from typing import Any, TypedDict
+
+from lightning.pytorch import Callback, Trainer
+
+from capzoo.data.record import DataRecord
+
+DESCRIPTION_KEY = "capzoo"  # of a checkpoint's entry that describes the model
+
+
+class Provenance(TypedDict, total=False):
+    init_from: str | None
+    imported_from: str
+    config: dict[str, Any]  # every setting of `capzoo fit`
+    data: DataRecord
+    seconds: float
+    epochs: int
+    steps: int
+    validation: dict[str, float]  # only while the weights are those that were validated
+
+
+class Recorder(Callback):
+    """Keeps `model.provenance` up to date during a fit. `run` holds what only the command that starts it knows."""
+
+    def __init__(self, run: Provenance | None = None) -> None:
+        self._run, self._clock = run or Provenance(), 0.0
+
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        pl_module.provenance = checkpoint.get(DESCRIPTION_KEY, {}).get("provenance", {})
+
+    def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
+        pl_module.provenance = pl_module.provenance | self._run | Provenance(data=pl_module.training_set.record)
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        self._clock = time.monotonic()
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
+        record: Provenance = pl_module.provenance
+        record.pop("validation", None)
+        before, self._clock = self._clock, time.monotonic()
+        record["seconds"] = record.get("seconds", 0.0) + self._clock - before
+
+    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
+        if trainer.state.fn == "fit" and not trainer.sanity_checking:
+            pl_module.provenance |= Provenance(validation=pl_module.scoring.scores)
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        pl_module.provenance |= Provenance(epochs=trainer.current_epoch + 1, steps=trainer.global_step)
