@@ -38,7 +38,7 @@ class UpDown(RecurrentCaptioner):
         return {"regions": regions, "keys": self.key(regions), "mean": mean, "mask": mask}
 
     def start(self, memory: Tensors, rows: Rows) -> Tensors:
-        zeros = memory["mean"].new_zeros(len(rows), self.embedding.embedding_dim)
+        zeros = memory["mean"].new_zeros(rows.count, self.embedding.embedding_dim)
         return dict.fromkeys(["h1", "c1", "h2", "c2"], zeros)
 
     def embed(self, words: Tensor) -> Tensor:

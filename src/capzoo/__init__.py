@@ -23,6 +23,7 @@ _PUBLIC = {
     "Rows": "layers.rows",
     "Captions": "layers.captions",
     "Step": "decoding.steps",
+    "plain_forms": "kernels.switch",
     **{name: f"models.{file}" for name, file in _PAPERS.items()},
 }
 __all__ = list(_PUBLIC)

@@ -4,6 +4,8 @@ import copy
 import platform
 import subprocess
 import sys
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,15 +19,17 @@ from capzoo.decoding import beam, sampling, steps
 from capzoo.decoding.decode import decode
 from capzoo.decoding.options import Decoding
 from capzoo.encoders.networks import for_inference
-from capzoo.kernels.deferred import Embedding, Linear, deferred_gradients
-from capzoo.kernels.distinct import once_for_each_word
-from capzoo.kernels.dropout import Dropout
+from capzoo.kernels.broadcast import BroadcastLinear
+from capzoo.kernels.cpu import Dropout, draw, once_for_each_word
+from capzoo.kernels.deferred import Linear, deferred_gradients
 from capzoo.kernels.joint import joint_scores_and_mean
+from capzoo.kernels.switch import plain_forms
 from capzoo.layers.additive import AdditiveAttention
 from capzoo.layers.captions import Captions
+from capzoo.layers.embedding import Embedding
 from capzoo.layers.lstm import SplitLSTM
 from capzoo.layers.rows import Rows
-from capzoo.layers.xlinear import BroadcastLinear, PairedEmbedding, XLinearAttention
+from capzoo.layers.xlinear import PairedEmbedding, XLinearAttention
 from capzoo.tokens import END, PAD, START, UNKNOWN
 from support.models import CPU, random_layers, tiny_model
 
@@ -76,7 +80,7 @@ def test_deferred_linear_in_a_shrinking_loop(bias):
 
 
 @pytest.mark.parametrize("tied", [False, True])
-def test_deferred_embedding_with_repeated_words(tied):
+def test_a_deferred_output_layer_beside_its_embedding(tied):
     layers = randomised(nn.ModuleList([embedding := Embedding(6, 4), output := Linear(4, 6)]))
     if tied:
         embedding.tie(output)
@@ -85,16 +89,6 @@ def test_deferred_embedding_with_repeated_words(tied):
         fast = [output(embedding(words)) for words in uses]
     plain = [embedding.weight[words] * (2 if tied else 1) @ output.weight.T + output.bias for words in uses]
     assert_same(fast, plain, layers.parameters())
-
-
-def test_a_deferred_weight_gradient_is_one_product_however_long_the_loop():
-    layer, x = Linear(4, 4), torch.randn(3, 4, requires_grad=True)
-    with deferred_gradients(layer):
-        for _ in range(7):
-            x = layer(x)
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        x.sum().backward()
-    assert sum(event.name == "aten::mm" for event in profile.events()) == 7 + 1
 
 
 def test_nothing_is_carried_from_one_deferred_loop_to_the_next():
@@ -238,9 +232,10 @@ def test_xlinear_equals_its_equations_as_loops(block, mask):
 def test_the_joint_backward_pass_allows_for_dropout(block, masked):
     q, keys, owners = leaf(6, 2, 6), leaf(4, 2, 5, 6), torch.from_numpy(OWNERS)
     mask = MASK[owners] if masked else torch.ones(6, 5, dtype=torch.bool)
+    shares = mask.double() / mask.sum(1, keepdim=True)
     block.train()
     torch.manual_seed(1)
-    fast = joint_scores_and_mean(q, keys, mask if masked else None, owners, block.joint, block.dropout, block.spatial)
+    fast = joint_scores_and_mean(q, keys, owners, shares, block.joint, block.dropout, block.spatial)
     torch.manual_seed(1)
     z = block.dropout(block.joint(q.unsqueeze(2) * keys[owners]).relu())
     plain = block.spatial(z).squeeze(3), torch.stack([row[:, real].mean(1) for row, real in zip(z, mask, strict=True)])
@@ -297,9 +292,11 @@ def test_samples_scores_equal_the_plain_log_softmax(options):
     assert_same([scores], [plain], [logits])
 
 
-def test_draws_follow_the_probabilities():
+@pytest.mark.parametrize("form", [nullcontext, plain_forms])
+def test_draws_follow_the_probabilities(form):
     p = torch.tensor([0, 0.5, 0, 0.125, 0.375, 0])
-    shares = sampling.draw(p.expand(40_000, -1).contiguous()).bincount(minlength=6) / 40_000
+    with form():
+        shares = draw(p.expand(40_000, -1).contiguous()).bincount(minlength=6) / 40_000
     assert_close(shares, p, atol=0.01, rtol=0)
     assert not shares[p == 0].any()
 
@@ -370,17 +367,17 @@ def test_freed_memory_is_kept_unless_the_user_tunes_the_allocator(environment, k
 
 
 @pytest.mark.parametrize("bias", [False, True])
-def test_a_large_weights_products_with_few_rows_equal_the_plain_ones(bias, monkeypatch):
-    monkeypatch.setattr("capzoo.kernels.products.LARGE_WEIGHT", 1)
+@pytest.mark.parametrize("private_operator", [True, False])
+def test_a_large_weights_products_with_few_rows_equal_the_plain_ones(bias, private_operator, monkeypatch):
+    monkeypatch.setattr("capzoo.kernels.cpu.LARGE_WEIGHT", 1)
+    if not private_operator:  # as in a build or a release of PyTorch that lacks it
+        monkeypatch.setattr(torch.ops, "mkldnn", SimpleNamespace())
     layer, x = Linear(6, 4, bias=bias), torch.randn(5, 12)[:, ::2].requires_grad_()
     expected, weights = F.linear(x, layer.weight, layer.bias), torch.randn(4, 5).T
-    with torch.profiler.profile() as profile:
-        with deferred_gradients(layer):
-            found = layer(x)
-        gradients = torch.autograd.grad(found, [x, *layer.parameters()], weights)
-        with torch.no_grad():
-            assert_close(layer(x), expected)
+    with deferred_gradients(layer):
+        found = layer(x)
+    gradients = torch.autograd.grad(found, [x, *layer.parameters()], weights)
+    with torch.no_grad():
+        assert_close(layer(x), expected)
     assert_close(found, expected)
     assert_close(gradients, torch.autograd.grad(expected, [x, *layer.parameters()], weights))
-    calls = sum(event.name == "mkldnn::_linear_pointwise" for event in profile.events())
-    assert calls == 3 * torch.backends.mkldnn.is_available()

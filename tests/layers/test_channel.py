@@ -4,7 +4,8 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from capzoo.layers.channel import FEWEST_NODES, ChannelAttention
+from capzoo.kernels.interpolation import FEWEST_NODES, nodes_needed
+from capzoo.layers.channel import ChannelAttention
 from capzoo.layers.rows import Rows
 from support.models import CPU
 
@@ -36,7 +37,7 @@ def test_the_exact_form_equals_the_loop():
 def test_interpolation_equals_the_exact_form_gradients_included(seed, span, shared):
     layer, h = unit_layer(seed), torch.randn(3, 5, requires_grad=True)
     means = (span * torch.rand(2, shared, CHANNELS) ** 4).requires_grad_()
-    nodes, probe, results = layer.nodes_needed(means), torch.randn(3, CHANNELS), []
+    nodes, probe, results = nodes_needed(means, layer.key.weight), torch.randn(3, CHANNELS), []
     assert nodes < CHANNELS
     for count in (nodes, CHANNELS):
         beta = ROWS.ungroup(layer(means, h, ROWS, count))
@@ -54,6 +55,6 @@ def test_wide_means_need_more_than_the_fewest_nodes():
 @pytest.mark.parametrize("value", [0.0, 3.0])
 def test_equal_means_get_equal_weights(value):
     layer, means = unit_layer(), torch.full((2, 1, 20), value, requires_grad=True)
-    beta = layer(means, torch.randn(3, 5), ROWS, layer.nodes_needed(means))
+    beta = layer(means, torch.randn(3, 5), ROWS, nodes_needed(means, layer.key.weight))
     assert_close(beta, torch.full_like(beta, 1 / 20))
     assert torch.autograd.grad(beta[..., 0].sum(), means)[0].isfinite().all()

@@ -35,7 +35,7 @@ def test_causal_attention_equals_the_loop_both_packed_and_cached():
         expected[row, t] = attention.output(attention_by_loop(q[-1:], k, v, 3))
     captions = Captions(np.array([[4, 5, 6, END], [4, END, PAD, PAD]]), np.array([0, 0]), 1, CPU)
     assert_close(attention(captions.pack(x), WholeCaptions(captions)), captions.pack(expected))
-    state = NextWords.start(captions.rows)
+    state = NextWords.start(captions.rows, 1, 12, 3)
     for t in range(4):
         words = NextWords(captions.inputs[:, t], state, captions.rows)
         assert_close(attention(x[:, t], words), expected[:, t])

@@ -12,7 +12,6 @@ from capzoo.data.vocabulary import Vocabulary
 from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.config import BackboneConfig
 from capzoo.encoders.networks import resolve
-from capzoo.layers.channel import ChannelAttention
 from capzoo.layers.rows import Rows
 from capzoo.models.sca_cnn import MapAttention, weighted
 from capzoo.tokens import END
@@ -164,14 +163,13 @@ def test_the_default_sizes_are_the_authors(layers, authors):
 
 @pytest.mark.parametrize("name", ["sca_sc", "sca_cs_3"])
 def test_channel_attention_is_interpolated_unless_asked_and_the_logits_agree(name, monkeypatch):
-    calls, interpolated = [], ChannelAttention._interpolated
-    monkeypatch.setattr(ChannelAttention, "_interpolated", lambda *given: calls.append(1) or interpolated(*given))
     exact, fast = tiny_model(name, exact_channel_attention=True), tiny_model(name)
     arguments = random_layers(fast), *random_words(fast)
     expected = forced_logits(exact, *arguments)
-    assert not calls
     assert_close(forced_logits(fast, *arguments), expected, atol=1e-5, rtol=0)
-    assert len(calls) == expected.shape[1] * len(fast.attention)
+    monkeypatch.setattr("capzoo.models.sca_cnn.nodes_needed", lambda *_: 1)  # too few, which shows where they are used
+    assert torch.equal(forced_logits(exact, *arguments), expected)
+    assert (forced_logits(fast, *arguments) - expected).abs().max() > 1e-4
 
 
 def test_a_deeper_model_has_a_place_for_each_weight_of_a_shallower_one():

@@ -1,1 +1,1 @@
-"""Speed tricks, each beside its plain form."""
+"""Speed tricks, each beside its plain form. docs/speed.md gives their gains."""

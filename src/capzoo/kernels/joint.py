@@ -11,52 +11,40 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capzoo.kernels.deferred import product_dtype
-from capzoo.layers.masking import masked_mean
+from capzoo.kernels.switch import is_plain
 
 
 def joint_scores_and_mean(
-    q: Tensor,
-    keys: Tensor,
-    mask: Tensor | None,
-    owners: Tensor,
-    joint: nn.Linear,
-    dropout: nn.Dropout,
-    spatial: nn.Linear,
+    q: Tensor, keys: Tensor, owners: Tensor, shares: Tensor, joint: nn.Linear, dropout: nn.Dropout, spatial: nn.Linear
 ) -> tuple[Tensor, Tensor]:
     """spatial(z) (R, H, N), and the mean of z over regions (R, H, middle), for z = dropout(ReLU(joint(q * keys))).
 
-    `q` is (R, H, D / H), `keys` (B, H, N, D / H), `mask` (R, N), and `owners` (R,) the image of each row.
+    `q` is (R, H, D / H), `keys` (B, H, N, D / H), `owners` (R,) each row's image, and `shares` (R, N) weighs the mean.
     """
+    q, shares = q.unsqueeze(2), shares[:, None, None]
+    if is_plain():
+        z = dropout(joint(q * keys.index_select(0, owners)).relu())
+        return spatial(z).squeeze(3), (shares @ z).squeeze(2)
     dtype = product_dtype(joint.weight)
-    tensors = (x.to(dtype) for x in (q.unsqueeze(2), keys, joint.weight, joint.bias, spatial.weight[0]))
-    scores, mean = _Joint.apply(*tensors, mask, owners, dropout)
+    tensors = (x.to(dtype) for x in (q, keys, shares, joint.weight, joint.bias, spatial.weight[0]))
+    scores, mean = _Joint.apply(owners, dropout, *tensors)
     return scores + spatial.bias, mean
 
 
 class _Joint(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any,
-        q: Tensor,
-        keys: Tensor,
-        weight: Tensor,
-        bias: Tensor,
-        spatial: Tensor,
-        mask: Tensor | None,
-        owners: Tensor,
-        dropout: nn.Dropout,
-    ) -> tuple[Tensor, Tensor]:
+    def forward(ctx: Any, owners: Tensor, dropout: nn.Dropout, *tensors: Tensor) -> tuple[Tensor, Tensor]:
+        q, keys, shares, weight, bias, spatial = tensors
         z = dropout(F.linear(keys.index_select(0, owners).mul_(q), weight, bias).relu_())
         ctx.scale = 1 / (1 - dropout.p) if dropout.training and dropout.p < 1 else 1.0
-        ctx.save_for_backward(q, keys, weight, spatial, mask, owners, z)
-        return z @ spatial, masked_mean(z, mask).to(z.dtype)
+        ctx.save_for_backward(q, keys, shares, weight, spatial, owners, z)
+        return z @ spatial, (shares @ z).squeeze(2)
 
     @staticmethod
     def backward(ctx: Any, d_scores: Tensor, d_mean: Tensor) -> tuple[Tensor | None, ...]:
-        q, keys, weight, spatial, mask, owners, z = ctx.saved_tensors
+        q, keys, shares, weight, spatial, owners, z = ctx.saved_tensors
         d_spatial = d_scores.flatten() @ z.flatten(0, -2)
-        share = 1 / z.shape[2] if mask is None else (mask / mask.sum(1, keepdim=True)).to(z.dtype)[:, None, :, None]
-        d_z = torch.addcmul(d_mean.unsqueeze(2) * (share * ctx.scale), d_scores.unsqueeze(3), spatial * ctx.scale)
+        d_z = torch.addcmul(d_mean.unsqueeze(2) * (shares.mT * ctx.scale), d_scores.unsqueeze(3), spatial * ctx.scale)
         # z is zero both where ReLU cut it and where it was dropped, so no dropout mask has to be kept.
         d_z = torch.ops.aten.threshold_backward(d_z, z, 0).flatten(0, -2)
 
@@ -66,4 +54,4 @@ class _Joint(torch.autograd.Function):
         d_products = torch.mm(d_z, weight, out=products).view_as(own_keys)
         d_q = own_keys.mul_(d_products).sum(2, keepdim=True)
         d_keys = keys.new_zeros(keys.shape).index_add_(0, owners, d_products.mul_(q))
-        return d_q, d_keys, d_weight, d_z.sum(0), d_spatial, None, None, None
+        return None, None, d_q, d_keys, None, d_weight, d_z.sum(0), d_spatial

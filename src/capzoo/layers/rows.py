@@ -8,7 +8,8 @@ from torch import Tensor
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    return torch.from_numpy(np.ascontiguousarray(array)).to(device, non_blocking=True)
+    """Only CUDA is trusted with a copy that does not block. MPS may read the array after it has been freed."""
+    return torch.from_numpy(np.ascontiguousarray(array)).to(device, non_blocking=torch.device(device).type == "cuda")
 
 
 class Rows:
@@ -18,23 +19,20 @@ class Rows:
     """
 
     def __init__(self, owners: np.ndarray, images: int, device: torch.device) -> None:
-        self.owners, self.images, self.device = owners, images, device
-        counts = np.bincount(owners, minlength=images)
-        self.per_image = int(counts.max())
-        order = np.argsort(owners, kind="stable")
-        slots = np.empty_like(owners)
-        slots[order] = (
-            np.arange(len(owners)) + (np.arange(images) * self.per_image - counts.cumsum() + counts)[owners[order]]
-        )
-        in_order = np.array_equal(slots, np.arange(images * self.per_image))
-        self._slots = None if in_order else to_device(slots, device)
+        self.owners, self.count, self.images, self.device = owners, len(owners), images, device
+        counts, order = np.bincount(owners, minlength=images), np.argsort(owners, kind="stable")
+        self.per_image, slots = int(counts.max()), np.empty_like(owners)
+        gaps = np.arange(images) * self.per_image - (counts.cumsum() - counts)  # the empty slots before each image's
+        slots[order] = np.arange(len(owners)) + gaps[owners[order]]
+        self._slots = None if np.array_equal(slots, np.arange(images * self.per_image)) else to_device(slots, device)
 
     @classmethod
     def regular(cls, images: int, per_image: int, device: torch.device) -> "Rows":
-        return cls(np.arange(images).repeat(per_image), images, device)
+        return _RegularRows(images, per_image, device)
 
     def __len__(self) -> int:
-        return len(self.owners)
+        """`count`, but always a plain integer, which would fix the batch size of an exported model."""
+        return self.count
 
     def select(self, keep: np.ndarray | slice) -> "Rows":
         return Rows(self.owners[keep], self.images, self.device)
@@ -58,3 +56,15 @@ class Rows:
     def index(self) -> Tensor:
         """`owners`, on the device."""
         return to_device(self.owners, self.device)
+
+
+class _RegularRows(Rows):
+    """The same number of rows for each image, in order. It needs no NumPy, so its sizes may be symbolic."""
+
+    def __init__(self, images: int, per_image: int, device: torch.device) -> None:
+        self.count, self.images, self.per_image, self.device = images * per_image, images, per_image, device
+        self.index, self._slots = torch.arange(self.count, device=device) // per_image, None
+
+    @cached_property
+    def owners(self) -> np.ndarray:  # type: ignore[override]
+        return np.arange(self.images).repeat(self.per_image)

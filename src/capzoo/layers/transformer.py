@@ -1,36 +1,33 @@
 """The Transformer's parts (Vaswani et al., 2017), for words that come as whole captions or one step at a time.
 
-Either way the words are a flat list (n, D), so no work is spent on padding, and a decoder is written once.
+Either way the words are a flat list (n, D), so no work is spent on padding, and a decoder is written once. It reads
+their `ids` (n,), their `positions` (n,) within the caption, and the `rows` that give each word's image.
 """
-
-from abc import ABC, abstractmethod
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capzoo.errors import CapzooError
-from capzoo.kernels.deferred import Embedding, Linear
-from capzoo.kernels.dropout import Dropout
+from capzoo.kernels.cpu import Dropout
+from capzoo.kernels.deferred import Linear
 from capzoo.layers.captions import Captions
+from capzoo.layers.embedding import Embedding
 from capzoo.layers.masking import masked_softmax
 from capzoo.layers.rows import Rows, to_device
 
 
-class Words(ABC):
-    """The n words that a decoder reads in one pass."""
+def attend(q: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """Scaled dot-product attention: the attended values (B, H, K, D / H), and the weights (B, H, K, N).
 
-    ids: Tensor  # (n,)
-    positions: Tensor  # (n,) within the caption
-    rows: Rows  # the image of each word
-
-    @abstractmethod
-    def attend_to_past(self, qkv: Tensor, layer: int) -> Tensor:
-        """Queries, keys and values (n, 3, H, D / H) -> (n, H, D / H), each over its caption's words up to itself."""
+    `mask` is (B, N) or (1, K, N). PyTorch's fused form is not used: on recent GPUs it goes to cuDNN, which plans anew
+    for each shape, and a word loop has hundreds. The switch that leaves cuDNN out would hold for every thread.
+    """
+    weights = masked_softmax(q * q.shape[-1] ** -0.5 @ keys.mT, mask)
+    return weights @ values, weights
 
 
-class WholeCaptions(Words):
+class WholeCaptions:
     """Every input word of a batch's captions, packed."""
 
     def __init__(self, captions: Captions) -> None:
@@ -40,11 +37,13 @@ class WholeCaptions(Words):
         self.rows = rows.select(np.concatenate([np.arange(count) for count in counts]))
 
     def attend_to_past(self, qkv: Tensor, layer: int) -> Tensor:
+        """Queries, keys and values (n, 3, H, D / H) -> (n, H, D / H), each over its caption's words up to itself."""
         q, k, v = self.captions.unpack(qkv).permute(2, 0, 3, 1, 4)
-        return self.captions.pack(F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2))
+        so_far = q.new_ones(1, q.shape[2], q.shape[2], dtype=torch.bool).tril()
+        return self.captions.pack(attend(q, k, v, so_far)[0].transpose(1, 2))
 
 
-class NextWords(Words):
+class NextWords:
     """One more word for each row. `state` caches the keys and values of the earlier ones, and gains this one's."""
 
     def __init__(self, ids: Tensor, state: dict[str, Tensor], rows: Rows) -> None:
@@ -52,15 +51,18 @@ class NextWords(Words):
         self.state = {**state, "position": self.positions + 1}
 
     @staticmethod
-    def start(rows: Rows) -> dict[str, Tensor]:
-        return {"position": torch.zeros(len(rows), dtype=torch.long, device=rows.device)}
+    def start(rows: Rows, layers: int, width: int, heads: int) -> dict[str, Tensor]:
+        """The caches (R, 2, H, t, D / H) are there from t = 0, so that one exported graph serves every step."""
+        empty = torch.zeros(rows.count, 2, heads, 0, width // heads, device=rows.device)
+        return {"position": torch.zeros_like(rows.index)} | {f"past{layer}": empty for layer in range(layers)}
 
     def attend_to_past(self, qkv: Tensor, layer: int) -> Tensor:
-        name, (q, past) = f"past{layer}", qkv.unsqueeze(3).split([1, 2], 1)
-        if name in self.state:
-            past = torch.cat([self.state[name], past], 3)  # (R, 2, H, t, D / H)
-        self.state[name] = past
-        return F.scaled_dot_product_attention(q.squeeze(1), *past.unbind(1)).squeeze(2)
+        name, (q, new) = f"past{layer}", qkv.unsqueeze(3).split([1, 2], 1)
+        self.state[name] = past = torch.cat([self.state[name].to(new.dtype), new], 3)
+        return attend(q.squeeze(1), *past.unbind(1))[0].squeeze(2)
+
+
+Words = WholeCaptions | NextWords
 
 
 def sinusoids(positions: Tensor, width: int) -> Tensor:
@@ -106,9 +108,8 @@ class CrossAttention(nn.Module):
         """Queries (n, D) -> the attended values (n, D), and the weights (n, H, N)."""
         q = rows.group(self.query(x)).unflatten(-1, (self.heads, -1)).transpose(1, 2)  # (B, H, K, D / H)
         keys, values = prepared.unbind(1)
-        weights = masked_softmax(q * q.shape[-1] ** -0.5 @ keys.mT, mask)
-        attended = rows.ungroup((weights @ values).transpose(1, 2)).flatten(1)
-        return self.output(attended), rows.ungroup(weights.transpose(1, 2))
+        attended, weights = (rows.ungroup(x.transpose(1, 2)) for x in attend(q, keys, values, mask))
+        return self.output(attended.flatten(1)), weights
 
     def among(self, items: Tensor, mask: Tensor | None) -> Tensor:
         """Self-attention: each of the items (B, N, D) attends to all of its image's."""

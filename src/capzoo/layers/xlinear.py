@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from capzoo.kernels.cpu import Dropout
 from capzoo.kernels.deferred import Linear
-from capzoo.kernels.dropout import Dropout
 from capzoo.kernels.joint import joint_scores_and_mean
 from capzoo.layers.masking import masked_softmax
 from capzoo.layers.rows import Rows
@@ -51,15 +51,9 @@ class XLinearAttention(nn.Module):
         """Queries (R, D) -> the attended values (R, D), and the spatial weights (R, H, N)."""
         q, u = self.query(query).unbind(1)  # (R, H, D / H) each
         mask = None if mask is None else rows.spread(mask)
-        scores, mean = joint_scores_and_mean(q, keys, mask, rows.index, self.joint, self.dropout, self.spatial)
+        real = q.new_ones(1, keys.shape[2]) if mask is None else mask.to(q.dtype)
+        shares = real / real.sum(1, keepdim=True)
+        scores, mean = joint_scores_and_mean(q, keys, rows.index, shares, self.joint, self.dropout, self.spatial)
         beta_s, beta_c = masked_softmax(scores, mask), self.channel(mean).sigmoid()
         attended = rows.ungroup((rows.group(beta_s).transpose(1, 2) @ values).transpose(1, 2))
         return (beta_c * u * attended).flatten(1), beta_s
-
-
-class BroadcastLinear(nn.Linear):
-    """Linear([g; x_i]) for every region i, with g's half of the product done once for each image."""
-
-    def forward(self, g: Tensor, x: Tensor) -> Tensor:  # type: ignore[override]
-        for_g, for_x = self.weight.split([g.shape[-1], x.shape[-1]], dim=1)
-        return F.linear(g, for_g, self.bias).unsqueeze(1) + F.linear(x, for_x)

@@ -12,10 +12,11 @@ from capzoo.data.inputs import Inputs
 from capzoo.decoding.steps import Memory, State, Step
 from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
-from capzoo.kernels.deferred import Embedding, Linear
-from capzoo.kernels.dropout import Dropout
+from capzoo.kernels.cpu import Dropout
+from capzoo.kernels.deferred import Linear
 from capzoo.layers.attributes import AttributeDetector
 from capzoo.layers.captions import Captions
+from capzoo.layers.embedding import Embedding
 from capzoo.layers.rows import Rows
 from capzoo.layers.transformer import (
     AddNorm,
@@ -121,7 +122,7 @@ class GLIED(Captioner):
         return {"attributes": memory["attribute_ids"]} if self.detector else {}
 
     def start(self, memory: Memory, rows: Rows) -> State:
-        return NextWords.start(rows)
+        return NextWords.start(rows, 1, self.embedding.embedding_dim, self.context.heads)
 
     def step(self, words: Tensor, state: State, memory: Memory, rows: Rows) -> Step:
         next_words = NextWords(words, state, rows)

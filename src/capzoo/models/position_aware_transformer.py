@@ -14,9 +14,10 @@ from capzoo.data.inputs import Inputs
 from capzoo.decoding.steps import Memory, State, Step
 from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
-from capzoo.kernels.deferred import Embedding, Linear
-from capzoo.kernels.dropout import Dropout
+from capzoo.kernels.cpu import Dropout
+from capzoo.kernels.deferred import Linear
 from capzoo.layers.captions import Captions
+from capzoo.layers.embedding import Embedding
 from capzoo.layers.relative import PositionAwareAttention
 from capzoo.layers.rows import Rows
 from capzoo.layers.scaling import unit_scale
@@ -138,7 +139,7 @@ class PositionAwareTransformer(Captioner):
         )
         self.embedding = Embedding(inputs.vocab_size, width)
         decoder = [DecoderLayer(index, width, heads, feed_forward_width, dropout) for index in range(decoder_layers)]
-        self.decoder = nn.ModuleList(decoder)
+        self.decoder, self.heads = nn.ModuleList(decoder), heads
         self.output = Linear(width, inputs.vocab_size)
         self.dropout = Dropout(dropout)
         if tie_embeddings:
@@ -150,7 +151,7 @@ class PositionAwareTransformer(Captioner):
         return {f"cells{i}": layer.prepare(cells) for i, layer in enumerate(self.decoder)}  # type: ignore[operator]
 
     def start(self, memory: Memory, rows: Rows) -> State:
-        return NextWords.start(rows)
+        return NextWords.start(rows, len(self.decoder), self.embedding.embedding_dim, self.heads)
 
     def step(self, words: Tensor, state: State, memory: Memory, rows: Rows) -> Step:
         next_words = NextWords(words, state, rows)

@@ -14,12 +14,13 @@ from capzoo.data.inputs import Inputs
 from capzoo.decoding.steps import Memory, State
 from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
-from capzoo.kernels.deferred import Embedding, Linear
-from capzoo.kernels.dropout import Dropout
+from capzoo.kernels.cpu import Dropout
+from capzoo.kernels.deferred import Linear
+from capzoo.kernels.interpolation import nodes_needed
 from capzoo.layers.additive import AdditiveAttention
 from capzoo.layers.channel import ChannelAttention
+from capzoo.layers.embedding import Embedding, start_at_word_frequencies
 from capzoo.layers.lstm import SplitLSTM
-from capzoo.layers.prior import start_at_word_frequencies
 from capzoo.layers.rows import Rows
 from capzoo.layers.scaling import unit_scale
 from capzoo.models.recurrent import Attention, RecurrentCaptioner
@@ -130,7 +131,7 @@ class SCACNN(RecurrentCaptioner):
         memory |= {"map": maps[0], "prepared": self._layer(len(self.stages)).prepare(maps[0])}
         for depth, v in enumerate(reversed(maps)):
             # Memory holds only tensors, and a length can be read at each word without waiting for the device.
-            memory[f"nodes{depth}"] = v.new_empty(len(v), self._nodes(v, depth))
+            memory[f"nodes{depth}"] = v.new_zeros(v.shape[0], self._nodes(v, depth))
         return memory | {"initial": self.initial(self._normalise(maps[-1].mean(1))).tanh()}
 
     def start(self, memory: Memory, rows: Rows) -> State:
@@ -143,7 +144,8 @@ class SCACNN(RecurrentCaptioner):
 
     def attend(self, h: Tensor, memory: Memory, rows: Rows) -> tuple[Tensor, Attention]:
         """The mean (R, C) of the attended top map. Each lower map is weighted, and the backbone runs on from there."""
-        v, prepared, attention = memory["map"], memory["prepared"], Attention()
+        attention: Attention = {}
+        v, prepared = memory["map"], memory["prepared"]
         skip = rows.spread(memory["skip"]) if "skip" in memory else None
         for depth in reversed(range(len(self.attention))):
             mean, weights = self._layer(depth)(v, prepared, h, rows, memory[f"nodes{depth}"].shape[1])
@@ -151,7 +153,7 @@ class SCACNN(RecurrentCaptioner):
             if depth:
                 v = self._rise(weighted(rows.spread(v), weights), depth - 1, skip)
                 prepared = self._layer(depth - 1).prepare(v)
-                rows = Rows.regular(len(rows), 1, rows.device)  # from here on each row has a map of its own
+                rows = Rows.regular(rows.count, 1, rows.device)  # from here on each row has a map of its own
         return mean, attention
 
     def advance(self, embedded: Tensor, state: State, memory: Memory, rows: Rows) -> tuple[Tensor, State, Attention]:
@@ -196,4 +198,4 @@ class SCACNN(RecurrentCaptioner):
         if self.exact or not layer.channel:
             return v.shape[-1]
         known = layer.channel_first and depth == len(self.stages)
-        return min(v.shape[-1], layer.channel.nodes_needed(v.detach().mean(1) if known else v))
+        return nodes_needed(v.detach().mean(1) if known else v, layer.channel.key.weight)

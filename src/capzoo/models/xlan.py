@@ -14,14 +14,16 @@ from capzoo.data.inputs import Inputs
 from capzoo.decoding.steps import Memory, State
 from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
-from capzoo.kernels.deferred import Embedding, Linear
-from capzoo.kernels.dropout import Dropout
+from capzoo.kernels.broadcast import BroadcastLinear
+from capzoo.kernels.cpu import Dropout
+from capzoo.kernels.deferred import Linear
 from capzoo.layers.additive import AdditiveAttention
+from capzoo.layers.embedding import Embedding
 from capzoo.layers.lstm import SplitLSTM
 from capzoo.layers.masking import masked_mean
 from capzoo.layers.rows import Rows
 from capzoo.layers.transformer import check_heads
-from capzoo.layers.xlinear import CELU_ALPHA, BroadcastLinear, XLinearAttention
+from capzoo.layers.xlinear import CELU_ALPHA, XLinearAttention
 from capzoo.models.recurrent import Attention, RecurrentCaptioner
 
 
@@ -94,7 +96,7 @@ class XLAN(RecurrentCaptioner):
     def encode(self, features: Features) -> Memory:
         mask = features.get("mask")
         x = self.dropout(F.celu(self.project(features["regions"]), CELU_ALPHA))  # (B, N, D)
-        globals_, rows = [masked_mean(x, mask)], Rows.regular(len(x), 1, x.device)
+        globals_, rows = [masked_mean(x, mask)], Rows.regular(x.shape[0], 1, x.device)
         for block in self.blocks:
             g, x = block(globals_[-1], x, mask, rows)
             globals_.append(g)
@@ -103,7 +105,7 @@ class XLAN(RecurrentCaptioner):
         return memory if mask is None else {**memory, "mask": mask}
 
     def start(self, memory: Memory, rows: Rows) -> State:
-        zeros = memory["global"].new_zeros(len(rows), memory["global"].shape[1])
+        zeros = memory["global"].new_zeros(rows.count, memory["global"].shape[1])
         return {"h": zeros, "c": zeros, "context": zeros}
 
     def embed(self, words: Tensor) -> Tensor:

@@ -1,0 +1,54 @@
+"""Tricks for a CPU, where random numbers are slow and a tensor's values can be read without stalling a queue."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from capzoo.kernels.switch import is_plain
+
+LARGE_WEIGHT = 2**21
+FEW_ROWS = 128
+
+
+def _applies(x: Tensor) -> bool:
+    return x.is_cpu and not is_plain()
+
+
+class Dropout(nn.Dropout):
+    """It draws a quarter of the random numbers: each one of 64 bits decides four elements."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (self.training and 0 < self.p < 1 and _applies(x)):
+            return super().forward(x)
+        bits = torch.empty(x.numel() // 4 + 1, dtype=torch.int64, device=x.device).random_(-(2**63), None)
+        keep = bits.view(torch.int16)[: x.numel()].view(x.shape) >= int(self.p * 2**16) - 2**15
+        return x * keep.view(torch.uint8).to(x.dtype).mul_(1 / (1 - self.p))
+
+
+def draw(probabilities: Tensor) -> Tensor:
+    """One index for each row of (R, V). A row of NaN gets one too, so that the loss can report it."""
+    if not _applies(probabilities):
+        return torch.multinomial(probabilities.nan_to_num(1.0), 1).squeeze(1)
+    cumulative = probabilities.cumsum(-1)  # one random number for a row, where `multinomial` takes one for each word
+    threshold = torch.rand_like(cumulative[:, -1:]) * cumulative[:, -1:] * (1 - 1e-6)
+    return torch.searchsorted(cumulative, threshold, right=True).squeeze(1).clamp_(max=cumulative.shape[1] - 1)
+
+
+def once_for_each_word(function: Callable[[Tensor], Tensor], words: Tensor) -> Tensor:
+    """`function(words)`, for one that treats each of the words (n,) alone. Beams and images often say the same one."""
+    if not _applies(words):
+        return function(words)
+    distinct, places = words.unique(return_inverse=True)
+    return function(distinct).index_select(0, places)
+
+
+def few_rows_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`, where no gradients are recorded. oneDNN multiplies a few rows by a large weight faster than BLAS."""
+    if weight.numel() >= LARGE_WEIGHT and _applies(x) and x.ndim == 2 and 0 < len(x) <= FEW_ROWS:
+        float32 = x.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+        if float32 and onednn and hasattr(torch.ops.mkldnn, "_linear_pointwise"):  # private, so a build may lack it
+            return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return F.linear(x, weight, bias)
