@@ -11,8 +11,7 @@ import yaml
 from ablation_tables import tables, verdict
 from pages import END
 
-from capzoo.cli.arguments import Arguments
-from capzoo.cli.lightning_cli import CaptionCLI
+from capzoo.cli.settings import Settings
 from support.datasets import SMALL_RUN, karpathy_dataset
 
 PLAN = yaml.safe_load(Path(ablations.__file__).with_suffix(".yaml").read_text())
@@ -34,7 +33,7 @@ def test_a_claim_must_clear_both_kinds_of_noise(difference, interval, expected):
 def test_the_plan_parses_and_compares_runs_of_one_study(tmp_path):
     for run in ablations.planned(PLAN, tmp_path, tmp_path).values():
         if not run.start:
-            CaptionCLI("validate" if "model" in run.study else "fit", None, Arguments(run.options), {})
+            Settings("validate" if "model" in run.study else "fit", None, run.options).complete({})
     for study in PLAN["studies"]:
         assert {name for _, *names in study["claims"] for name in names} <= study["runs"].keys()
 

@@ -9,10 +9,10 @@ import yaml
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import Logger
 
-from capzoo.cli.arguments import Arguments
 from capzoo.cli.init_from import model_from, new_model, stored_settings
-from capzoo.cli.lightning_cli import CaptionCLI, make_trainer, trainer_mistakes
 from capzoo.cli.recorded import recorded_config
+from capzoo.cli.settings import Settings
+from capzoo.cli.trainer import make_trainer, run
 from capzoo.data.record import images_digest
 from capzoo.decoding.options import MAX_LENGTH, Decoding
 from capzoo.errors import CapzooError
@@ -23,7 +23,6 @@ from capzoo.registry.bundle import write_bundle
 from capzoo.registry.load import resolve
 from capzoo.runs import CHECKPOINTS, run_of, runs_folder
 from capzoo.training.checkpoints import AtomicCheckpointIO, BestCheckpoint, LastCheckpoint, Patience
-from capzoo.training.progress import Progress
 from capzoo.training.provenance import Provenance, Recorder
 from capzoo.training.run_logger import RunLogger
 from capzoo.training.signals import Stopped
@@ -33,23 +32,18 @@ log = logging.getLogger(__name__)
 
 
 def main(argv: list[str]) -> None:
-    arguments = Arguments(argv)
-    resumed = _checkpoint_to_resume(arguments.get("ckpt_path"))
-    if resumed:
-        arguments.refuse(["init_partial", "extend_vocabulary"], "To change the model, use --init_from.")
-    parent = resolve(arguments.get("init_from")) if arguments.get("init_from") and not resumed else None
-    stored = recorded_config(resumed, arguments) if resumed else stored_settings(parent, arguments) if parent else {}
-    origin = resumed or parent
-    cli = CaptionCLI("fit", __doc__, arguments, stored, origin and origin.provenance.get("data", {}).get("split"))
-    if resumed:
-        _check_same_run(resumed, cli)
-    model = _model(cli, origin)
-    trainer = _trainer(cli, model, arguments.config_name or type(model).__name__.lower(), resumed)
+    settings = Settings("fit", __doc__, argv)
+    if resumed := _checkpoint_to_resume(settings.given.get("ckpt_path")):
+        settings.refuse(["init_partial", "extend_vocabulary"], "To change the model, use --init_from.")
+        settings.complete(recorded_config(resumed, settings), resumed)
+        _check_same_run(resumed, settings)
+    parent = resolve(name) if (name := settings.given.get("init_from")) and not resumed else None
+    if not resumed:
+        settings.complete(stored_settings(parent, settings) if parent else {}, parent)
+    model = _model(settings, resumed or parent)
+    trainer = _trainer(settings, model, resumed)
     try:
-        with trainer_mistakes():
-            trainer.fit(
-                model, datamodule=cli.datamodule, ckpt_path=resumed.path if resumed else None, weights_only=True
-            )
+        run(trainer, "fit", model, datamodule=settings.data, ckpt_path=resumed and resumed.path, weights_only=True)
     except Stopped as stop:
         if not trainer.is_global_zero:
             return  # on a failure here, the launcher would kill the first process before it has closed its logs
@@ -80,55 +74,54 @@ def _checkpoint_to_resume(name: str | None) -> StoredModel | None:
     return read_checkpoint(path)
 
 
-def _check_same_run(resumed: StoredModel, cli: CaptionCLI) -> None:
+def _check_same_run(resumed: StoredModel, settings: Settings) -> None:
     """A resume restores the optimiser's moments and the place in the schedule, which another kind of run cannot use."""
     before = resumed.provenance["config"]
     for section, name in (("scst", "enabled"), ("recipe", "optimizer"), ("backbone", "finetune")):
-        if cli.config[section][name] != before[section][name]:
+        if settings.config[section][name] != before[section][name]:
             raise CapzooError(
                 f"--ckpt_path resumes a run, and {section}.{name} was {before[section][name]} in that one. "
                 f"To start a new run from its weights, use --init_from {resumed.path}."
             )
-    if resumed.provenance["data"].get("images") not in (None, images_digest(cli.datamodule.corpus)):
+    if resumed.provenance["data"].get("images") not in (None, images_digest(settings.data.corpus)):
         raise CapzooError(f"The data has other images than {resumed.path} trained on. For a new run, use --init_from.")
-    epochs = cli.config["trainer"]["max_epochs"]
+    epochs = settings.config["trainer"]["max_epochs"]
     if epochs is not None and 0 <= epochs < resumed.provenance["epochs"]:
         raise CapzooError(f"{resumed.path} is from epoch {resumed.provenance['epochs']}. Raise --trainer.max_epochs.")
 
 
-def _model(cli: CaptionCLI, origin: StoredModel | None) -> Captioner:
-    data, sections = cli.datamodule, cli.config_init
+def _model(settings: Settings, origin: StoredModel | None) -> Captioner:
+    data, sections = settings.data, settings.sections
     if origin is None and sections["scst"].enabled:
         raise CapzooError("Self-critical training needs a trained model to start from. Add --init_from MODEL.")
-    if origin is None and not cli.config.get("model"):
+    if origin is None and not settings.config.get("model"):
         raise CapzooError("Choose a model, as with --config zoo/xlan.yaml.")
     if data.is_scenes:
         seen_by = "" if origin else f", and their small built-in backbone in place of {sections['backbone'].name}"
         log.warning(f"No --data.root: training on the built-in scenes{seen_by}.")
-    model = model_from(origin, cli) if origin else new_model(cli, data.inputs(sections["backbone"]))
+    model = model_from(origin, settings) if origin else new_model(settings, data.inputs(sections["backbone"]))
     model.recipe, model.scst = sections["recipe"], sections["scst"]
-    model.decoding = cli.decoding(Decoding(max_length=min(data.options["max_words"] + 1, MAX_LENGTH)))
+    model.decoding = settings.decoding(Decoding(max_length=min(data.options["max_words"] + 1, MAX_LENGTH)))
     return model
 
 
-def _trainer(cli: CaptionCLI, model: Captioner, name: str, resumed: StoredModel | None) -> Trainer:
-    options = cli.trainer_options()
-    parent = runs_folder(options["default_root_dir"]) / name
+def _trainer(settings: Settings, model: Captioner, resumed: StoredModel | None) -> Trainer:
+    options = settings.trainer
+    parent = runs_folder(options["default_root_dir"]) / (settings.config_name or type(model).__name__.lower())
     logger = RunLogger(parent, run_of(resumed.path), resumed.provenance["steps"]) if resumed else RunLogger(parent)
     loggers: list[Logger] = [logger]
-    callbacks: list[Callback] = [_RunFiles(logger), Progress(bars=options["enable_progress_bar"] is not False)]
-    run = Provenance(config=cli.settings())
-    callbacks.append(Recorder(run if resumed else Provenance(init_from=cli.config["init_from"]) | run))
+    known = Provenance() if resumed else Provenance(init_from=settings.config["init_from"])
+    callbacks: list[Callback] = [_RunFiles(logger), Recorder(known | Provenance(config=settings.plain()))]
     if model.recipe.patience:
         callbacks.append(Patience(model.recipe.patience))
     if options["enable_checkpointing"] is not False:
         callbacks += [BestCheckpoint(), LastCheckpoint()]
-    if tracked := cli.config_init["wandb"].enabled and not options["fast_dev_run"]:
-        callbacks.append(wandb := WandBRun(cli.config_init["wandb"], _export))
-        loggers.append(wandb.curves)
+    if tracked := settings.sections["wandb"].enabled and not options["fast_dev_run"]:
+        callbacks.append(wandb := WandBRun(settings.sections["wandb"], _export))
+        loggers.append(wandb)
     trainer = make_trainer(options, logger=loggers, callbacks=callbacks, plugins=[AtomicCheckpointIO()])
     if tracked and trainer.is_global_zero:
-        require_login(cli.config_init["wandb"])
+        require_login(settings.sections["wandb"])
     return trainer
 
 

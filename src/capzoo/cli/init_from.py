@@ -5,9 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from capzoo.cli.arguments import Arguments
-from capzoo.cli.lightning_cli import CaptionCLI
-from capzoo.cli.recorded import recorded_data, recorded_model
+from capzoo.cli.recorded import check_vocabulary, recorded_data, recorded_model
+from capzoo.cli.settings import Settings
 from capzoo.data.inputs import Inputs
 from capzoo.data.vocabulary import Vocabulary
 from capzoo.encoders import networks
@@ -20,22 +19,21 @@ from capzoo.models.stored import StoredModel, class_path, import_class
 log = logging.getLogger(__name__)
 
 
-def stored_settings(stored: StoredModel, arguments: Arguments) -> dict[str, Any]:
-    settings: dict[str, Any] = {"data": recorded_data(stored, arguments)}
-    theirs, named = str(stored.description["model"].get("class_path")), arguments.model_class
+def stored_settings(stored: StoredModel, settings: Settings) -> dict[str, Any]:
+    extending = bool(settings.given.get("extend_vocabulary"))
+    found: dict[str, Any] = {"data": recorded_data(stored, settings.given_data, extending)}
+    theirs, named = str(stored.description["model"].get("class_path")), settings.model_class
     if named is None or named.rpartition(".")[2] == theirs.rpartition(".")[2]:
-        settings["model"] = recorded_model(stored, arguments)
-    if encoder := stored.backbone:
-        settings["backbone"] = {
-            "name": encoder["name"],
-            "grid": encoder["grid"],
-            "precision": encoder.get("precision", "float32"),
+        found["model"] = recorded_model(stored, settings)
+    if stored.backbone:
+        found["backbone"] = {
+            key: stored.backbone[key] for key in ("name", "grid", "precision") if key in stored.backbone
         }
-    return settings
+    return found
 
 
-def new_model(cli: CaptionCLI, inputs: Inputs) -> Captioner:
-    section = cli.config["model"].as_dict()
+def new_model(settings: Settings, inputs: Inputs) -> Captioner:
+    section = settings.config["model"].as_dict()
     arguments = section.get("init_args", {})
     for name, value in arguments.items():
         if name.endswith("dropout") and not 0 <= value < 1:
@@ -45,12 +43,12 @@ def new_model(cli: CaptionCLI, inputs: Inputs) -> Captioner:
     return import_class(section["class_path"])(inputs, **arguments)
 
 
-def model_from(stored: StoredModel, cli: CaptionCLI) -> Captioner:
+def model_from(stored: StoredModel, settings: Settings) -> Captioner:
     """The config's model with the stored weights. Unless `--init_partial` allows it, the two may not disagree."""
     conflicts: list[str] = []
     old = Vocabulary(**stored.description["vocabulary"])
-    encoder, same_encoder = _encoder(stored, cli, conflicts)
-    model = new_model(cli, Inputs(_vocabulary(old, cli), encoder))
+    encoder, same_encoder = _encoder(stored, settings, conflicts)
+    model = new_model(settings, Inputs(_vocabulary(old, settings), encoder))
     theirs = stored.description["model"]
     if class_path(type(model)) != theirs["class_path"]:
         conflicts.append(f"the model is {theirs['class_path']} there and {class_path(type(model))} here")
@@ -60,40 +58,41 @@ def model_from(stored: StoredModel, cli: CaptionCLI) -> Captioner:
             for name, value in theirs["init_args"].items()
             if model.hparams.get(name) != value and not name.endswith("dropout")  # dropout is no part of the weights
         ]
-    if conflicts and not cli.config["init_partial"]:
+    if conflicts and not settings.config["init_partial"]:
         remedy = "Drop those settings, or load only what fits with --init_partial."
         raise CapzooError(f"{stored.path} does not match the config: {some(conflicts)}.\n{remedy}")
     weights = {name: x for name, x in stored.weights.items() if same_encoder or not name.startswith("backbone.")}
     if fresh := _load_what_fits(model, weights, len(old)):
-        if not cli.config["init_partial"]:
+        if not settings.config["init_partial"]:
             raise CapzooError(f"{stored.path} has no fitting weights for {some(fresh)}. Add --init_partial to go on.")
         log.warning(f"Not loaded from {stored.path}, and trained from scratch: {', '.join(fresh)}")
     return model
 
 
-def _vocabulary(old: Vocabulary, cli: CaptionCLI) -> Vocabulary:
-    data = cli.datamodule
-    if cli.config["extend_vocabulary"]:
+def _vocabulary(old: Vocabulary, settings: Settings) -> Vocabulary:
+    data = settings.data
+    if settings.config["extend_vocabulary"]:
         extended = old.extended(data.build_vocabulary(data.options["tokenizer"]))
         log.info(f"Added {len(extended) - len(old):,} new words to the model's {len(old.ids):,}")
         return extended
-    if data.options["vocabulary"] and data.build_vocabulary(old.tokenizer).ids.keys() != old.ids.keys():
-        raise CapzooError("--data.vocabulary is not the model's. Leave it out, or add --extend_vocabulary.")
+    check_vocabulary(data, old)
     return old
 
 
-def _encoder(stored: StoredModel, cli: CaptionCLI, conflicts: list[str]) -> tuple[Encoder, bool]:
+def _encoder(stored: StoredModel, settings: Settings, conflicts: list[str]) -> tuple[Encoder, bool]:
     """The stored encoder, unless `--init_partial` lets the config choose another; and whether it is the stored one."""
-    theirs, data, config = stored.description["encoder"], cli.datamodule, cli.config_init["backbone"]
+    theirs, data, config = stored.description["encoder"], settings.data, settings.sections["backbone"]
     if not stored.backbone or data.options["features"]:
-        differs = cli.config["init_partial"] and data.encoder(config).describe() != theirs  # else the data explains
+        differs = (
+            settings.config["init_partial"] and data.encoder(config).describe() != theirs
+        )  # else the data explains
     else:
         there = {"name": theirs["name"], "grid": theirs["grid"], "image_size": theirs["preprocessing"]["size"]}
         name, size = networks.resolve(config.name, None)[0], config.image_size or there["image_size"]
         here = there if data.is_scenes else {"name": name, "grid": config.grid, "image_size": size}
         differs = here != there
         conflicts += [f"backbone.{k} is {there[k]} there and {here[k]} here" for k in there if here[k] != there[k]]
-    if differs and cli.config["init_partial"]:
+    if differs and settings.config["init_partial"]:
         return data.encoder(config), False
     return encoder_from(theirs | {"precision": config.precision}, finetune=config.finetune), True
 

@@ -4,14 +4,17 @@ import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from capzoo.cli.arguments import Arguments
 from capzoo.data.datamodule import CaptionDataModule
 from capzoo.data.record import PATH_OPTIONS, images_digest
+from capzoo.data.vocabulary import Vocabulary
 from capzoo.errors import CapzooError
 from capzoo.files import absolute_path
 from capzoo.models.stored import StoredModel
+
+if TYPE_CHECKING:
+    from capzoo.cli.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -39,17 +42,26 @@ def warn_if_seen(name: str, stored: StoredModel, data: CaptionDataModule, split:
     return warning
 
 
-def recorded_data(stored: StoredModel, arguments: Arguments) -> dict[str, Any]:
+def check_vocabulary(data: CaptionDataModule, own: Vocabulary, extended: bool = False) -> None:
+    """A word list must be the model's own, or a part of it that `--extend_vocabulary` added."""
+    listed = data.options["vocabulary"] and data.build_vocabulary(own.tokenizer).ids.keys()
+    if listed and not (listed <= own.ids.keys() if extended else listed == own.ids.keys()):
+        raise CapzooError(
+            "--data.vocabulary is not the model's. Leave it out, or add --extend_vocabulary to `fit --init_from`."
+        )
+
+
+def recorded_data(stored: StoredModel, explicit: dict[str, Any], extending: bool = False) -> dict[str, Any]:
     """The model's data options. Its paths are dropped when other data is named, and never replaced in silence."""
     record = stored.provenance.get("data", {})
     options = {name: value for name, value in record.get("options", {}).items() if name != "vocabulary"}
     options["tokenizer"] = tokenizer = stored.description["vocabulary"].get("tokenizer", "ptb")
-    if arguments.get("data.tokenizer") not in (None, tokenizer) and not arguments.flag("extend_vocabulary"):
+    if explicit.get("tokenizer", tokenizer) != tokenizer and not extending:
         raise CapzooError(
             f"The words of {stored.path} are those of --data.tokenizer {tokenizer}. To train it on another's, add "
             "--extend_vocabulary to `fit --init_from`."
         )
-    given = {name: _as_recorded(path) for name in PATH_OPTIONS if (path := arguments.get(f"data.{name}"))}
+    given = {name: _as_recorded(path) for name in PATH_OPTIONS if (path := explicit.get(name))}
     if any(name in given and given[name] != options.get(name) for name in _NAME_A_DATASET):
         options = {name: value for name, value in options.items() if name not in PATH_OPTIONS}
     kept = {name: path for name in PATH_OPTIONS if (path := options.get(name)) and name not in given}
@@ -73,36 +85,32 @@ def recorded_regions(stored: StoredModel, data: dict[str, Any]) -> str:
     raise CapzooError(f"{stored.path} reads precomputed regions. Name this dataset's with --data.features.")
 
 
-def recorded_config(stored: StoredModel, arguments: Arguments) -> dict[str, Any]:
+def recorded_config(stored: StoredModel, settings: "Settings") -> dict[str, Any]:
     """The whole config of the run that wrote this checkpoint. A config names code, so it needs the same trust."""
     config = stored.provenance.get("config")
     if not isinstance(config, dict):
         raise CapzooError(f"{stored.path} is not from `capzoo fit`, so it cannot be resumed. Use --init_from.")
     trainer = config.get("trainer", {})
-    for text in _strings([trainer.get(name) for name in _TAKES_A_CLASS]):
-        if (
-            re.fullmatch(r"[A-Za-z_]\w*(\.\w+)+", text)
-            and not _LIGHTNING_CLASS.fullmatch(text)
-            and not arguments.flag("trust_code")
-        ):
+    for text in () if settings.given.get("trust_code") else _strings([trainer.get(name) for name in _TAKES_A_CLASS]):
+        if re.fullmatch(r"[A-Za-z_]\w*(\.\w+)+", text) and not _LIGHTNING_CLASS.fullmatch(text):
             raise CapzooError(
                 f"{stored.path} names {text}, and importing it would run its code. If you trust it, add --trust_code."
             )
     return config | {
-        "model": recorded_model(stored, arguments),
-        "data": recorded_data(stored, arguments),
+        "model": recorded_model(stored, settings),
+        "data": recorded_data(stored, settings.given_data),
         **dict.fromkeys(("trust_code", "init_partial", "extend_vocabulary"), False),
     }
 
 
-def recorded_model(stored: StoredModel, arguments: Arguments) -> dict[str, Any]:
-    stored.model_class(trusted(stored, arguments))
+def recorded_model(stored: StoredModel, settings: "Settings") -> dict[str, Any]:
+    stored.model_class(trusted(stored, settings))
     return stored.description["model"]
 
 
-def trusted(stored: StoredModel, arguments: Arguments) -> bool:
+def trusted(stored: StoredModel, settings: "Settings") -> bool:
     """A class that the user's own config names is imported anyway."""
-    return arguments.flag("trust_code") or arguments.model_class == stored.description["model"].get("class_path")
+    return settings.given.get("trust_code") or settings.model_class == stored.description["model"].get("class_path")
 
 
 def _as_recorded(path: str | None) -> str | None:

@@ -7,7 +7,6 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from capzoo.cli.arguments import Arguments
 from capzoo.cli.model_options import add_model_options, boolean, chosen_device, decoding_options
 from capzoo.cli.parsing import command_parser
 from capzoo.errors import CapzooError
@@ -41,7 +40,7 @@ def main(argv: list[str]) -> None:
     from capzoo.report.page import render
 
     stored, device = [resolve(name) for name in names], chosen_device(options)
-    modules = _data(stored, options, Arguments(argv))
+    modules = _data(stored, options)
     doubts = [
         warn_if_seen(as_text(name), each, modules[0], options.split) for name, each in zip(names, stored, strict=True)
     ]
@@ -93,13 +92,13 @@ def _writable(name: str) -> Path:
     return path
 
 
-def _data(stored: list[StoredModel], options: argparse.Namespace, arguments: Arguments) -> list[CaptionDataModule]:
+def _data(stored: list[StoredModel], options: argparse.Namespace) -> list[CaptionDataModule]:
     """A DataModule for each model, all of the same images. Only the models that read regions get any."""
     from capzoo.cli.recorded import recorded_data, recorded_regions
     from capzoo.data.datamodule import CaptionDataModule
 
     given = {name: value for name in DATA_OPTIONS if (value := getattr(options, f"data.{name}")) is not None}
-    shared: dict[str, Any] = recorded_data(stored[0], arguments) | given | {"augment": False}
+    shared: dict[str, Any] = recorded_data(stored[0], given) | given | {"augment": False}
     records = [each.provenance.get("data", {}) for each in stored]
     if not (shared.get("root") or shared.get("captions") or records[0].get("scenes")):
         raise CapzooError("Say where the dataset is, with --data.root.")

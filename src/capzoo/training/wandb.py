@@ -65,14 +65,21 @@ def require_login(options: WandB) -> None:
         raise CapzooError(f"You are not logged in to W&B. Run `wandb login`, set WANDB_API_KEY, {_OR_OFFLINE}")
 
 
-class WandBCurves(Logger):
-    """Passes what is logged on to the W&B run, in the one process that has it."""
+class WandBRun(Callback, Logger):
+    """Starts or continues the W&B run, and logs the curves, example captions and the best model.
+
+    Lightning's WandbLogger would start its run before the checkpoint that names the run to continue has been read.
+
+    Args:
+        export: Writes the model of a checkpoint as a bundle, into a folder.
+    """
 
     name, version = "wandb", None
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.run: Any = None
+    def __init__(self, options: WandB, export: Callable[[Path, Path], None]) -> None:
+        self.options, self.export, self._folder = options, export, Path()
+        self.run: Any = None  # in the first process only
+        self._id: str | None = None
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
         """The run was given the whole config."""
@@ -85,20 +92,6 @@ class WandBCurves(Logger):
         if self.run is not None:
             self.run.finish(exit_code=0 if status == "success" else 1)
         self.run = None
-
-
-class WandBRun(Callback):
-    """Starts or continues the W&B run, and logs example captions and the best model.
-
-    Args:
-        export: Writes the model of a checkpoint as a bundle, into a folder.
-    """
-
-    def __init__(self, options: WandB, export: Callable[[Path, Path], None]) -> None:
-        self.options, self.export = options, export
-        self.curves = WandBCurves()
-        self._id: str | None = None
-        self._folder = Path()
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         checkpoint[_ID_KEY] = self._id
@@ -128,7 +121,7 @@ class WandBRun(Callback):
             reason = " ".join(str(error).split())
             raise CapzooError(f"W&B did not start the run: {reason}\nMend that, {_OR_OFFLINE}") from error
         run.define_metric("*", step_metric=_STEP)
-        self.curves.run, self._id = run, run.id
+        self.run, self._id = run, run.id
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
         if trainer.sanity_checking or not self.options.examples or not trainer.is_global_zero:
@@ -140,10 +133,10 @@ class WandBRun(Callback):
         columns["caption"] = [captions[example.id] for example in shown]
         columns["references"] = ["\n".join(example.captions) for example in shown]
         table = _client().Table(list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
-        self.curves.log_metrics({"val/examples": table}, trainer.global_step - 1)
+        self.log_metrics({"val/examples": table}, trainer.global_step - 1)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        run = self.curves.run
+        run = self.run
         if run is None or run.disabled or not self.options.log_model or not (best := best_checkpoint(self._folder)):
             return
         bundle = Path(run.dir).parent / "model"  # among the files of this W&B run, so that a later sync finds it

@@ -1,0 +1,122 @@
+"""Flags and config files reach the one parser, and mean the same wherever they stand."""
+
+import builtins
+import io
+import json
+from functools import partial
+from pathlib import Path
+
+import pytest
+import yaml
+
+from capzoo.cli.settings import Settings
+from capzoo.errors import CapzooError
+from support.datasets import SMALL_RUN, karpathy_dataset
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def parsed(*words):
+    settings = Settings("fit", None, [str(word) for word in words])
+    settings.complete({})
+    return settings.plain()
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    from capzoo.cli.main import main
+
+    folder = tmp_path_factory.mktemp("settings")
+    root = karpathy_dataset(folder / "first")
+    assert main(["fit", *SMALL_RUN, "--data.root", str(root), "--trainer.default_root_dir", str(folder)]) == 0
+    return folder / "runs/xlan/version_0"
+
+
+def test_a_file_for_the_data_section_names_other_data_in_every_command(capzoo_cli, run, tmp_path):
+    karpathy_dataset(tmp_path / "other", ["train", "train", "val", "test"])
+    Path("other.yaml").write_text("captions: other/dataset.json\n")
+    capzoo_cli("test", "--ckpt_path", run, "--data", "other.yaml", "--output", "out")
+    assert [each["image_id"] for each in json.loads(Path("out/captions.json").read_text())] == ["3.png"]
+    fitted = capzoo_cli("fit", "--init_from", run, "--data=other.yaml", "--trainer.max_steps", 1)
+    assert "other: 2 training images" in fitted.err
+    Path("other.yaml").write_text("root: other/images\n")
+    capzoo_cli("predict", "--ckpt_path", run, "--data", "other.yaml", "--output", "out")
+    assert len(json.loads(Path("out/captions.json").read_text())) == 4
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "test --ckpt_path",
+        "validate --ckpt_path",
+        "predict --data.root . --ckpt_path",
+        "fit --ckpt_path",
+        "fit --init_from",
+    ],
+)
+def test_another_vocabulary_than_the_models_is_an_error(capzoo_cli, run, command):
+    Path("words.txt").write_text("red\nvery\n")
+    assert "not the model's" in capzoo_cli(*command.split(), run, "--data.vocabulary", "words.txt", fails=True).err
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+def test_a_config_is_read_once_as_utf_8_whatever_the_locale(monkeypatch, mark):
+    Path("mine.yaml").write_text(f"{mark}data:\n  root: données 📷\nrecipe:\n  lr: 5e-4\n", encoding="utf-8")
+    opened = []
+
+    def in_cp1252(original, file, mode="r", buffering=-1, encoding=None, *more, **options):
+        opened.append(str(file))
+        encoding = "cp1252" if "b" not in mode and encoding in (None, "locale") else encoding
+        return original(file, mode, buffering, encoding, *more, **options)
+
+    for module in (builtins, io):
+        monkeypatch.setattr(module, "open", partial(in_cp1252, module.open))
+    found = parsed("--config", "mine.yaml")
+    assert (Path(found["data"]["root"]).name, found["recipe"]["lr"]) == ("données 📷", 5e-4)
+    assert sum(name.endswith("mine.yaml") for name in opened) == 1
+
+
+def test_configs_may_name_files_beside_them_and_later_settings_win():
+    Path("sub").mkdir()
+    Path("sub/base.yaml").write_text("model:\n  class_path: capzoo.XLAN\nrecipe: &r\n  lr: 0.1\n  warmup_steps: 7\n")
+    Path("sub/data.yaml").write_text("batch_size: 3\nmax_words: 4\n")
+    Path("sub/mine.yaml").write_text("config: base.yaml\ndata: data.yaml\nrecipe:\n  lr: 0.2\n")
+    found = parsed("--data.max_words", 9, "-c", "sub/mine.yaml", "--data.batch_size=5", "--model.width", 8)
+    assert (found["recipe"]["lr"], found["recipe"]["warmup_steps"], found["model"]["init_args"]["width"]) == (0.2, 7, 8)
+    assert (found["data"]["batch_size"], found["data"]["max_words"]) == (5, 4)
+
+
+def test_a_printed_config_gives_the_same_settings(capsys):
+    words = ["--config", "zoo/glied.yaml", "--model.heads", "2", "--trainer.max_epochs", "-1"]
+    with pytest.raises(SystemExit):
+        parsed(*words, "--print_config")
+    Path("printed.yaml").write_text(printed := capsys.readouterr().out)
+    assert yaml.safe_load(printed)["model"]["init_args"]["heads"] == 2
+    assert parsed("--config", "printed.yaml") == parsed(*words)
+
+
+BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(12))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"data:\n  batch_size: 10\ndata:\n  max_words: 12\n", "`data` twice, on lines 1 and 3"),
+        (b"data:\n  batch_size: 10\n  batch_size: 5\n", "`batch_size` twice, on lines 2 and 3"),
+        (b"data: &data\n  root: *data\n", "refers to itself"),
+        (b"config: bad.yaml\n", "refers to itself"),
+        (b"data: " + b"[" * 50 + b"]" * 50, "20 levels"),
+        (b"data: " + b"[" * 3000 + b"]" * 3000, "not valid YAML"),
+        (BOMB.encode(), "20,000 values"),
+        ("data:\n  root: données\n".encode("cp1252"), "UTF-8"),
+        (b"", "not a config"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_config_gets_one_line(content, message):
+    Path("bad.yaml").write_bytes(content)
+    with pytest.raises(CapzooError, match=f"^bad.yaml [^\n]*{message}[^\n]*$"):
+        parsed("--config", "bad.yaml")
