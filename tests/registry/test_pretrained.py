@@ -1,11 +1,15 @@
 """The models that ship."""
 
+import hashlib
 import json
 from pathlib import Path
 
 import pytest
 
 import capzoo
+from capzoo.datasets.corpus import Example
+from capzoo.datasets.identity import identify, unpack
+from capzoo.datasets.readers import read_corpus
 from capzoo.files import zoo_folder
 
 MODELS = json.loads((zoo_folder() / "pretrained" / "index.json").read_text())["models"]
@@ -25,3 +29,14 @@ def test_each_recognises_dogs(shared, name):
 def test_caption_needs_no_options(capzoo_cli, shared):
     assert "dogs" in capzoo_cli("caption", shared / "data/flickr8k/Flicker8k_Dataset/3385593926_d3e9c21170.jpg").out
     assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("name", [name for name, entry in MODELS.items() if entry["dataset"] == "flickr8k"])
+def test_each_knows_flickr8ks_training_photos_by_name_and_by_bytes(shared, name):
+    description = json.loads((zoo_folder() / "pretrained" / name / "model.json").read_text(encoding="utf-8"))
+    keys, splits = unpack(description["provenance"]["trained_on"]), read_corpus(shared / "data/flickr8k").splits
+    for split, examples in splits.items():
+        by_name = {not keys.isdisjoint(identify(example, b"full size", "kaggle").matches) for example in examples}
+        content = hashlib.sha256(Path(examples[0].path).read_bytes()).digest()
+        by_bytes = not keys.isdisjoint(identify(Example(1, "1.jpg", ()), content, "renamed").matches)
+        assert by_name == {by_bytes} == {split == "train"}

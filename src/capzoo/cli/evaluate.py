@@ -2,17 +2,23 @@
 
 import logging
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from capzoo.cli.recorded import check_vocabulary, recorded_data, trusted, warn_if_seen
+from capzoo.cli.recorded import check_vocabulary, recorded_data, trusted
 from capzoo.cli.settings import Settings
 from capzoo.cli.trainer import make_trainer, run
+from capzoo.data.datamodule import CaptionDataModule
+from capzoo.datasets.corpus import Example
+from capzoo.decoding.options import Decoding
 from capzoo.errors import CapzooError
 from capzoo.metrics.names import DEFAULT_METRICS, parse_metrics
 from capzoo.models.stored import StoredModel
 from capzoo.registry.load import build, resolve
 from capzoo.runs import best_checkpoint, newest_run, run_of, runs_folder
 from capzoo.training.scoring import SavedScoring
+from capzoo.training.seen import warn_if_seen
 
 log = logging.getLogger(__name__)
 
@@ -32,21 +38,25 @@ def evaluate(command: str, description: str | None, argv: list[str]) -> None:
     check_vocabulary(data, model.vocabulary, extended)
     source = next(filter(None, map(data.options.get, ("captions", "images", "root", "features"))), None)
     log.info(f"Model: {' + '.join(str(each.path) for each in stored)}\nData: {source or 'the built-in scenes'}")
-    split, setting = "val" if command == "validate" else "test", {}
-    if command != "predict":
-        setting = {"dataset": data.corpus.name, "split": split, "decoding": asdict(model.decoding)}
-        for each in stored:
-            warn_if_seen(str(each.path), each, data, split)
     output = Path(
         settings.config["output"] or _default_output(stored, options["default_root_dir"]) / command
     ).expanduser()
     output.mkdir(parents=True, exist_ok=True)  # a folder that cannot be written should fail before the work
-    model.scoring = SavedScoring(output, metrics, setting)
+    split = "val" if command == "validate" else "test"
+    model.scoring = SavedScoring(output, metrics, partial(_setting, stored, data, split, model.decoding))
     options |= {"logger": False, "enable_checkpointing": False}
     if options["limit_predict_batches"] is None:
         options["limit_predict_batches"] = options["limit_test_batches"]
     quietly = {"return_predictions" if command == "predict" else "verbose": False}
     run(make_trainer(options), command, model, datamodule=data, **quietly)
+
+
+def _setting(
+    stored: list[StoredModel], data: CaptionDataModule, split: str, decoding: Decoding, scored: list[Example]
+) -> dict[str, Any]:
+    seen: list[Any] = [warn_if_seen(str(each.path), each.provenance, data, split, scored).images for each in stored]
+    count = None if None in seen else len(set().union(*seen))
+    return {"dataset": data.corpus.name, "split": split, "decoding": asdict(decoding), "seen_in_training": count}
 
 
 def _newest(settings: Settings) -> Path:

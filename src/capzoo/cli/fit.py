@@ -13,7 +13,6 @@ from capzoo.cli.init_from import model_from, new_model, stored_settings
 from capzoo.cli.recorded import recorded_config
 from capzoo.cli.settings import Settings
 from capzoo.cli.trainer import make_trainer, run
-from capzoo.data.record import images_digest
 from capzoo.decoding.options import MAX_LENGTH, Decoding
 from capzoo.errors import CapzooError
 from capzoo.files import write_json, write_text
@@ -41,7 +40,7 @@ def main(argv: list[str]) -> None:
     if not resumed:
         settings.complete(stored_settings(parent, settings) if parent else {}, parent)
     model = _model(settings, resumed or parent)
-    trainer = _trainer(settings, model, resumed)
+    trainer = _trainer(settings, model, resumed, parent)
     try:
         run(trainer, "fit", model, datamodule=settings.data, ckpt_path=resumed and resumed.path, weights_only=True)
     except Stopped as stop:
@@ -83,7 +82,9 @@ def _check_same_run(resumed: StoredModel, settings: Settings) -> None:
                 f"--ckpt_path resumes a run, and {section}.{name} was {before[section][name]} in that one. "
                 f"To start a new run from its weights, use --init_from {resumed.path}."
             )
-    if resumed.provenance["data"].get("images") not in (None, images_digest(settings.data.corpus)):
+    then, now = resumed.provenance["data"], settings.data.record
+    also = [[(each["images"], each["weight"]) for each in record.get("also", [])] for record in (then, now)]
+    if then.get("images") not in (None, now["images"]) or also[0] != also[1]:
         raise CapzooError(f"The data has other images than {resumed.path} trained on. For a new run, use --init_from.")
     epochs = settings.config["trainer"]["max_epochs"]
     if epochs is not None and 0 <= epochs < resumed.provenance["epochs"]:
@@ -105,12 +106,14 @@ def _model(settings: Settings, origin: StoredModel | None) -> Captioner:
     return model
 
 
-def _trainer(settings: Settings, model: Captioner, resumed: StoredModel | None) -> Trainer:
+def _trainer(settings: Settings, model: Captioner, resumed: StoredModel | None, parent: StoredModel | None) -> Trainer:
     options = settings.trainer
-    parent = runs_folder(options["default_root_dir"]) / (settings.config_name or type(model).__name__.lower())
-    logger = RunLogger(parent, run_of(resumed.path), resumed.provenance["steps"]) if resumed else RunLogger(parent)
+    folder = runs_folder(options["default_root_dir"]) / (settings.config_name or type(model).__name__.lower())
+    logger = RunLogger(folder, run_of(resumed.path), resumed.provenance["steps"]) if resumed else RunLogger(folder)
     loggers: list[Logger] = [logger]
     known = Provenance() if resumed else Provenance(init_from=settings.config["init_from"])
+    if parent:
+        known["trained_on"] = parent.provenance.get("trained_on", "")
     callbacks: list[Callback] = [_RunFiles(logger), Recorder(known | Provenance(config=settings.plain()))]
     if model.recipe.patience:
         callbacks.append(Patience(model.recipe.patience))

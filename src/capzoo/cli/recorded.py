@@ -1,13 +1,12 @@
 """What a stored model recorded of its data and its run, as defaults for a new command."""
 
-import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from capzoo.data.datamodule import CaptionDataModule
-from capzoo.data.record import PATH_OPTIONS, images_digest
+from capzoo.data.record import ALSO_OPTIONS, PATH_OPTIONS
 from capzoo.data.vocabulary import Vocabulary
 from capzoo.errors import CapzooError
 from capzoo.files import absolute_path
@@ -16,30 +15,9 @@ from capzoo.models.stored import StoredModel
 if TYPE_CHECKING:
     from capzoo.cli.settings import Settings
 
-log = logging.getLogger(__name__)
-
 _LIGHTNING_CLASS = re.compile(r"lightning\.pytorch\.(callbacks|loggers|strategies|profilers|plugins)\.[A-Z]\w*")
 _TAKES_A_CLASS = ("accelerator", "strategy", "logger", "callbacks", "profiler", "plugins")
 _NAME_A_DATASET = ("root", "captions")
-
-
-def warn_if_seen(name: str, stored: StoredModel, data: CaptionDataModule, split: str) -> str | None:
-    """Warn of a model that trained on another split of the dataset that it is scored on, and return the warning."""
-    there = stored.provenance.get("data", {})
-    if there.get("name") != data.corpus.name or there.get("images") in (None, images_digest(data.corpus)):
-        return None
-    if "split" not in there:
-        seen = "It may have trained on some of these images"
-    elif known := {example.id for example in data.corpus.splits[split]} & set(there["split"]["train"]):
-        seen = f"It trained on {len(known):,} of these images"
-    else:
-        return None
-    warning = (
-        f"{name} was trained with another split of {data.corpus.name}. {seen}, which would flatter its scores. "
-        "Give its own split with --data.splits."
-    )
-    log.warning(warning)
-    return warning
 
 
 def check_vocabulary(data: CaptionDataModule, own: Vocabulary, extended: bool = False) -> None:
@@ -63,7 +41,9 @@ def recorded_data(stored: StoredModel, explicit: dict[str, Any], extending: bool
         )
     given = {name: _as_recorded(path) for name in PATH_OPTIONS if (path := explicit.get(name))}
     if any(name in given and given[name] != options.get(name) for name in _NAME_A_DATASET):
-        options = {name: value for name, value in options.items() if name not in PATH_OPTIONS}
+        options = {name: value for name, value in options.items() if name not in (*PATH_OPTIONS, *ALSO_OPTIONS)}
+    if "also" in explicit or not options.get("also"):  # weights belong to their datasets, which a bundle lacks
+        options = {name: value for name, value in options.items() if name not in ALSO_OPTIONS}
     kept = {name: path for name in PATH_OPTIONS if (path := options.get(name)) and name not in given}
     if not kept and not given.keys() - {"vocabulary"} and not record.get("scenes"):
         raise CapzooError(

@@ -34,16 +34,13 @@ def main(argv: list[str]) -> None:
         raise CapzooError(f"--photos must be from 0 to {MOST_PHOTOS:,}.")
     output = _writable(options.output)
 
-    from capzoo.cli.recorded import warn_if_seen
     from capzoo.registry.load import resolve
     from capzoo.report.entry import make_entry
     from capzoo.report.page import render
+    from capzoo.training.seen import warn_if_seen
 
     stored, device = [resolve(name) for name in names], chosen_device(options)
     modules = _data(stored, options)
-    doubts = [
-        warn_if_seen(as_text(name), each, modules[0], options.split) for name, each in zip(names, stored, strict=True)
-    ]
     models = [each.build(trust_code=options.trust_code) for each in stored]
     for model in models:
         model.decoding = model.decoding.updated(**decoding_options(options))
@@ -52,6 +49,10 @@ def main(argv: list[str]) -> None:
         for name, model, data, each in zip(names, models, modules, stored, strict=True)
     ]
     examples = [e for e in modules[0].examples[options.split] if all(e.id in each.explanations for each in entries)]
+    doubts = [
+        warn_if_seen(as_text(name), each.provenance, data, options.split, examples).warning
+        for name, each, data in zip(names, stored, modules, strict=True)
+    ]
     title = f"{as_text(modules[0].corpus.name)}, {options.split} split"
     tokenizer = models[0].vocabulary.tokenizer
     page = render(
@@ -98,7 +99,7 @@ def _data(stored: list[StoredModel], options: argparse.Namespace) -> list[Captio
     from capzoo.data.datamodule import CaptionDataModule
 
     given = {name: value for name in DATA_OPTIONS if (value := getattr(options, f"data.{name}")) is not None}
-    shared: dict[str, Any] = recorded_data(stored[0], given) | given | {"augment": False}
+    shared: dict[str, Any] = recorded_data(stored[0], given) | given | {"augment": False, "also": []}
     records = [each.provenance.get("data", {}) for each in stored]
     if not (shared.get("root") or shared.get("captions") or records[0].get("scenes")):
         raise CapzooError("Say where the dataset is, with --data.root.")

@@ -14,7 +14,7 @@ from lightning.pytorch.cli import LightningArgumentParser
 from capzoo.cli.configs import SECTIONS, find_config, included, read_config
 from capzoo.cli.trainer import TRAINER_DEFAULTS, brief, set_up_process
 from capzoo.data.datamodule import CaptionDataModule
-from capzoo.data.record import PATH_OPTIONS
+from capzoo.data.record import ALSO_OPTIONS, PATH_OPTIONS
 from capzoo.decoding import options
 from capzoo.encoders.config import BackboneConfig
 from capzoo.errors import CapzooError
@@ -39,6 +39,7 @@ class Settings:
         self.model_class: str | None = None
         self._model_config: Path | None = None
         self._parts: list[list[str] | dict[str, Any]] = []  # each flag with its values, or a config's contents
+        self._lists: dict[str, list[str]] = {}  # of the flags that add to a list each time
         self._flags = _flags(argv)
         for words in self._flags:
             self._add(*words)
@@ -56,7 +57,7 @@ class Settings:
     def complete(self, stored: dict[str, Any], origin: StoredModel | None = None) -> None:
         """Parse over the `stored` settings, seed, and make the sections and the DataModule."""
         self.config = config = self.parser.parse_args(_words([stored, *self._parts]))
-        for name in PATH_OPTIONS:  # a printed config has them all as null, which must not mean the scenes
+        for name in (*PATH_OPTIONS, *ALSO_OPTIONS):  # a printed config has all as null, which must not mean the scenes
             if config["data"][name] is None:
                 config["data"][name] = stored.get("data", {}).get(name)
         if not 0 <= (seed := config["seed_everything"]) < 2**32:
@@ -102,6 +103,9 @@ class Settings:
             self._add_config(read_config(self.configs[-1]), self.configs[-1])
         elif isinstance(section := included(value, key), dict):
             self._add_config({key: section}) if key in SECTIONS else self._parts.append([flag, _json(section)])
+        elif key.removeprefix("data.") in ALSO_OPTIONS and values and not (value or "").startswith("["):
+            listed = self._lists[key] = [] if value == "null" else [*self._lists.get(key, []), *values]
+            self._parts.append([flag, _json(listed)])
         elif key == "backbone" and value and ":" not in value:
             raise CapzooError(f"--backbone is a section. Write --backbone.name {value}.")
         else:

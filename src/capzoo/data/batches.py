@@ -39,6 +39,7 @@ class TrainingSet(NamedTuple):
     text: TokenizedCaptions
     batches: int  # in an epoch
     record: DataRecord
+    photos: set[int]  # see `capzoo.datasets.identity`
 
 
 @contextmanager
@@ -55,11 +56,26 @@ class BatchPlan(DistributedSampler[Request]):
     """One process's batches. The processes' batches together are those of one process at the global batch size.
 
     The order depends on the seed and epoch alone. It is a DistributedSampler so that Lightning does not shard it again.
+
+    Args:
+        images: How many there are. The images of `also` follow them.
+        also: Each further dataset's number of images, and the share of them that an epoch draws.
     """
 
-    def __init__(self, images: int, batch_size: int, *, shuffle: bool, seed: int, rank: int, processes: int) -> None:
+    def __init__(
+        self,
+        images: int,
+        batch_size: int,
+        *,
+        shuffle: bool,
+        seed: int,
+        rank: int,
+        processes: int,
+        also: Sequence[tuple[int, float]] = (),
+    ) -> None:
         super().__init__(range(images), processes, rank, shuffle, seed)  # type: ignore[arg-type]
         self.images, self.global_batch = images, batch_size * processes
+        self.also = [(size, max(1, round(size * weight))) for size, weight in also if size]
         self._resume_at = (0, 0)
 
     def resume(self, epoch: int, finished: int) -> None:
@@ -67,11 +83,15 @@ class BatchPlan(DistributedSampler[Request]):
         self.epoch, self._resume_at = epoch, (epoch, finished)
 
     def __len__(self) -> int:
-        return math.ceil(self.images / self.global_batch)
+        return math.ceil((self.images + sum(drawn for _, drawn in self.also)) / self.global_batch)
 
     def __iter__(self) -> Iterator[Request]:
         random = np.random.default_rng([self.seed, self.epoch])
-        order = random.permutation(self.images) if self.shuffle else np.arange(self.images)
+        first, chosen = self.images, [np.arange(self.images)]
+        for size, drawn in self.also:  # no image comes again before all of its dataset have come
+            chosen.append(first + np.resize(random.permutation(size), drawn))
+            first += size
+        order = random.permutation(np.concatenate(chosen)) if self.shuffle else np.concatenate(chosen)
         seeds = random.integers(2**31, size=len(self)).tolist()
         epoch, finished = self._resume_at
         for step in range(finished if epoch == self.epoch else 0, len(self)):

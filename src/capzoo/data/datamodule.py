@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,14 +11,16 @@ import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader
 
+from capzoo.data.also import Part, also_options, read_also
 from capzoo.data.batches import Batch, Batches, BatchPlan, TrainingSet
 from capzoo.data.inputs import Inputs
 from capzoo.data.memo import remembered_corpus, remembered_tokens
-from capzoo.data.record import PATH_OPTIONS, data_record
+from capzoo.data.record import PATH_OPTIONS, DataRecord, data_record
 from capzoo.data.vocabulary import TokenizedCaptions, Vocabulary, vocabulary_from_file
 from capzoo.data.workers import heed_only_the_parent
 from capzoo.datasets.corpus import Corpus, Example, ImageId
 from capzoo.datasets.earlier_split import with_earlier_split
+from capzoo.datasets.identity import Identity, keys_of
 from capzoo.datasets.readers import read_unlabelled
 from capzoo.datasets.scenes import scenes_corpus
 from capzoo.encoders.base import Encoder
@@ -54,6 +56,8 @@ class CaptionDataModule(LightningDataModule):
         cache: bool = True,
         augment: bool = False,
         skip_bad_images: bool = False,
+        also: list[str] | str | None = None,
+        also_weights: list[float] | float | None = None,
         *,
         earlier_split: dict[str, list[ImageId]] | None = None,
     ) -> None:
@@ -75,6 +79,8 @@ class CaptionDataModule(LightningDataModule):
             cache: Run a frozen backbone once for each image, into the feature cache, and not in each step.
             augment: Crop training images at random. The backbone then runs in each step.
             skip_bad_images: Leave out missing and corrupt images, and say so.
+            also: Further datasets to train on. Validation and test are the root's. `null` drops a stored model's.
+            also_weights: For each of `also`, the share of its photos that an epoch sees. By default 1, as for the root.
             earlier_split: The split that was made for a stored model. It holds where this dataset has none of its own.
         """
         super().__init__()
@@ -88,10 +94,12 @@ class CaptionDataModule(LightningDataModule):
                 raise CapzooError(f"--data.{name} is empty. Give a path, or leave the option out.")
         self._paths = {name: absolute_path(options[name]) for name in PATH_OPTIONS if options[name]}
         self.options: dict[str, Any] = options | {name: str(path) for name, path in self._paths.items()}
+        self.options |= also_options(options)
         if augment and features:
             raise CapzooError("--data.augment needs the images, and --data.features replaces them. Drop one of them.")
         self.examples: dict[str, list[Example]] = {}  # after `setup`: without skipped images
         self._seed = 0
+        self._parts: dict[str, list[Part]] = {}
         self._batches: dict[str, Batches] = {}
         self._texts: dict[tuple[str, str, int], TokenizedCaptions] = {}
 
@@ -119,6 +127,14 @@ class CaptionDataModule(LightningDataModule):
             log.warning(note)
         return corpus
 
+    @cached_property
+    def record(self) -> DataRecord:
+        return data_record(self.corpus, self._also, self.options, scenes=self.is_scenes)
+
+    def identities(self, split: str) -> list[Identity]:
+        """For each of `examples[split]`, the keys by which its photo is recognised."""
+        return [identity for part in self._parts.get(split, []) for identity in part.identities()]
+
     def inputs(self, backbone: BackboneConfig | str | None = None) -> Inputs:
         """What a new model of this data is built on. The scenes and precomputed regions bring their own features."""
         config = BackboneConfig(backbone) if isinstance(backbone, str) else backbone or BackboneConfig()
@@ -142,7 +158,8 @@ class CaptionDataModule(LightningDataModule):
         return Vocabulary(words, tokenizer)
 
     def text(self, split: str, tokenizer: TokenizerName) -> TokenizedCaptions:
-        examples = self.examples.get(split) or self._split(split)
+        also = self._also if split == "train" else []
+        examples = self.examples.get(split) or self._split(split) + [e for part in also for e in part.examples]
         key = (split, tokenizer, len(examples))
         if key not in self._texts:
             self._texts[key] = remembered_tokens(examples, tokenizer)
@@ -159,16 +176,16 @@ class CaptionDataModule(LightningDataModule):
             pass
         if stage == "fit":
             text = self.text("train", model.vocabulary.tokenizer)  # type: ignore[arg-type, union-attr]
-            record = data_record(self.corpus, self.options, scenes=self.is_scenes)
-            model.prepare_training(TrainingSet(text, len(self.loader("train")), record))  # type: ignore[operator]
+            training = TrainingSet(text, len(self.loader("train")), self.record, keys_of(self.identities("train")))
+            model.prepare_training(training)  # type: ignore[operator]
 
     def prepare(self, all_inputs: Sequence[Inputs], splits: Sequence[str], device: torch.device) -> Iterator[None]:
         """Check the images, fill the cache and build the datasets, yielding now and then."""
         yield from self._supply.open([inputs.encoder for inputs in all_inputs])
-        keys = yield from self._select_examples(splits)
+        yield from self._select_examples(splits)
         for split in splits:
             examples, training, feeds = self.examples[split], split == "train", []
-            images = [(key, example.path) for key, example in zip(keys[split], examples, strict=True)]
+            images = [(found.key, example.path) for part in self._parts[split] for example, found in part.usable()]
             for inputs in all_inputs:
                 feeds.append((yield from self._supply.feed(inputs.encoder, inputs.features, images, device, training)))
             vocabulary = all_inputs[0].vocabulary
@@ -193,13 +210,15 @@ class CaptionDataModule(LightningDataModule):
 
     def loader(self, split: str) -> DataLoader[Batch]:
         trainer = self.trainer
+        also = [(len(part.usable()), part.weight) for part in self._parts.get(split, [])[1:]]
         plan = BatchPlan(
-            len(self.examples[split]),
+            len(self.examples[split]) - sum(size for size, _ in also),
             self.options["batch_size"],
             shuffle=split == "train",
             seed=self._seed,
             rank=trainer.global_rank if trainer else 0,
             processes=trainer.world_size if trainer else 1,
+            also=also,
         )
         device = trainer.strategy.root_device.type if trainer else "cpu"
         workers = self.options["num_workers"]
@@ -215,6 +234,10 @@ class CaptionDataModule(LightningDataModule):
             persistent_workers=workers > 0,
             pin_memory=device == "cuda",
         )
+
+    @cached_property
+    def _also(self) -> list[Part]:
+        return read_also(self.options, self.corpus)
 
     @cached_property
     def _supply(self) -> ImageSupply | RegionSupply:
@@ -236,36 +259,37 @@ class CaptionDataModule(LightningDataModule):
             raise CapzooError(f"The {split} split of {source} is empty. Name images for it with --data.splits.")
         return self.corpus.splits[split]
 
-    def _select_examples(self, splits: Sequence[str]) -> Generator[None, None, dict[str, list[bytes]]]:
-        """Keep the examples that have an image or regions, and return their cache keys. Report the others at once."""
-        keys: dict[str, list[bytes]] = {}
-        problems: list[str] = []
+    def _select_examples(self, splits: Sequence[str]) -> Iterator[None]:
+        """Keep the examples that have an image or regions. Report the others at once."""
+        problems: list[CapzooError] = []
         for split in splits:
             examples = self._split(split)
-            found = yield from self._supply.find(examples)
-            problems += [str(key) for key in found if isinstance(key, CapzooError)]
-            keys[split] = [key for key in found if isinstance(key, bytes)]
-            self.examples[split] = [e for e, key in zip(examples, found, strict=True) if isinstance(key, bytes)]
-            if not keys[split]:
+            own = Part(
+                "" if split == "predict" else self.corpus.name, examples, (yield from self._supply.find(examples))
+            )
+            if not own.usable():
                 raise CapzooError(
-                    f"None of the {len(examples):,} {split} images can be used. The first: {problems[-len(found)]}\n"
+                    f"None of the {len(examples):,} {split} images can be used. The first: {own.found[0]}\n"
                     "Check --data.root, or name their place with --data.images or --data.features."
                 )
+            self._parts[split] = parts = [own, *(self._also if split == "train" else [])]
+            self.examples[split] = [example for part in parts for example, _ in part.usable()]
+            problems += [found for part in parts for found in part.found if isinstance(found, CapzooError)]
         listing = "".join(f"\n  {problem}" for problem in problems)
         if problems and not self.options["skip_bad_images"]:
             remedy = "Mend them, or leave them out with --data.skip_bad_images true"
             raise CapzooError(f"{len(problems):,} of the images cannot be used. {remedy}:{listing}")
         if problems:
             log.warning(f"Leaving out {len(problems):,} of the images:{listing}")
-        return keys
 
     def _report_training_text(self, vocabulary: Vocabulary) -> None:
         text = self.text("train", vocabulary.tokenizer)
         unknown = (text.ids(vocabulary) >= len(vocabulary)).sum() / max(1, len(text.tokens))
         images, captions = len(text.image_starts) - 1, len(text.caption_starts) - 1
-        log.info(
-            f"{self.corpus.name}: {images:,} training images, {captions:,} captions, {len(vocabulary.ids):,} words"
-        )
+        names = " + ".join(part.name for part in self._parts["train"])
+        log.info(f"{names}: {images:,} training images, {captions:,} captions, {len(vocabulary.ids):,} words")
+        for part in self._also:
+            log.info(f"  {part.name}: {len(part.usable()):,} of them, with weight {part.weight:g}")
         if unknown > 0.9 and "vocabulary" in self._paths:
             raise CapzooError(
                 f"{self._paths['vocabulary']} lacks {unknown:.0%} of the training captions' words. "

@@ -39,9 +39,9 @@ class PhotoReader:
         if not is_path:
             raise CapzooError(f"Regions are found by a photo's file name. Give a path, and not {photo_name(photo)}.")
         load_image(photo)
-        if isinstance(key := self._regions.key(str(photo)), CapzooError):
-            raise key
-        return key
+        if isinstance(found := self._regions.key(str(photo)), CapzooError):
+            raise found
+        return found.key
 
     def collate(self, photos: Sequence[Any], device: torch.device) -> list[Features]:
         if not self._regions:

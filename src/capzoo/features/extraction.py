@@ -7,6 +7,7 @@ import time
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
+from capzoo.datasets.identity import THUMBNAIL_BYTES, thumbnail
 from capzoo.datasets.images import load_image
 from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.pixels import read_pixels
@@ -26,23 +28,28 @@ _CHUNK = 128  # images that one process claims at a time
 _CLAIMS = 256
 
 
-def check_images(paths: Sequence[str]) -> Generator[None, None, list[bytes | CapzooError]]:
-    """Each image's cache key, which is a hash of its bytes, or what is wrong with it.
+class Checked(NamedTuple):
+    key: bytes  # in the cache: a hash of an image's bytes, or of the name that its regions go by
+    thumbnail: bytes = b""  # regions have none
+
+
+def check_images(paths: Sequence[str]) -> Generator[None, None, list[Checked | CapzooError]]:
+    """Each image's key and thumbnail, or what is wrong with it.
 
     A file whose size and modification time are those of the last check is not read again.
     """
     name = hashlib.sha256(os.fsencode("\0".join(paths))).hexdigest()[:32]
     memo = cache_folder() / "images" / f"{name}.safetensors"
     stamps = np.array([file_stamp(path) for path in paths], np.int64).reshape(-1, 2)
-    keys, stale = np.zeros((len(paths), KEY_BYTES), np.uint8), np.ones(len(paths), bool)
-    with suppress(FileNotFoundError, SafetensorError):
+    keys, stale = np.zeros((len(paths), KEY_BYTES + THUMBNAIL_BYTES), np.uint8), np.ones(len(paths), bool)
+    with suppress(FileNotFoundError, SafetensorError, KeyError):
         known = load_file(memo)
-        keys, stale = known["keys"].copy(), (known["stamps"] != stamps).any(1) | ~known["keys"].any(1)
+        keys, stale = known["checked"].copy(), (known["stamps"] != stamps).any(1) | ~known["checked"].any(1)
     problems, todo = {}, np.flatnonzero(stale).tolist()
     with ThreadPoolExecutor() as pool, progress_bar("Checking images", len(todo), delay=1) as bar:
         for start in range(0, len(todo), _CHUNK):
             chunk = todo[start : start + _CHUNK]
-            for i, found in zip(chunk, pool.map(_image_key, [paths[i] for i in chunk]), strict=True):
+            for i, found in zip(chunk, pool.map(_key_and_thumbnail, [paths[i] for i in chunk]), strict=True):
                 if isinstance(found, CapzooError):
                     problems[i], keys[i] = found, 0
                 else:
@@ -50,18 +57,20 @@ def check_images(paths: Sequence[str]) -> Generator[None, None, list[bytes | Cap
             bar.update(len(chunk))
             yield
     if todo:
-        with atomic_path(memo) as temporary:
-            save_file({"stamps": stamps, "keys": keys}, temporary)
-    return [problems.get(i) or key.tobytes() for i, key in enumerate(keys)]
+        with suppress(OSError, SafetensorError), atomic_path(memo) as temporary:  # the cache may be read-only
+            save_file({"stamps": stamps, "checked": keys}, temporary)
+    return [
+        problems.get(i) or Checked(row[:KEY_BYTES].tobytes(), row[KEY_BYTES:].tobytes()) for i, row in enumerate(keys)
+    ]
 
 
-def _image_key(path: str) -> bytes | CapzooError:
+def _key_and_thumbnail(path: str) -> bytes | CapzooError:
     try:
-        load_image(path)
+        small = thumbnail(load_image(path, 64))
     except CapzooError as error:
         return error
     with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()[:KEY_BYTES]
+        return hashlib.file_digest(file, "sha256").digest()[:KEY_BYTES] + small
 
 
 class BackboneCache:

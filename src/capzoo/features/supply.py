@@ -16,12 +16,12 @@ from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.base import Encoder, PrecomputedRegions
 from capzoo.encoders.config import BackboneConfig
 from capzoo.errors import CapzooError
-from capzoo.features.extraction import BackboneCache, check_images
+from capzoo.features.extraction import BackboneCache, Checked, check_images
 from capzoo.features.feeds import ActivationFeed, Feed, PixelFeed, RegionFeed
 from capzoo.features.region_cache import RegionCache, store_key
 
 Images = Sequence[tuple[bytes, str]]  # each image's key in the cache, and its path
-Found = list[bytes | CapzooError]  # each example's key in the cache, or why it cannot be used
+Found = list[Checked | CapzooError]  # each example's key in the cache, or why it cannot be used
 
 
 class ImageSupply:
@@ -77,9 +77,9 @@ class RegionSupply:
         yield
         return self.regions([key for key, _ in images])
 
-    def key(self, *names: ImageId) -> bytes | CapzooError:
+    def key(self, *names: ImageId) -> Checked | CapzooError:
         """Of an image, by the first of its names (its id, its file) that the features go by."""
-        keys = (key for key in map(store_key, names) if key in self.cache.regions)
+        keys = (Checked(key) for key in map(store_key, names) if key in self.cache.regions)
         return next(keys, None) or CapzooError(f"{names[0]}: not in {self.cache.source}")
 
     def regions(self, keys: Sequence[bytes]) -> Feed:

@@ -94,6 +94,10 @@ def _facts(description: dict[str, Any]) -> dict[str, object]:
         features = f"{encoder['name']} at {encoder['preprocessing']['size']} pixels, {place}"
     else:
         features = f"precomputed regions, {encoder['width']:,} wide"
+    also = [
+        f"{each['name']} ({each['photos']:,} photos, weight {each['weight']:g})"
+        for each in provenance.get("data", {}).get("also", [])
+    ]
     return {
         "Architecture": architecture(description),
         "Features": features,
@@ -101,6 +105,7 @@ def _facts(description: dict[str, Any]) -> dict[str, object]:
         "Stored as": "float16" if description["weights"]["half"] else "float32",
         "Words": f"{len(description['vocabulary']['words']):,}",
         "Training data": provenance.get("data", {}).get("name"),
+        "Also trained on": "; ".join(also) or None,
         "Started from": provenance.get("init_from"),
         "Imported from": provenance.get("imported_from"),
         "Epochs": provenance.get("epochs"),
@@ -117,11 +122,17 @@ def _scores(name: str, description: dict[str, Any]) -> list[str]:
     keys = [key for key in LABELS if any(key in scores for scores in measured.values())]
     header = ["Metric", *(plain(f"{scores['dataset']}, {split}") for split, scores in measured.items())]
     rows = [[LABELS[key], *(score_cell(scores, key) for scores in measured.values())] for key in keys]
+    seen = {split: scores.get("seen_in_training") for split, scores in measured.items()}
     signatures = [f"{split}: {scores['signature']}" for split, scores in measured.items() if "signature" in scores]
     return [
         "## Scores",
         "Times 100, with 95% bootstrap intervals over the images.",
         table(header, rows),
+        *(
+            f"{plain(count)} of the {split} photos were in this model's training data."
+            for split, count in seen.items()
+            if count
+        ),
         "These commands measure them:",
         code(measuring_command(name, description, split) for split in measured),
         *(["Signatures:", code(signatures)] if signatures else []),

@@ -16,8 +16,8 @@ def portable(provenance: Provenance) -> Provenance:
     provenance = copy.deepcopy(provenance)
     config = provenance.get("config", {})
     for section, names in (
-        (provenance.get("data", {}).get("options", {}), PATH_OPTIONS),
-        (config.get("data", {}), PATH_OPTIONS),
+        (provenance.get("data", {}).get("options", {}), (*PATH_OPTIONS, "also")),
+        (config.get("data", {}), (*PATH_OPTIONS, "also")),
         (config.get("trainer", {}), _LOCAL_TRAINER_OPTIONS),
         (config, ("config", "init_from")),
     ):

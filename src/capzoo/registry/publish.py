@@ -21,7 +21,7 @@ from capzoo.runs import run_of
 
 log = logging.getLogger(__name__)
 
-_DETAILS = ("split", "dataset", "decoding", "signature", "intervals", "statistics")
+_DETAILS = ("split", "dataset", "decoding", "signature", "intervals", "statistics", "seen_in_training")
 
 
 def publish(stored: StoredModel, registry: Path, name: str | None = None, **options: Any) -> Path:

@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 from lightning.pytorch import Callback, Trainer
 
 from capzoo.data.record import DataRecord
+from capzoo.datasets.identity import pack, unpack
 
 DESCRIPTION_KEY = "capzoo"  # of a checkpoint's entry that describes the model
 
@@ -15,6 +16,7 @@ class Provenance(TypedDict, total=False):
     imported_from: str
     config: dict[str, Any]  # every setting of `capzoo fit`
     data: DataRecord
+    trained_on: str  # the packed keys of its training photos, and of those of the models that it started from
     seconds: float
     epochs: int
     steps: int
@@ -31,7 +33,9 @@ class Recorder(Callback):
         pl_module.provenance = checkpoint.get(DESCRIPTION_KEY, {}).get("provenance", {})
 
     def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
-        pl_module.provenance = pl_module.provenance | self._run | Provenance(data=pl_module.training_set.record)
+        record, data = pl_module.provenance | self._run, pl_module.training_set
+        photos = pack(unpack(record.get("trained_on", "")) | data.photos)
+        pl_module.provenance = record | Provenance(data=data.record, trained_on=photos)
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         self._clock = time.monotonic()

@@ -1,7 +1,7 @@
 """The captions of one pass over a split: gathered from all processes, and scored once."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -63,9 +63,15 @@ class Scoring:
 
 
 class SavedScoring(Scoring):
-    """What `test`, `validate` and `predict` leave in a folder: the captions, then the scores and the `setting`."""
+    """What `test`, `validate` and `predict` leave in a folder: the captions, then the scores.
 
-    def __init__(self, folder: Path, metrics: Sequence[str], setting: dict[str, Any]) -> None:
+    Args:
+        setting: Given the examples that are scored, what to record beside their scores.
+    """
+
+    def __init__(
+        self, folder: Path, metrics: Sequence[str], setting: Callable[[list[Example]], dict[str, Any]]
+    ) -> None:
         super().__init__()
         self.folder, self.metrics, self.setting = folder, metrics, setting
 
@@ -82,7 +88,7 @@ class SavedScoring(Scoring):
                 print(f"    a reference: {' '.join(example.captions[0].split())}")
 
     def score(self, tokenizer: TokenizerName) -> dict[str, Any]:
-        references, setting = {example.id: example.captions for example in self.examples}, self.setting
+        references, setting = {example.id: example.captions for example in self.examples}, self.setting(self.examples)
         scores = score(self.captions, references, self.metrics, tokenizer=tokenizer, intervals=True, statistics=True)
         write_json(self.folder / "scores.json", scores | setting)
         method = "sampling" if setting["decoding"]["sample"] else f"beam {setting['decoding']['beam_size']}"

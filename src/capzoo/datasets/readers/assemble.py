@@ -43,7 +43,7 @@ def read_corpus(
     images: Path | None = None,
     splits: Path | None = None,
     restval: bool = True,
-    split_seed: int = 0,
+    split_seed: int | None = 0,
     need_images: bool = True,
 ) -> Corpus:
     """Read a dataset as it was downloaded. Each split is sorted by id, whatever the format.

@@ -23,7 +23,7 @@ class Splitter:
     entries: dict[ImageId, Entry]
     dataset: str
     restval: bool
-    seed: int
+    seed: int | None  # None draws no split: what the files do not hold out is all for training
     notes: list[str]
     made: bool = False
     members: dict[str, list[Entry]] = field(default_factory=lambda: {name: [] for name in (*SPLITS, "restval")})
@@ -58,7 +58,7 @@ class Splitter:
         for entry, split in zip(entries, splits, strict=True):
             self.members[str(split)].append(entry)
         given = set(SPLITS) if layout == "karpathy" else {str(split) for split in splits}
-        if layout == "coco" and given == {"train", "val"}:
+        if layout == "coco" and given == {"train", "val"} and self.seed is not None:
             self._divide_coco_val()
         else:
             self._complete(given)
@@ -91,7 +91,7 @@ class Splitter:
     def _complete(self, given: set[str]) -> None:
         """Training needs a validation split. A test split is made only where nothing at all was held out."""
         train = self.members["train"]
-        if "val" in given or len(train) < 2:
+        if "val" in given or len(train) < 2 or self.seed is None:
             return
         wanted = ["val"] if "test" in given or len(train) == 2 else ["val", "test"]
         size = min(max(len(train) // 8, 1), 1_000 if len(train) < 50_000 else COCO_HELD_OUT)
