@@ -148,7 +148,7 @@ def test_every_config_trains_with_both_losses_in_both_precisions(tmp_path, few_s
         run = run_in(tmp_path / name)
         assert [math.isfinite(loss) for loss in curve(run, "train/loss")] == [True, True], name
         assert len(curve(run, "train/reward")) == (0 if name.endswith("xe") else 2)
-        assert checkpoint(run, "best")["global_step"] == 2
+        assert checkpoint(run)["global_step"] == 2
 
 
 @pytest.mark.slow

@@ -39,8 +39,8 @@ def main(argv: list[str]) -> None:
     parent = resolve(name) if (name := settings.given.get("init_from")) and not resumed else None
     if not resumed:
         settings.complete(stored_settings(parent, settings) if parent else {}, parent)
-    model = _model(settings, resumed or parent)
-    trainer = _trainer(settings, model, resumed, parent)
+    model, unchanged = _model(settings, resumed or parent)
+    trainer = _trainer(settings, model, resumed, parent, unchanged)
     try:
         run(trainer, "fit", model, datamodule=settings.data, ckpt_path=resumed and resumed.path, weights_only=True)
     except Stopped as stop:
@@ -48,17 +48,24 @@ def main(argv: list[str]) -> None:
             return  # on a failure here, the launcher would kill the first process before it has closed its logs
         log.warning(f"Stopped. To go on: capzoo fit --ckpt_path {shlex.quote(stop.checkpoint)}")
         raise SystemExit(128 + stop.number) from None
-    _report(trainer, resumed)
+    _report(trainer, model, resumed)
 
 
-def _report(trainer: Trainer, resumed: StoredModel | None) -> None:
+def _report(trainer: Trainer, model: Captioner, resumed: StoredModel | None) -> None:
     patience, best = trainer.early_stopping_callback, trainer.checkpoint_callback
     if isinstance(patience, Patience) and patience.exhausted:
         log.info(f"No gain in {patience.wait_count} validations. To go on, resume with a higher --recipe.patience.")
     elif resumed and trainer.global_step == resumed.provenance["steps"]:
         log.info("This run has finished. To go on, raise --trainer.max_epochs or --trainer.max_steps.")
     if trainer.is_global_zero and isinstance(best, BestCheckpoint) and best.best_model_score is not None:
-        print(f"Best validation CIDEr-D x 100: {100 * best.best_model_score:.1f}, in {best.best_model_path}")
+        score, start = best.best_model_score.item(), model.provenance.get("start", {}).get("cider_d", -1)
+        if score < start + 1e-6:
+            kept = "so best.ckpt is no better than it" if score > start - 1e-6 else "and best.ckpt is worse"
+            log.warning(
+                f"Training never beat the starting model's validation CIDEr-D x 100 of {100 * start:.1f}, {kept}. "
+                "Try a lower --recipe.lr, or more data."
+            )
+        print(f"Best validation CIDEr-D x 100: {100 * max(score, 0):.1f}, in {best.best_model_path}")
 
 
 def _checkpoint_to_resume(name: str | None) -> StoredModel | None:
@@ -91,7 +98,7 @@ def _check_same_run(resumed: StoredModel, settings: Settings) -> None:
         raise CapzooError(f"{resumed.path} is from epoch {resumed.provenance['epochs']}. Raise --trainer.max_epochs.")
 
 
-def _model(settings: Settings, origin: StoredModel | None) -> Captioner:
+def _model(settings: Settings, origin: StoredModel | None) -> tuple[Captioner, bool]:
     data, sections = settings.data, settings.sections
     if origin is None and sections["scst"].enabled:
         raise CapzooError("Self-critical training needs a trained model to start from. Add --init_from MODEL.")
@@ -100,13 +107,17 @@ def _model(settings: Settings, origin: StoredModel | None) -> Captioner:
     if data.is_scenes:
         seen_by = "" if origin else f", and their small built-in backbone in place of {sections['backbone'].name}"
         log.warning(f"No --data.root: training on the built-in scenes{seen_by}.")
-    model = model_from(origin, settings) if origin else new_model(settings, data.inputs(sections["backbone"]))
+    model, same = (
+        model_from(origin, settings) if origin else (new_model(settings, data.inputs(sections["backbone"])), False)
+    )
     model.recipe, model.scst = sections["recipe"], sections["scst"]
     model.decoding = settings.decoding(Decoding(max_length=min(data.options["max_words"] + 1, MAX_LENGTH)))
-    return model
+    return model, same
 
 
-def _trainer(settings: Settings, model: Captioner, resumed: StoredModel | None, parent: StoredModel | None) -> Trainer:
+def _trainer(
+    settings: Settings, model: Captioner, resumed: StoredModel | None, parent: StoredModel | None, unchanged: bool
+) -> Trainer:
     options = settings.trainer
     folder = runs_folder(options["default_root_dir"]) / (settings.config_name or type(model).__name__.lower())
     logger = RunLogger(folder, run_of(resumed.path), resumed.provenance["steps"]) if resumed else RunLogger(folder)
@@ -114,11 +125,12 @@ def _trainer(settings: Settings, model: Captioner, resumed: StoredModel | None, 
     known = Provenance() if resumed else Provenance(init_from=settings.config["init_from"])
     if parent:
         known["trained_on"] = parent.provenance.get("trained_on", "")
+        options["num_sanity_val_steps"] = -1  # validates the starting point
     callbacks: list[Callback] = [_RunFiles(logger), Recorder(known | Provenance(config=settings.plain()))]
     if model.recipe.patience:
         callbacks.append(Patience(model.recipe.patience))
     if options["enable_checkpointing"] is not False:
-        callbacks += [BestCheckpoint(), LastCheckpoint()]
+        callbacks += [BestCheckpoint(keep_start=bool(parent) and unchanged), LastCheckpoint()]
     if tracked := settings.sections["wandb"].enabled and not options["fast_dev_run"]:
         callbacks.append(wandb := WandBRun(settings.sections["wandb"], _export))
         loggers.append(wandb)

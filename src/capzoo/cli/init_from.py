@@ -43,8 +43,8 @@ def new_model(settings: Settings, inputs: Inputs) -> Captioner:
     return import_class(section["class_path"])(inputs, **arguments)
 
 
-def model_from(stored: StoredModel, settings: Settings) -> Captioner:
-    """The config's model with the stored weights. Unless `--init_partial` allows it, the two may not disagree."""
+def model_from(stored: StoredModel, settings: Settings) -> tuple[Captioner, bool]:
+    """The config's model with the stored weights, and whether it is that very model, with nothing added or changed."""
     conflicts: list[str] = []
     old = Vocabulary(**stored.description["vocabulary"])
     encoder, same_encoder = _encoder(stored, settings, conflicts)
@@ -66,7 +66,7 @@ def model_from(stored: StoredModel, settings: Settings) -> Captioner:
         if not settings.config["init_partial"]:
             raise CapzooError(f"{stored.path} has no fitting weights for {some(fresh)}. Add --init_partial to go on.")
         log.warning(f"Not loaded from {stored.path}, and trained from scratch: {', '.join(fresh)}")
-    return model
+    return model, same_encoder and model.vocabulary == old and not conflicts and not fresh
 
 
 def _vocabulary(old: Vocabulary, settings: Settings) -> Vocabulary:

@@ -41,21 +41,36 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 
 
 class BestCheckpoint(ModelCheckpoint):
-    """`best.ckpt`. The score to beat is that of the file itself, whichever checkpoint the run was resumed from."""
+    """`best.ckpt`. The score to beat is that of the file itself, whichever checkpoint the run was resumed from.
 
-    def __init__(self) -> None:
+    Args:
+        keep_start: Begin with the model as it is before the first step, if that was validated.
+    """
+
+    def __init__(self, *, keep_start: bool = False) -> None:
+        self._keep_start = keep_start
         super().__init__(
             filename="best", monitor=MONITOR, mode="max", enable_version_counter=False, save_on_train_epoch_end=False
         )
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self.dirpath = os.path.realpath(Path(trainer.log_dir or "") / CHECKPOINTS)
-        path = os.path.join(self.dirpath, "best.ckpt")
-        score = trainer.strategy.broadcast(_stored_score(path) if trainer.is_global_zero else None)
+        self._path = os.path.join(self.dirpath, "best.ckpt")
+        score = trainer.strategy.broadcast(_stored_score(self._path) if trainer.is_global_zero else None)
         if score is not None and not trainer.fast_dev_run:  # type: ignore[attr-defined]
-            self.best_model_path = self.kth_best_model_path = path
-            self.best_model_score = self.kth_value = score.to(trainer.strategy.root_device)
-            self.best_k_models = {path: self.kth_value}
+            self._set_best(score.to(trainer.strategy.root_device))
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        super().on_train_start(trainer, pl_module)
+        if self._keep_start and "start" in pl_module.provenance:
+            score = torch.tensor(pl_module.provenance["start"]["cider_d"])
+            self._set_best(score.nextafter(score - 1).to(pl_module.device))  # so that a tie goes to the trained model
+            trainer.save_checkpoint(self._path, weights_only=False)
+
+    def _set_best(self, score: torch.Tensor) -> None:
+        self.best_model_path = self.kth_best_model_path = self._path
+        self.best_model_score = self.kth_value = score
+        self.best_k_models = {self._path: score}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """`setup` has read the score. Lightning would forget it once the run's folder has moved."""

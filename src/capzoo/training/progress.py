@@ -10,7 +10,6 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from tqdm import tqdm
 
 from capzoo.progress import progress_bar
-from capzoo.training.checkpoints import MONITOR
 
 log = logging.getLogger(__name__)
 
@@ -25,10 +24,12 @@ class Progress(Callback):
         self._epoch_clock = 0.0
         self._validation: list[str] = []
 
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         weights = sum(weight.numel() for weight in pl_module.parameters() if weight.requires_grad)
         where = f"{trainer.world_size} x {trainer.strategy.root_device.type}, {trainer.precision}"
         log.info(f"Training {type(pl_module).__name__}, {weights:,} parameters, on {where}")
+        if not trainer.global_step and (start := pl_module.provenance.get("start")):
+            log.info(f"Before training: {_validation(start)}")
         self._epoch_clock = time.monotonic()
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
@@ -39,8 +40,9 @@ class Progress(Callback):
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn == "fit" and not trainer.sanity_checking:
-            bleu, cider = (100 * trainer.callback_metrics[name] for name in ("val/bleu4", MONITOR))
-            self._validation = [f"validation BLEU-4 {bleu:.1f} and CIDEr-D {cider:.1f} (x 100)"]
+            self._validation = [
+                _validation({name: trainer.callback_metrics[f"val/{name}"] for name in ("bleu4", "cider_d")})
+            ]
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._close()
@@ -72,3 +74,7 @@ class Progress(Callback):
         if self._bar is not None:
             self._bar.close()
         self._bar = None
+
+
+def _validation(scores: dict[str, Any]) -> str:
+    return f"validation BLEU-4 {100 * scores['bleu4']:.1f} and CIDEr-D {100 * scores['cider_d']:.1f} (x 100)"

@@ -20,6 +20,7 @@ class Provenance(TypedDict, total=False):
     seconds: float
     epochs: int
     steps: int
+    start: dict[str, float]  # the validation scores of `init_from`, before the first step
     validation: dict[str, float]  # only while the weights are those that were validated
 
 
@@ -47,8 +48,12 @@ class Recorder(Callback):
         record["seconds"] = record.get("seconds", 0.0) + self._clock - before
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
-        if trainer.state.fn == "fit" and not trainer.sanity_checking:
-            pl_module.provenance |= Provenance(validation=pl_module.scoring.scores)
+        scores = pl_module.scoring.scores
+        if trainer.sanity_checking and self._run.get("init_from"):  # `capzoo fit` makes that check a whole validation
+            pl_module.provenance |= Provenance(start=scores, validation=scores)
+        elif trainer.state.fn == "fit" and not trainer.sanity_checking:
+            pl_module.provenance |= Provenance(validation=scores)
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        pl_module.provenance |= Provenance(epochs=trainer.current_epoch + 1, steps=trainer.global_step)
+        steps = trainer.global_step
+        pl_module.provenance |= Provenance(epochs=trainer.current_epoch + (steps > 0), steps=steps)
