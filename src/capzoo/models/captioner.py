@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
-from lightning.pytorch.callbacks import Callback, WeightAveraging
+from lightning.pytorch.callbacks import Callback
 from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
@@ -25,11 +25,11 @@ from capzoo.kernels.deferred import deferred_gradients
 from capzoo.layers.captions import Captions
 from capzoo.models.module import WordByWord
 from capzoo.models.stored import class_path, read_checkpoint
+from capzoo.training.lightning_internals import Averaging, Resume
 from capzoo.training.loss import Loss, share_of_global_loss
 from capzoo.training.optimizers import Schedule, make_optimizer
 from capzoo.training.provenance import DESCRIPTION_KEY, Provenance, Recorder
 from capzoo.training.recipe import SCST, Recipe
-from capzoo.training.resume import Resume
 from capzoo.training.scst import SelfCritic
 from capzoo.training.teacher_forcing import step_through
 
@@ -100,7 +100,7 @@ class Captioner(WordByWord):
                 loss = self._cross_entropy(memory, captions)
             auxiliary = self.auxiliary_loss(memory, captions)
         share, means = share_of_global_loss(loss, auxiliary, batch.request, self.trainer)
-        means["lr"] = float(self._schedule.get_last_lr()[-1])
+        means["lr"] = share.new_full((), float(self._schedule.get_last_lr()[-1]))
         self.log_dict({f"train/{name}": value for name, value in means.items()})
         return share
 
@@ -145,7 +145,11 @@ class Captioner(WordByWord):
             return [recorder, Resume()]
         # This form interpolates, so a frozen backbone keeps every bit, and with them its place in the feature cache.
         average = get_ema_multi_avg_fn(self.recipe.weight_averaging)
-        return [recorder, Resume(), WeightAveraging(use_buffers=False, multi_avg_fn=average)]
+        return [
+            recorder,
+            Resume(),
+            Averaging(self.trainer.strategy.root_device, use_buffers=False, multi_avg_fn=average),
+        ]
 
     @property
     def _schedule(self) -> Schedule:

@@ -13,6 +13,8 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from capzoo.errors import CapzooError
 from capzoo.files import atomic_path
 from capzoo.runs import CHECKPOINTS
+from capzoo.training.lightning_internals import set_best
+from capzoo.training.loss import after_logging
 from capzoo.training.signals import Stopped, StopRequest
 
 MONITOR = "val/cider_d"
@@ -58,19 +60,14 @@ class BestCheckpoint(ModelCheckpoint):
         self._path = os.path.join(self.dirpath, "best.ckpt")
         score = trainer.strategy.broadcast(_stored_score(self._path) if trainer.is_global_zero else None)
         if score is not None and not trainer.fast_dev_run:  # type: ignore[attr-defined]
-            self._set_best(score.to(trainer.strategy.root_device))
+            set_best(self, self._path, score.to(trainer.strategy.root_device))
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         super().on_train_start(trainer, pl_module)
         if self._keep_start and "start" in pl_module.provenance:
             score = torch.tensor(pl_module.provenance["start"]["cider_d"])
-            self._set_best(score.nextafter(score - 1).to(pl_module.device))  # so that a tie goes to the trained model
+            set_best(self, self._path, score.nextafter(score - 1).to(pl_module.device))  # a trained model wins a tie
             trainer.save_checkpoint(self._path, weights_only=False)
-
-    def _set_best(self, score: torch.Tensor) -> None:
-        self.best_model_path = self.kth_best_model_path = self._path
-        self.best_model_score = self.kth_value = score
-        self.best_k_models = {self._path: score}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """`setup` has read the score. Lightning would forget it once the run's folder has moved."""
@@ -107,7 +104,8 @@ class LastCheckpoint(Checkpoint):
         self._stop.listen()
 
     def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
-        if number := self._stop.agreed(trainer):
+        may_ask = trainer.world_size == 1 or after_logging(trainer, trainer.global_step)  # asking waits for the GPU
+        if may_ask and (number := self._stop.agreed(trainer)):
             if self._saved_step != trainer.global_step:
                 self._save(trainer)
             raise Stopped(number, self._path)

@@ -2,8 +2,6 @@
 
 import logging
 import time
-from collections import defaultdict
-from statistics import fmean
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
@@ -13,14 +11,17 @@ from capzoo.progress import progress_bar
 
 log = logging.getLogger(__name__)
 
+_LOOPS = {"validate": "val", "test": "test", "predict": "predict"}
+
 
 class Progress(Callback):
-    """A bar for the current loop, and a line for each epoch."""
+    """A bar for the current loop, and a line for each epoch. Lightning's bar would write among the results."""
 
     def __init__(self, *, bars: bool = True) -> None:
         self._bars = bars
         self._bar: tqdm | None = None
-        self._values: dict[str, list[float]] = defaultdict(list)
+        self._sums: dict[str, Any] = {}  # on the device, until the epoch ends
+        self._batches = 0
         self._epoch_clock = 0.0
         self._validation: list[str] = []
 
@@ -36,7 +37,8 @@ class Progress(Callback):
         self._advance(f"Epoch {trainer.current_epoch + 1}", trainer.num_training_batches, batch_idx)
         for name in ("loss", "reward"):
             if (value := trainer.callback_metrics.get(f"train/{name}")) is not None:
-                self._values[name].append(float(value))
+                self._sums[name] = self._sums.get(name, 0) + value
+        self._batches += 1
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn == "fit" and not trainer.sanity_checking:
@@ -46,19 +48,15 @@ class Progress(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._close()
-        parts = [f"{name} {fmean(values):.3f}" for name, values in self._values.items()] + self._validation
+        parts = [f"{name} {total / self._batches:.3f}" for name, total in self._sums.items()] + self._validation
         log.info(f"Epoch {trainer.current_epoch + 1}: {', '.join(parts)}, {time.monotonic() - self._epoch_clock:.0f} s")
-        self._values, self._validation, self._epoch_clock = defaultdict(list), [], time.monotonic()
+        self._sums, self._batches, self._validation, self._epoch_clock = {}, 0, [], time.monotonic()
 
-    def on_validation_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, index: int) -> None:  # type: ignore[override]
+    def on_validation_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, index: int) -> None:  # type: ignore[override]
         if trainer.state.fn != "fit":
-            self._advance("Captioning", trainer.num_val_batches[0], index)
+            self._advance("Captioning", getattr(trainer, f"num_{_LOOPS[trainer.state.fn]}_batches")[0], index)
 
-    def on_test_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, index: int) -> None:  # type: ignore[override]
-        self._advance("Captioning", trainer.num_test_batches[0], index)
-
-    def on_predict_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, index: int) -> None:  # type: ignore[override]
-        self._advance("Captioning", trainer.num_predict_batches[0], index)
+    on_test_batch_end = on_predict_batch_end = on_validation_batch_end  # type: ignore[assignment]
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         self._close()

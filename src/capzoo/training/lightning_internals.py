@@ -1,17 +1,41 @@
-"""Put a resumed run back at the batch where it stopped."""
+"""All that touches Lightning's private state. tests/training/test_lightning_internals.py checks what it relies on."""
 
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint, WeightAveraging
+from torch import Tensor
 
 _KEY = "resume"
 
 
-class Resume(Callback):
-    """Lightning restores its counters as the saving hook found them, and replays the epoch's first batches.
+def set_best(checkpoints: ModelCheckpoint, path: str, score: Tensor) -> None:
+    """Make this file and its score the ones to beat."""
+    checkpoints.best_model_path = checkpoints.kth_best_model_path = path
+    checkpoints.best_model_score = checkpoints.kth_value = score
+    checkpoints.best_k_models = {path: score}
 
-    This reads from those counters how far the run had come, tells the sampler, and rewrites them to say just that. So a
-    checkpoint resumes alike whether an epoch's end, a signal, a validation or `max_steps` caused it.
+
+class Averaging(WeightAveraging):
+    """A moving average of the weights. PyTorch's own update reads a counter from the GPU in every step."""
+
+    state_key = "WeightAveraging"
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *batch: Any) -> None:  # type: ignore[override]
+        if not 0 < self._latest_update_step < trainer.global_step:  # the first update, which copies, or none is due
+            return super().on_train_batch_end(trainer, pl_module, *batch)
+        average: Any = self._average_model
+        average.multi_avg_fn(list(average.parameters()), list(pl_module.parameters()), None)
+        for ours, theirs in zip(average.module.buffers(), pl_module.buffers(), strict=True):
+            ours.copy_(theirs)
+        self._latest_update_step = trainer.global_step
+
+
+class Resume(Callback):
+    """Puts a resumed run back at the batch where it stopped, whereas Lightning would replay the epoch's first batches.
+
+    This reads from Lightning's counters how far the run had come, tells the sampler, and rewrites them to say just
+    that. So a checkpoint resumes alike whether an epoch's end, a signal, a validation or `max_steps` caused it.
     """
 
     def __init__(self) -> None:
