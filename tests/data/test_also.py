@@ -17,7 +17,7 @@ from capzoo.cli.main import main
 from capzoo.cli.settings import Settings
 from capzoo.data.batches import BatchPlan
 from capzoo.datasets.corpus import Example
-from capzoo.datasets.identity import identify, keys_of, pack, unpack
+from capzoo.features.identity import identify, keys_of, pack, unpack
 from support.datasets import SMALL_RUN, SPLITS, prepared
 from support.training import assert_same_run, run_in, small_scst, watching
 

@@ -8,8 +8,8 @@ import pytest
 
 import capzoo
 from capzoo.datasets.corpus import Example
-from capzoo.datasets.identity import identify, unpack
 from capzoo.datasets.readers import read_corpus
+from capzoo.features.identity import identify, unpack
 from capzoo.files import zoo_folder
 
 MODELS = json.loads((zoo_folder() / "pretrained" / "index.json").read_text())["models"]

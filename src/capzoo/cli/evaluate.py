@@ -38,9 +38,7 @@ def evaluate(command: str, description: str | None, argv: list[str]) -> None:
     check_vocabulary(data, model.vocabulary, extended)
     source = next(filter(None, map(data.options.get, ("captions", "images", "root", "features"))), None)
     log.info(f"Model: {' + '.join(str(each.path) for each in stored)}\nData: {source or 'the built-in scenes'}")
-    output = Path(
-        settings.config["output"] or _default_output(stored, options["default_root_dir"]) / command
-    ).expanduser()
+    output = Path(settings.config["output"] or _default_output(stored, options) / command).expanduser()
     output.mkdir(parents=True, exist_ok=True)  # a folder that cannot be written should fail before the work
     split = "val" if command == "validate" else "test"
     model.scoring = SavedScoring(output, metrics, partial(_setting, stored, data, split, model.decoding))
@@ -68,7 +66,6 @@ def _newest(settings: Settings) -> Path:
     return folder
 
 
-def _default_output(stored: list[StoredModel], root: str | None) -> Path:
-    if len(stored) > 1:
-        return runs_folder(root) / "ensemble"
-    return run_of(stored[0].path) or runs_folder(root) / stored[0].path.stem
+def _default_output(stored: list[StoredModel], trainer: dict[str, Any]) -> Path:
+    runs = runs_folder(trainer["default_root_dir"])
+    return runs / "ensemble" if len(stored) > 1 else run_of(stored[0].path) or runs / stored[0].path.stem

@@ -3,11 +3,8 @@
 import logging
 import shlex
 from pathlib import Path
-from typing import Any
 
-import yaml
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.loggers import Logger
 
 from capzoo.cli.init_from import model_from, new_model, stored_settings
 from capzoo.cli.recorded import recorded_config
@@ -15,7 +12,6 @@ from capzoo.cli.settings import Settings
 from capzoo.cli.trainer import make_trainer, run
 from capzoo.decoding.options import MAX_LENGTH, Decoding
 from capzoo.errors import CapzooError
-from capzoo.files import write_json, write_text
 from capzoo.models.captioner import Captioner
 from capzoo.models.stored import StoredModel, read_checkpoint
 from capzoo.registry.bundle import write_bundle
@@ -32,12 +28,13 @@ log = logging.getLogger(__name__)
 
 def main(argv: list[str]) -> None:
     settings = Settings("fit", __doc__, argv)
-    if resumed := _checkpoint_to_resume(settings.given.get("ckpt_path")):
+    resumed, parent = _checkpoint_to_resume(settings.given.get("ckpt_path")), None
+    if resumed:
         settings.refuse(["init_partial", "extend_vocabulary"], "To change the model, use --init_from.")
         settings.complete(recorded_config(resumed, settings), resumed)
         _check_same_run(resumed, settings)
-    parent = resolve(name) if (name := settings.given.get("init_from")) and not resumed else None
-    if not resumed:
+    else:
+        parent = resolve(name) if (name := settings.given.get("init_from")) else None
         settings.complete(stored_settings(parent, settings) if parent else {}, parent)
     model, unchanged = _model(settings, resumed or parent)
     trainer = _trainer(settings, model, resumed, parent, unchanged)
@@ -60,9 +57,8 @@ def _report(trainer: Trainer, model: Captioner, resumed: StoredModel | None) -> 
     if trainer.is_global_zero and isinstance(best, BestCheckpoint) and best.best_model_score is not None:
         score, start = best.best_model_score.item(), model.provenance.get("start", {}).get("cider_d", -1)
         if score < start + 1e-6:
-            kept = "so best.ckpt is no better than it" if score > start - 1e-6 else "and best.ckpt is worse"
             log.warning(
-                f"Training never beat the starting model's validation CIDEr-D x 100 of {100 * start:.1f}, {kept}. "
+                f"Training never beat the starting model, whose validation CIDEr-D x 100 is {100 * start:.1f}. "
                 "Try a lower --recipe.lr, or more data."
             )
         print(f"Best validation CIDEr-D x 100: {100 * max(score, 0):.1f}, in {best.best_model_path}")
@@ -121,19 +117,18 @@ def _trainer(
     options = settings.trainer
     folder = runs_folder(options["default_root_dir"]) / (settings.config_name or type(model).__name__.lower())
     logger = RunLogger(folder, run_of(resumed.path), resumed.provenance["steps"]) if resumed else RunLogger(folder)
-    loggers: list[Logger] = [logger]
     known = Provenance() if resumed else Provenance(init_from=settings.config["init_from"])
     if parent:
         known["trained_on"] = parent.provenance.get("trained_on", "")
         options["num_sanity_val_steps"] = -1  # validates the starting point
-    callbacks: list[Callback] = [_RunFiles(logger), Recorder(known | Provenance(config=settings.plain()))]
+    callbacks: list[Callback] = [logger, Recorder(known | Provenance(config=settings.plain()))]
     if model.recipe.patience:
         callbacks.append(Patience(model.recipe.patience))
     if options["enable_checkpointing"] is not False:
         callbacks += [BestCheckpoint(keep_start=bool(parent) and unchanged), LastCheckpoint()]
     if tracked := settings.sections["wandb"].enabled and not options["fast_dev_run"]:
-        callbacks.append(wandb := WandBRun(settings.sections["wandb"], _export))
-        loggers.append(wandb)
+        callbacks.append(WandBRun(settings.sections["wandb"], _export))
+    loggers = [each for each in callbacks if isinstance(each, RunLogger | WandBRun)]
     trainer = make_trainer(options, logger=loggers, callbacks=callbacks, plugins=[AtomicCheckpointIO()])
     if tracked and trainer.is_global_zero:
         require_login(settings.sections["wandb"])
@@ -142,23 +137,3 @@ def _trainer(
 
 def _export(checkpoint: Path, folder: Path) -> None:
     write_bundle(read_checkpoint(checkpoint), folder, name=checkpoint.absolute().parents[2].name)
-
-
-class _RunFiles(Callback):
-    """Makes the run's folder and, once a step has worked, writes the config and any split that was made into it."""
-
-    def __init__(self, logger: RunLogger) -> None:
-        self.logger = logger
-        self._written = False
-
-    def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
-        if trainer.is_global_zero and not trainer.fast_dev_run:  # type: ignore[attr-defined]
-            self.logger.claim()
-            log.info(f"Run folder: {self.logger.folder}")
-
-    def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
-        if trainer.is_global_zero and not trainer.fast_dev_run and not self._written:  # type: ignore[attr-defined]
-            folder, self._written = self.logger.folder, True
-            write_text(folder / "config.yaml", yaml.safe_dump(pl_module.provenance["config"], sort_keys=False))
-            if split := pl_module.provenance["data"].get("split"):
-                write_json(folder / "split.json", split)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from capzoo.data.memo import remembered_corpus
 from capzoo.datasets.corpus import Corpus, Example
-from capzoo.datasets.identity import Identity, identify, keys_of, look_alike
 from capzoo.errors import CapzooError, some
 from capzoo.features.extraction import Checked, check_images
+from capzoo.features.identity import Identity, identify, keys_of, look_alike
 from capzoo.files import absolute_path
 
 log = logging.getLogger(__name__)

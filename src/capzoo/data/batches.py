@@ -39,7 +39,7 @@ class TrainingSet(NamedTuple):
     text: TokenizedCaptions
     batches: int  # in an epoch
     record: DataRecord
-    photos: set[int]  # see `capzoo.datasets.identity`
+    photos: set[int]  # see `capzoo.features.identity`
 
 
 @contextmanager

@@ -20,12 +20,12 @@ from capzoo.data.vocabulary import TokenizedCaptions, Vocabulary, vocabulary_fro
 from capzoo.data.workers import heed_only_the_parent
 from capzoo.datasets.corpus import Corpus, Example, ImageId
 from capzoo.datasets.earlier_split import with_earlier_split
-from capzoo.datasets.identity import Identity, keys_of
 from capzoo.datasets.readers import read_unlabelled
 from capzoo.datasets.scenes import scenes_corpus
 from capzoo.encoders.base import Encoder
 from capzoo.encoders.config import SCENES_BACKBONE, BackboneConfig
 from capzoo.errors import CapzooError
+from capzoo.features.identity import Identity, keys_of
 from capzoo.features.supply import ImageSupply, RegionSupply
 from capzoo.files import absolute_path
 from capzoo.metrics.tokenizer import TokenizerName
@@ -168,33 +168,32 @@ class CaptionDataModule(LightningDataModule):
     def setup(self, stage: str) -> None:
         """Prepare what the trainer's model asks for, and tell it what it will train on."""
         assert self.trainer is not None
-        strategy, model = self.trainer.strategy, self.trainer.lightning_module
+        strategy = self.trainer.strategy
+        model: Any = self.trainer.lightning_module
         self._seed = strategy.broadcast(torch.initial_seed())  # what torch.manual_seed or seed_everything was given
-        work = self.prepare(model.all_inputs, _SPLITS_OF[stage], strategy.root_device)  # type: ignore[arg-type]
+        work = self.prepare(model.all_inputs, _SPLITS_OF[stage], strategy.root_device)
         # Work and meet in turns: a process that waited for the others in one go would time out on a large dataset.
         while not strategy.reduce_boolean_decision(_work_briefly(work), all=True):
             pass
         if stage == "fit":
-            text = self.text("train", model.vocabulary.tokenizer)  # type: ignore[arg-type, union-attr]
-            training = TrainingSet(text, len(self.loader("train")), self.record, keys_of(self.identities("train")))
-            model.prepare_training(training)  # type: ignore[operator]
+            text = self.text("train", model.vocabulary.tokenizer)
+            photos = keys_of(self.identities("train"))
+            model.prepare_training(TrainingSet(text, len(self.loader("train")), self.record, photos))
 
     def prepare(self, all_inputs: Sequence[Inputs], splits: Sequence[str], device: torch.device) -> Iterator[None]:
         """Check the images, fill the cache and build the datasets, yielding now and then."""
         yield from self._supply.open([inputs.encoder for inputs in all_inputs])
         yield from self._select_examples(splits)
+        vocabulary = all_inputs[0].vocabulary
         for split in splits:
             examples, training, feeds = self.examples[split], split == "train", []
             images = [(found.key, example.path) for part in self._parts[split] for example, found in part.usable()]
             for inputs in all_inputs:
                 feeds.append((yield from self._supply.feed(inputs.encoder, inputs.features, images, device, training)))
-            vocabulary = all_inputs[0].vocabulary
-            text = self.text(split, vocabulary.tokenizer)
-            self._batches[split] = Batches(
-                feeds, text, vocabulary, self.options["max_words"], () if training else examples
-            )
+            text, shown = self.text(split, vocabulary.tokenizer), () if training else examples
+            self._batches[split] = Batches(feeds, text, vocabulary, self.options["max_words"], shown)
         if "train" in splits:
-            self._report_training_text(all_inputs[0].vocabulary)
+            self._report_training_text(vocabulary)
 
     def train_dataloader(self) -> DataLoader[Batch]:
         return self.loader("train")
@@ -264,9 +263,8 @@ class CaptionDataModule(LightningDataModule):
         problems: list[CapzooError] = []
         for split in splits:
             examples = self._split(split)
-            own = Part(
-                "" if split == "predict" else self.corpus.name, examples, (yield from self._supply.find(examples))
-            )
+            name = "" if split == "predict" else self.corpus.name
+            own = Part(name, examples, (yield from self._supply.find(examples)))
             if not own.usable():
                 raise CapzooError(
                     f"None of the {len(examples):,} {split} images can be used. The first: {own.found[0]}\n"

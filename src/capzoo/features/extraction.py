@@ -15,11 +15,11 @@ from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from capzoo.datasets.identity import THUMBNAIL_BYTES, thumbnail
 from capzoo.datasets.images import load_image
 from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.pixels import read_pixels
 from capzoo.errors import CapzooError
+from capzoo.features.identity import THUMBNAIL_BYTES, thumbnail
 from capzoo.features.store import KEY_BYTES, FeatureStore, require_space
 from capzoo.files import atomic_path, cache_folder, file_stamp
 from capzoo.progress import progress_bar

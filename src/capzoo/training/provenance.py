@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 from lightning.pytorch import Callback, Trainer
 
 from capzoo.data.record import DataRecord
-from capzoo.datasets.identity import pack, unpack
+from capzoo.features.identity import pack, unpack
 
 DESCRIPTION_KEY = "capzoo"  # of a checkpoint's entry that describes the model
 

@@ -1,21 +1,26 @@
-"""The default logger: it owns the run folder, and keeps the curves in its `metrics.csv`."""
+"""The default logger: it owns the run folder, and keeps the config and the curves in it."""
 
 import csv
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import yaml
+from lightning.pytorch import Callback
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
-from capzoo.files import atomic_path
+from capzoo.files import atomic_path, write_json, write_text
 from capzoo.runs import claim_run
+
+log = logging.getLogger(__name__)
 
 METRICS_FILE = "metrics.csv"
 
 
-class RunLogger(Logger):
+class RunLogger(Logger, Callback):
     """Unlike Lightning's CSVLogger, it goes on with a resumed run's file. Only the first process makes or writes files.
 
     Args:
@@ -27,13 +32,27 @@ class RunLogger(Logger):
     def __init__(self, parent: Path, resumed: Path | None = None, resumed_step: int = 0) -> None:
         super().__init__()
         self._parent, self._resumed_step = parent, resumed_step
-        self._folder = resumed
+        self._folder, self._unwritten = resumed, False
         self._columns: list[str] | None = None
 
     def claim(self) -> None:
         """Make a new run's folder. It waits until the data is ready, so that a run that never starts leaves none."""
         if self._folder is None:
             self._folder = claim_run(self._parent)
+
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        if trainer.is_global_zero and not trainer.fast_dev_run:
+            self.claim()
+            log.info(f"Run folder: {self.folder}")
+            self._unwritten = True
+
+    def on_train_batch_end(self, trainer: Any, pl_module: Any, *_: Any) -> None:
+        """Once a step has worked, write the config and any split that was made."""
+        if self._unwritten:
+            write_text(self.folder / "config.yaml", yaml.safe_dump(pl_module.provenance["config"], sort_keys=False))
+            if split := pl_module.provenance["data"].get("split"):
+                write_json(self.folder / "split.json", split)
+        self._unwritten = False
 
     @property
     def folder(self) -> Path:

@@ -32,7 +32,7 @@ class Scoring:
         self._scorer: tuple[object, Scorer] | None = None
 
     def add(self, batch: Batch, results: list[CaptionResult], *, first: bool) -> list[CaptionResult]:
-        if first:
+        if first:  # of a new pass
             self._own = []
         self._own += zip(batch.request.indices.tolist(), batch.examples, (r.caption for r in results), strict=False)
         return results

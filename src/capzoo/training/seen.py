@@ -7,7 +7,7 @@ from typing import NamedTuple
 from capzoo.data.datamodule import CaptionDataModule
 from capzoo.data.record import images_digest
 from capzoo.datasets.corpus import Example, ImageId
-from capzoo.datasets.identity import unpack
+from capzoo.features.identity import unpack
 from capzoo.training.provenance import Provenance
 
 log = logging.getLogger(__name__)
