@@ -19,7 +19,8 @@ from capzoo.data.batches import BatchPlan
 from capzoo.datasets.corpus import Example
 from capzoo.features.identity import identify, keys_of, pack, unpack
 from support.datasets import SMALL_RUN, SPLITS, prepared
-from support.training import assert_same_run, run_in, small_scst, watching
+from support.ranks import on_two_processes
+from support.training import assert_same_run, checkpoint, run_in, small_scst, watching
 
 
 def photo(seed, size=(120, 90)):
@@ -185,9 +186,9 @@ def test_a_model_remembers_its_photos_through_also_export_and_init_from(capzoo_c
 
 
 def test_a_checkpoint_without_the_record_is_warned_of_by_its_datasets_name(capzoo_cli, sets):
-    checkpoint = torch.load(sets["run"] / "checkpoints/best.ckpt")
-    del checkpoint["capzoo"]["provenance"]["trained_on"]
-    torch.save(checkpoint, "old.ckpt")
+    old = torch.load(sets["run"] / "checkpoints/best.ckpt")
+    del old["capzoo"]["provenance"]["trained_on"]
+    torch.save(old, "old.ckpt")
     Path("split.json").write_text(json.dumps({"train": ["8.jpg"], "val": ["9.jpg"], "test": ["0.jpg", "1.jpg"]}))
     said = capzoo_cli("test", "--ckpt_path", "old.ckpt", "--data.splits", "split.json", "--output", "out").err
     assert "may have trained" in said
@@ -221,3 +222,32 @@ def test_the_record_is_exact_and_small_at_cocos_size():
     assert len(text) < 600_000
     with pytest.raises(capzoo.CapzooError, match="damaged"):
         unpack(text[:4000])
+
+
+@pytest.mark.slow
+def test_two_processes_train_validate_the_start_and_predict_as_one_does(capzoo_cli, sets, tmp_path):
+    plain = "--recipe.optimizer sgd --recipe.lr 0.1 --recipe.warmup_steps 0 --trainer.max_epochs 1 --max_length 4"
+    no_dropout = "--model.dropout 0 --model.update_dropout 0 --trainer.accelerator cpu"
+    fit = ["fit", "--init_from", str(sets["run"]), *plain.split(), *no_dropout.split()]
+    predict = [
+        "predict",
+        "--ckpt_path",
+        str(sets["run"]),
+        "--data.root",
+        str(sets["unsplit"]),
+        "--data.batch_size",
+        "3",
+    ]
+    jobs = {
+        "fit": [*fit, "--data.batch_size", "2"],
+        "predict": [*predict, "--output", "two", "--trainer.accelerator", "cpu"],
+    }
+    outcomes = on_two_processes(tmp_path, jobs)
+    assert [outcome["status"] for both in outcomes.values() for outcome in both] == [0] * 4
+    capzoo_cli(*fit, "--data.batch_size", 4, "--trainer.default_root_dir", "alone")
+    two, one = (checkpoint(run_in(folder)) for folder in (tmp_path, tmp_path / "alone"))
+    torch.testing.assert_close(two["state_dict"], one["state_dict"], rtol=0, atol=1e-4)
+    for key in ("start", "trained_on"):
+        assert two["capzoo"]["provenance"][key] == one["capzoo"]["provenance"][key]
+    capzoo_cli(*predict, "--output", "one")
+    assert Path("two/captions.json").read_text() == Path("one/captions.json").read_text()
