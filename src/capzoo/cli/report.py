@@ -107,5 +107,5 @@ def _data(stored: list[StoredModel], options: argparse.Namespace) -> list[Captio
     if "features" in given and not any(features):
         raise CapzooError("None of these models reads precomputed regions. Leave out --data.features.")
     shared["earlier_split"] = next((record["split"] for record in records if "split" in record), None)
-    modules = {path: CaptionDataModule(**shared | {"features": path}) for path in set(features)}
+    modules = {path: CaptionDataModule(**dict[str, Any](shared, features=path)) for path in set(features)}
     return [modules[path] for path in features]

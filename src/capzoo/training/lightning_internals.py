@@ -21,7 +21,7 @@ class Averaging(WeightAveraging):
 
     state_key = "WeightAveraging"
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *batch: Any) -> None:  # type: ignore[override]
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *batch: Any) -> None:
         if not 0 < self._latest_update_step < trainer.global_step:  # the first update, which copies, or none is due
             return super().on_train_batch_end(trainer, pl_module, *batch)
         average: Any = self._average_model
