@@ -43,4 +43,4 @@ def select(tensors: dict[str, Tensor], index: Tensor) -> dict[str, Tensor]:
 
 def may_sync(device: torch.device, step: int) -> bool:
     """Whether to ask now which rows have finished. On an accelerator the question stalls the queue, so it is rare."""
-    return device.type == "cpu" or (step >= 7 and step % 4 == 3)
+    return device == torch.device("cpu") or (step >= 7 and step % 4 == 3)
