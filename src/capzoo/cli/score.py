@@ -1,30 +1,44 @@
 """Score a results file against references. Needs neither torch nor, for the default metrics, Java."""
 
+import argparse
 import json
 from pathlib import Path
+from typing import Any
 
 from capzoo.cli.parsing import command_parser
 from capzoo.errors import CapzooError
 from capzoo.files import write_json
 from capzoo.metrics.names import DEFAULT_METRICS, JAVA_METRICS, metric_names
 
+TOKENIZERS = ("ptb", "unicode", "characters", "none")
+_TOKENIZER_HELP = "ptb suits English, unicode other languages, characters those without spaces, and none tokenised text"
+_DATA_OPTIONS = {
+    "captions": ("FILE", "the caption file, where a folder has several"),
+    "image_column": ("NAME", "the column, or dotted path, that names the image"),
+    "caption_column": ("NAME", "the column, or dotted path, that holds the references"),
+    "encoding": ("NAME", "the references' encoding, such as cp1251"),
+    "splits": ("PATH", "for --split: a folder of split lists, or a JSON file of ids by split"),
+}
+
 
 def main(argv: list[str]) -> None:
     parser = command_parser("score", __doc__)
     add = parser.add_argument
-    add("results", metavar="RESULTS", type=Path, help="JSON: COCO's results format, or {id: caption}")
+    add("results", metavar="RESULTS", type=Path, help="any caption file, or one caption on each line")
     add("references", metavar="REFERENCES", type=Path, help="a caption file or a dataset folder")
     add("--metrics", default=",".join(DEFAULT_METRICS), help="meteor and spice may be added (default: %(default)s)")
-    add("--tokenizer", default="ptb", choices=["ptb", "none", "characters"], help="none suits tokenised text")
+    add("--tokenizer", default="ptb", choices=TOKENIZERS, help=_TOKENIZER_HELP)
+    add("--split", metavar="train|val|test", help="use only this split of the references, as `capzoo test` does")
     add("--frequencies_from", metavar="REFERENCES", type=Path, help="fix CIDEr-D's document frequencies from these")
     add("--baseline", metavar="RESULTS", type=Path, help="test whether the difference from these results is chance")
     add("--intervals", action="store_true", help="add 95%% bootstrap confidence intervals")
-    add("--statistics", action="store_true", help="add length, variety and dangling endings to the JSON too")
+    add("--statistics", action="store_true", help="add length, variety, repeats and dangling endings to the JSON too")
     add("--per_image", metavar="FILE", type=Path, help="write each image's scores to this JSON file")
     add("--json", action="store_true", help="print JSON on pycocoevalcap's scale, not a table")
+    add_data_options(parser)
     options = parser.parse_args(argv)
-    inputs = (options.results, options.references, options.baseline, options.frequencies_from)
-    if options.per_image and options.per_image.resolve() in [path.resolve() for path in inputs if path]:
+    inputs = (options.results, options.references, options.baseline, options.frequencies_from, options.captions)
+    if options.per_image and options.per_image.resolve() in [Path(path).resolve() for path in inputs if path]:
         parser.error(f"--per_image would overwrite the input {options.per_image}; name a new file")
 
     from capzoo.metrics.api import score
@@ -40,6 +54,8 @@ def main(argv: list[str]) -> None:
         intervals=options.intervals,
         statistics=options.statistics or not options.json,
         per_image=options.per_image is not None,
+        split=options.split,
+        **data_options(options),
     )
     per_image = scores.pop("per_image", None)
     print(json.dumps(scores, indent=1) if options.json else format_table(scores))
@@ -48,3 +64,18 @@ def main(argv: list[str]) -> None:
     complete = scores.get("comparison", scores)
     if failed := [name for name in metric_names(options.metrics) if name in JAVA_METRICS and name not in complete]:
         raise CapzooError(f"{' and '.join(failed)} failed, for the reason above. The other scores are complete.")
+
+
+def add_data_options(parser: argparse.ArgumentParser) -> None:
+    """The options of `fit` that say how references are read."""
+    add = parser.add_argument_group("reading the references").add_argument
+    for name, (metavar, text) in _DATA_OPTIONS.items():
+        add(f"--data.{name}", dest=name, metavar=metavar, help=text)
+    add("--data.split_seed", dest="split_seed", metavar="N", type=int, default=0, help="seeds a split that is drawn")
+    add("--data.restval", dest="restval", type=str.lower, choices=["true", "false"], help="train includes restval")
+
+
+def data_options(options: argparse.Namespace) -> dict[str, Any]:
+    """Those options, as keywords of `capzoo.score`."""
+    chosen = {name: getattr(options, name) for name in (*_DATA_OPTIONS, "split_seed")}
+    return chosen | {"restval": options.restval != "false"}

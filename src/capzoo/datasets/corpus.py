@@ -19,3 +19,4 @@ class Corpus:
     splits: dict[str, list[Example]]  # every name in SPLITS is a key
     notes: list[str] = field(default_factory=list)  # what the user should be told, one line each
     made_split: bool = False  # the download had no split, so this one is ours and is saved with the run
+    summary: str = field(default="", compare=False)  # one line on which files, columns and split were read

@@ -1,4 +1,4 @@
-"""What a folder holds, judged by file names alone. Nothing here imports NumPy or Pillow."""
+"""What a folder holds. Nothing here imports NumPy or Pillow."""
 
 import os
 from collections.abc import Iterator
@@ -26,6 +26,15 @@ def unread_pictures_note(folder: Path) -> str | None:
         return None
     names = some(sorted(os.path.relpath(path, folder) for path in found))
     return f"{folder}: passed over {names}, in formats that are not read. Save them as JPEG or PNG."
+
+
+def file_start(path: Path) -> bytes:
+    """Enough of a file to tell what it holds. A file that cannot be opened is reported when it is read in full."""
+    try:
+        with path.open("rb") as stream:
+            return stream.read(4096)
+    except OSError:
+        return b""
 
 
 def walk(folder: Path, depth: int | None = None) -> Iterator[tuple[str, list[str]]]:

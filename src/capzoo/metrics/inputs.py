@@ -1,9 +1,11 @@
 """Checking the results and references that are handed to the scorer."""
 
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from capzoo.datasets.corpus import ImageId
+from capzoo.datasets.limits import MAX_CAPTION_CHARACTERS
 from capzoo.errors import CapzooError, some
 
 
@@ -61,4 +63,9 @@ def _captions(image: Any, value: Any) -> list[str]:
     for caption in captions:
         if not isinstance(caption, str):
             raise CapzooError(f"A caption of image {image} is {caption!r:.60}. Captions must be strings.")
-    return captions
+        if len(caption) > MAX_CAPTION_CHARACTERS and len(" ".join(caption.split())) > MAX_CAPTION_CHARACTERS:
+            raise CapzooError(
+                f"A caption of image {image} has {len(caption):,} characters, and the limit is "
+                f"{MAX_CAPTION_CHARACTERS:,}. Shorten it."
+            )
+    return [unicodedata.normalize("NFC", caption) for caption in captions]  # as the readers of files compose accents

@@ -1,68 +1,122 @@
-"""Reading a results file."""
+"""Reading results, and matching them to the references' images."""
 
-import json
-from pathlib import Path, PureWindowsPath
+import logging
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
-from capzoo.errors import CapzooError
+from capzoo.datasets.readers.assemble import Captions, read_captions
+from capzoo.datasets.readers.entries import CaptionFile, Entry, Options
+from capzoo.datasets.readers.formats import BINARY, NoImages, text_of
+from capzoo.datasets.readers.matching import Finder
+from capzoo.datasets.readers.records import Record, read_records
+from capzoo.errors import CapzooError, some
 from capzoo.metrics.inputs import checked_results
 
-_EXPECTED = 'Results are JSON: [{"image_id": 42, "caption": "a dog"}, ...] or {"42": "a dog", ...}.'
+logger = logging.getLogger(__name__)
+
+_TABLES = (".csv", ".tsv", *BINARY)  # never one caption on each line
 
 
-def read_results(path: Path) -> dict[str, str]:
-    """One caption for each image, from COCO's results format, its records one to a line, or a plain mapping."""
-    if not path.exists() or path.is_dir():
-        raise CapzooError(f"{path} is not a file. {_EXPECTED}")
+def read_results(path: Path, image_column: str | None = None, encoding: str | None = None) -> dict[str, str]:
+    """One caption for each image, under the file's own ids, from any file or folder that references may be."""
+    if not path.exists():
+        raise CapzooError(f"{path}: no such file. Name a file of results, such as the captions.json of a test.")
+    read = read_captions(path, Options(image_column, None, encoding, results=True))
+    for note in read.notes:
+        logger.warning("%s", note)
+    return _one_each(read.entries, path)
+
+
+def results_of_records(records: Any) -> dict[str, str]:
+    """From a list such as COCO's results, in memory."""
+    if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
+        raise CapzooError('Results are [{"image_id": 42, "caption": "a dog"}, ...] or {42: "a dog", ...}.')
+    file = CaptionFile(Path("the results"), Options(results=True))
+    read_records(file, [Record({key: _plain(value) for key, value in record.items()}) for record in records])
+    return _one_each(file.entries.values(), file.path)
+
+
+def read_matched(
+    path: Path, references: Captions, image_column: str | None = None, encoding: str | None = None
+) -> dict[str, str]:
+    """A file's results under the references' ids. A file that names no image has one line for each, in their order."""
     try:
-        return checked_results(result_pairs(_parse(path.read_text(encoding="utf-8-sig"))))
-    except UnicodeDecodeError:
-        raise CapzooError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except (ValueError, RecursionError) as error:
-        raise CapzooError(f"{path} is not valid JSON ({error}). {_EXPECTED}") from None
-    except CapzooError as error:
-        raise CapzooError(f"{path}: {error}") from None
+        return matched(read_results(path, image_column, encoding), references)
+    except NoImages:
+        if not path.is_file() or path.suffix.lower() in _TABLES:
+            raise
+    lines = text_of(CaptionFile(path, Options(encoding=encoding, results=True))).removesuffix("\n").split("\n")
+    entries = references.entries
+    while len(lines) > len(entries) and not lines[-1].strip():
+        lines.pop()
+    if len(lines) != len(entries):
+        raise CapzooError(
+            f"{path} names no images, and has {len(lines):,} lines for the references' {len(entries):,} images. "
+            "Write one line for each, choose their split with --split, or start each line with its image and a tab."
+        )
+    logger.warning(
+        "%s names no images, so its lines follow the order of the references: %s.",
+        path,
+        some([entry.name for entry in entries], 3),
+    )
+    return checked_results((entry.id, line) for entry, line in zip(entries, lines, strict=True))
 
 
-def _parse(text: str) -> Any:
-    """One JSON value, or the list of them when several follow each other, as in JSON Lines."""
-    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, strict=False)  # a raw tab is only a space
-    values, position = [], 0
-    while position < len(text):
-        if text[position].isspace():
-            position += 1
+def matched(results: Mapping[str, str], references: Captions) -> dict[str, str]:
+    """The results under the references' ids. One that fits no image keeps its own, for the scorer to refuse."""
+    find, elsewhere = Finder(references.entries), Finder(references.others)
+    if all(key in find.entries for key in results):
+        return dict(results)
+    found = {key: elsewhere.entries.get(key) or find(key) or elsewhere(key) for key in results}
+    for column, by_alias in _aliases([*references.entries, *references.others]).items():
+        other = {key: by_alias.get(key) for key in results}
+        if all(other.values()) and not all(found.values()):
+            found = other
+        elif all(other.values()) and any(other[key] is not found[key] for key in results):
+            logger.warning("The results' ids were matched to the images' names, and not to the column %r.", column)
+    kept: dict[str, str] = {}
+    outside = []
+    for key, entry in found.items():
+        if entry is None and len(fitting := find.candidates(key)) > 1:
+            raise CapzooError(
+                f"Image {key} in the results could be {some([e.id for e in fitting], 3)}. Give its folder."
+            )
+        id = key if entry is None else str(entry.id)
+        if id in kept:
+            raise CapzooError(f"Image {id} has more than one caption in the results, one as {key}. Keep one.")
+        if entry is None or id in find.entries:
+            kept[id] = results[key]
         else:
-            value, position = decoder.raw_decode(text, position)
-            values.append(value)
-    return values[0] if len(values) == 1 else values
+            outside.append(key)
+    if not kept:
+        raise CapzooError(f"The results are all for images, such as {outside[0]}, outside the split or the references.")
+    if outside:
+        logger.warning(
+            "Left out %s results whose images are in another split or have no references: %s.",
+            f"{len(outside):,}",
+            some(outside, 3),
+        )
+    return kept
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Python's reader would keep the last value of a repeated key in silence."""
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found:
-            raise CapzooError(f'"{key}" is given twice. Keep one caption for each image.')
-        found[key] = value
-    return found
+def _aliases(entries: list[Entry]) -> dict[str, dict[str, Entry | None]]:
+    """For each other column of ids, the image of each value. A value that two images share names neither."""
+    columns: dict[str, dict[str, Entry | None]] = {}
+    for entry in entries:
+        for column, value in entry.aliases:
+            images = columns.setdefault(column, {})
+            images[value] = entry if images.get(value, entry) is entry else None
+    return columns
 
 
-def result_pairs(value: Any) -> list[tuple[Any, Any]]:
-    if isinstance(value, dict):
-        if "annotations" in value or "images" in value:
-            raise CapzooError(f"This looks like a file of references, and those come second. {_EXPECTED}")
-        if "caption" not in value:
-            return list(value.items())
-        value = [value]
-    if not isinstance(value, list):
-        raise CapzooError(_EXPECTED)
-    return [_pair(record, number) for number, record in enumerate(value, 1)]
+def _one_each(entries: Iterable[Entry], path: Path) -> dict[str, str]:
+    try:
+        return checked_results((entry.id, entry.captions) for entry in entries)
+    except CapzooError as error:
+        raise CapzooError(f"{path}: {error} If these are the references, they come second.") from None
 
 
-def _pair(record: Any, number: int) -> tuple[Any, Any]:
-    fields = {key.strip().lower(): value for key, value in record.items()} if isinstance(record, dict) else {}
-    if "caption" in fields and "image_id" in fields:
-        return fields["image_id"], fields["caption"]
-    if "caption" in fields and isinstance(fields.get("image"), str):  # as `capzoo caption --json` prints
-        return PureWindowsPath(fields["image"]).name, fields["caption"]  # which splits at either kind of slash
-    raise CapzooError(f'Record {number} needs an "image_id" and a "caption". {_EXPECTED}')
+def _plain(value: Any) -> Any:
+    """A number from NumPy or torch as Python's."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value

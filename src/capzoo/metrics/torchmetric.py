@@ -26,7 +26,7 @@ class CaptionMetric(Metric):
     Args:
         references: each image's captions, by id. They are tokenised at the first `compute`, and kept across `reset`.
         metrics: any of bleu, rouge_l, cider_d, meteor and spice.
-        tokenizer: `ptb`, `none` or `characters`.
+        tokenizer: `ptb`, `unicode`, `characters` or `none`.
         kwargs: the options of every torchmetrics metric.
     """
 

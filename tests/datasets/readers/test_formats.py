@@ -112,7 +112,6 @@ def test_files_as_people_save_them_read_like_clean_ones(tree, text):
         ("c.csv", "image,label\n", "found no captions"),
         ("c.csv", "image,caption\n", "holds no captions"),
         ("c.csv", "image,caption,split\na.jpg,A dog,later\n", "line 2: a.jpg has the split 'later'"),
-        ("c.csv", "image,caption\na.jpg,café\n".encode("cp1252"), "line 2: not UTF-8"),
         ("c.csv", "image,caption\na.jpg,A dog\n".encode("utf-16-le"), "not UTF-8"),
         ("c.csv", f"image,caption\na.jpg,{'a' * (MAX_CAPTION_CHARACTERS + 1)}\n", "line 2: .* the limit is"),
         ("c.csv", f'image,caption\na.jpg,"{"a, " * 100_000}"\n', "line 2: .* the limit is"),

@@ -1,10 +1,11 @@
 import base64
 
+import h5py
 import numpy as np
 import pytest
 
 from capzoo.datasets.limits import MAX_REGIONS
-from capzoo.datasets.readers.regions import read_regions, region_files, region_key
+from capzoo.datasets.readers.regions import count_values, read_regions, region_files, region_key
 from capzoo.errors import CapzooError
 
 FEATURES = np.arange(24, dtype=np.float32).reshape(2, 12)
@@ -116,3 +117,48 @@ def test_region_files(tree):
     for path, message in [(root, "the same image"), (root / "none", "no .tsv"), (root / "gone", "no such")]:
         with pytest.raises(CapzooError, match=message):
             region_files(path)
+
+
+def test_lxmerts_ten_columns_give_the_height_first(tree):
+    name, width, height, *rest = row("COCO_val2014_000000000042").split("\t")
+    labels = base64.b64encode(np.arange(2).tobytes()).decode()
+    root = tree({"obj36.tsv": "\t".join([name, height, width, *[labels] * 4, *rest]), "c.tsv": "a.jpg\t1\t2\tA dog"})
+    [file] = region_files(root)
+    [regions] = read_regions(file)
+    assert (region_key(regions.name), regions.boxes.tolist()) == ("42", FRACTIONS)
+    assert np.array_equal(regions.features, FEATURES)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "boxes"),
+    [
+        ({"42_features": FEATURES, "42_boxes": BOXES, "42_cls_prob": np.zeros((2, 9))}, None),
+        ({"42/features": FEATURES, "42/boxes": BOXES, "42/img_w": 200, "42/img_h": 100}, FRACTIONS),
+        ({"42": FEATURES}, None),
+    ],
+)
+def test_hdf5(tmp_path, arrays, boxes):
+    with h5py.File(tmp_path / "detections.hdf5", "w") as store:
+        store.update(arrays)
+    [file] = region_files(tmp_path)
+    [regions] = read_regions(file)
+    assert (regions.name, None if regions.boxes is None else regions.boxes.tolist()) == ("42", boxes)
+    assert np.array_equal(regions.features, FEATURES)
+    assert count_values([file], regions) == FEATURES.size
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"image_features": np.zeros((3, 2, 4)), "image_bb": np.zeros((3, 2, 4))}, "<image id>_features"),
+        ({"1_features": np.zeros((MAX_REGIONS + 1, 1))}, "the limit is"),
+        (None, "damaged"),
+    ],
+)
+def test_bad_hdf5_is_named(tmp_path, arrays, message):
+    with h5py.File(path := tmp_path / "x.h5", "w") as store:
+        store.update(arrays or {})
+    if arrays is None:
+        path.write_bytes(path.read_bytes()[:100])
+    with pytest.raises(CapzooError, match=f"x.h5.*{message}"):
+        next(read_regions(path))

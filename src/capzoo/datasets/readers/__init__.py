@@ -1,4 +1,4 @@
-"""One small reader per file format, all giving the same corpus. Nothing here imports torch."""
+"""Caption files in any format, all giving the same corpus. Nothing here imports torch."""
 
 from capzoo.datasets.readers.assemble import read_corpus, read_references
 from capzoo.datasets.readers.unlabelled import read_unlabelled

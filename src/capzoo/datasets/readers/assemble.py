@@ -6,21 +6,18 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
-from capzoo.datasets.corpus import Corpus, Example, ImageId
-from capzoo.datasets.readers.discover import read_folder
-from capzoo.datasets.readers.entries import CaptionFile, Entry
-from capzoo.datasets.readers.formats import read_caption_file
+from capzoo.datasets.corpus import SPLITS, Corpus, Example, ImageId
+from capzoo.datasets.folders import unread_pictures_note
+from capzoo.datasets.readers.binary import EMBEDDED_REMEDY
+from capzoo.datasets.readers.entries import Entry, Options
 from capzoo.datasets.readers.listing import Listing
 from capzoo.datasets.readers.locate import Locator
-from capzoo.datasets.readers.names import base_name, dataset_of, id_order, split_named
+from capzoo.datasets.readers.names import URL_REMEDY, id_order, is_url, split_named
 from capzoo.datasets.readers.regions import region_key
-from capzoo.datasets.readers.split_lists import Finder, find_split_lists, read_split_lists
-from capzoo.datasets.readers.splitting import Splitter
+from capzoo.datasets.readers.source import Source
 from capzoo.errors import CapzooError, some
-
-ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
-FLICKR30K_IMAGES = 31_783
 
 
 @contextmanager
@@ -45,39 +42,28 @@ def read_corpus(
     restval: bool = True,
     split_seed: int | None = 0,
     need_images: bool = True,
+    image_column: str | None = None,
+    caption_column: str | None = None,
+    encoding: str | None = None,
 ) -> Corpus:
     """Read a dataset as it was downloaded. Each split is sorted by id, whatever the format.
 
     `root` is the dataset's folder or its caption file, and `captions`, `images` and `splits` override what is
-    recognised there. No image is opened. Without `need_images`, the image folders may be absent.
+    recognised there, as the columns and the encoding do. No image is opened. Without `need_images`, the image folders
+    may be absent.
     """
     root, captions = _existing(root, "--data.root"), _existing(captions, "--data.captions")
     splits = _existing(splits, "--data.splits")
     images = _existing(images, "--data.images") if need_images or (images and images.is_dir()) else None
-    source = captions or root
-    if source is None:
+    if (path := captions or root) is None:
         raise CapzooError("No captions were named. Give --data.root, or --data.captions with --data.images.")
     if images and not images.is_dir():
         raise CapzooError(f"--data.images {images}: not a folder. Name the folder that holds the images.")
-    listing = Listing(root if root and root.is_dir() else _dataset_folder(source))
-    files = _read_files(source, listing)
-    notes = [note for file in files for note in file.notes]
-    entries = _merged(files, notes)
-
-    splitter = Splitter(entries, _dataset_name(files[0], listing.root), restval, split_seed, notes)
-    layout = files[0].layout
-    if splits:
-        lists = read_split_lists(splits, Finder(entries))
-    elif layout == "coco" or not any(entry.split for entry in entries.values()):
-        lists = find_split_lists(listing, Finder(entries), skip=frozenset(file.path for file in files))
-    else:
-        lists = []
-    if lists:
-        splitter.from_lists(lists)
-    else:
-        _mark_held_out(files)
-        splitter.from_captions(layout)
+    source = Source(root, path, Options(image_column, caption_column, encoding))
+    splitter = source.split(splits, restval, split_seed)
     members = {name: sorted(part, key=lambda entry: id_order(entry.id)) for name, part in splitter.result().items()}
+    if source.files[0].layout == "sidecars" and (unread := unread_pictures_note(path)):
+        source.notes.append(unread)
 
     used = [entry for part in members.values() for entry in part]
     if bare := [entry for entry in used if not entry.captions]:
@@ -85,7 +71,7 @@ def read_corpus(
             f"{bare[0].where()}: no captions for {some([entry.name for entry in bare])}. "
             "Add them, or remove those images from the file."
         )
-    image_listing = Listing(images) if images else listing
+    image_listing = Listing(images) if images else source.listing
     if need_images:
         paths = _image_paths(used, image_listing, beside_captions=images is None)
     else:
@@ -93,24 +79,51 @@ def read_corpus(
         paths = Locator(image_listing, beside_captions=images is None, strict=False).paths(used)
     examples = (Example(entry.id, path, tuple(entry.captions)) for entry, path in zip(used, paths, strict=True))
     parts = {name: [next(examples) for _ in part] for name, part in members.items()}
-    return Corpus(splitter.dataset, parts, notes, splitter.made)
+    return Corpus(splitter.dataset, parts, source.notes, splitter.made, source.summary(splitter))
+
+
+class Captions(NamedTuple):
+    """A caption file or dataset folder, read for scoring."""
+
+    entries: list[Entry]  # those asked for that have captions, in the order of the file or of the split's list
+    others: list[Entry]  # those of other splits, or without captions
+    notes: list[str]
+    summary: str  # what was read; empty where there was nothing to choose
+
+    def by_id(self) -> dict[ImageId, list[str]]:
+        return {entry.id: entry.captions for entry in sorted(self.entries, key=lambda entry: id_order(entry.id))}
 
 
 @_collector_paused()
-def read_references(path: Path) -> dict[ImageId, list[str]]:
-    """Every image's captions, whatever its split, from a dataset folder or a caption file."""
+def read_captions(
+    path: Path,
+    options: Options,
+    split: str | None = None,
+    *,
+    captions: Path | None = None,
+    splits: Path | None = None,
+    restval: bool = True,
+    split_seed: int = 0,
+) -> Captions:
+    """Every image's captions, or those of the split that `read_corpus` gives with the same options."""
     if not path.exists():
         raise CapzooError(f"{path}: no such file or folder. Name a caption file or a dataset folder.")
-    entries = _merged(_read_files(path, Listing(path)), notes=[])
-    return {id: entries[id].captions for id in sorted(entries, key=id_order) if entries[id].captions}
+    if split is not None and split_named(split) not in SPLITS:
+        raise CapzooError(f"There is no split called {split!r}. Choose from {', '.join(SPLITS)}.")
+    source = Source(path, _existing(captions, "--data.captions") or path, options)
+    splitter = source.split(_existing(splits, "--data.splits"), restval, split_seed) if split else None
+    wanted = splitter.result()[str(split_named(split or ""))] if splitter else source.entries.values()
+    if not wanted:
+        raise CapzooError(f"The {split} split of {path} is empty. Name images for it with --data.splits.")
+    kept = {entry.id: entry for entry in wanted if entry.captions}
+    others = [entry for id, entry in source.entries.items() if id not in kept]
+    chose = split or path.is_dir() or source.files[0].other_columns
+    return Captions(list(kept.values()), others, source.notes, source.summary(splitter) if chose else "")
 
 
-def _mark_held_out(files: list[CaptionFile]) -> None:
-    """A lone test.csv or val.jsonl is that split, and not a dataset to be divided."""
-    split, entries = split_named(files[0].path.stem), files[0].entries.values()
-    if len(files) == 1 and split in ("val", "test") and not any(entry.split for entry in entries):
-        for entry in entries:
-            entry.split = split
+def read_references(path: Path) -> dict[ImageId, list[str]]:
+    """Every image's captions, whatever its split, from a dataset folder or a caption file."""
+    return read_captions(path, Options()).by_id()
 
 
 def _existing(path: Path | None, option: str) -> Path | None:
@@ -122,70 +135,18 @@ def _existing(path: Path | None, option: str) -> Path | None:
     return path
 
 
-def _dataset_folder(source: Path) -> Path:
-    """COCO and Flickr8k keep their text in a folder of its own, next to the images."""
-    folder = source if source.is_dir() else source.parent
-    return folder.parent if folder.name.lower() in ("annotations", "flickr8k_text") else folder
-
-
-def _read_files(source: Path, listing: Listing) -> list[CaptionFile]:
-    if source.is_dir():
-        return read_folder(listing if source == listing.root else Listing(source))
-    if source.suffix.lower() in ARCHIVES:
-        raise CapzooError(f"{source} is an archive. Unpack it, and name the folder.")
-    if source.suffix.lower() in (".xlsx", ".xls", ".ods", ".parquet"):
-        raise CapzooError(f"{source}: {source.suffix} files are not read. Save the table as CSV (UTF-8).")
-    return [read_caption_file(source)]
-
-
-def _merged(files: list[CaptionFile], notes: list[str]) -> dict[ImageId, Entry]:
-    """The images of several files. Folders may each have a 1.jpg of their own; otherwise a name is in one file."""
-    if len(files) == 1:
-        return files[0].entries
-    merged: dict[ImageId, Entry] = {}
-    clash = False
-    for entry in (entry for file in files for entry in file.entries.values()):
-        other = merged.setdefault(entry.id, entry)
-        if other is entry:
-            continue
-        apart = other.source.parent != entry.source.parent and other.captions != entry.captions
-        if other.name == entry.name and not apart:
-            raise CapzooError(
-                f"{entry.where()}: {entry.name} is in two splits, {entry.split} and {other.split} ({other.where()}). "
-                "Keep each image in one."
-            )
-        clash = True
-    if not clash:
-        return merged
-    notes.append("The splits reuse image names or ids, so images are known by split and name, as in train/1.jpg.")
-    entries = [entry for file in files for entry in file.entries.values()]
-    for entry in entries:
-        entry.id = f"{entry.split}/{entry.name}"
-    return {entry.id: entry for entry in entries}
-
-
-def _dataset_name(file: CaptionFile, root: Path) -> str:
-    if file.dataset:
-        return file.dataset
-    kinds = {dataset_of(base_name(entry.name)) for _, entry in zip(range(100), file.entries.values(), strict=False)}
-    if kinds in ({"coco"}, {"flickr8k"}):
-        return str(kinds.pop())
-    # Many own datasets number their images as Flickr30k does, so its names alone are no proof.
-    named = (
-        file.path.name.lower().startswith("results_20130124") or "flickr30k" in f"{root.name}/{file.path.name}".lower()
-    )
-    if kinds == {"flickr30k"} and (named or len(file.entries) == FLICKR30K_IMAGES):
-        return "flickr30k"
-    return "flickr8k" if file.path.name.lower().startswith("flickr8k.token") else root.name
-
-
 def _image_paths(entries: list[Entry], listing: Listing, beside_captions: bool) -> list[str]:
     locator = Locator(listing, beside_captions)
     paths = locator.paths(entries)
     if entries and not locator.found:
+        if is_url(entries[0].name):
+            raise CapzooError(f"{entries[0].source}: {URL_REMEDY}")
+        remedy = "Name their folder with --data.images, or region features with --data.features."
+        if entries[0].source.suffix.lower() == ".parquet":
+            remedy += f" {EMBEDDED_REMEDY}"
         raise CapzooError(
             f"{listing.root}: holds none of the images that {entries[0].source.name} names, such as {entries[0].name}. "
-            "Name their folder with --data.images, or region features with --data.features."
+            + remedy
         )
     if len(set(paths)) < len(paths):
         path = Counter(paths).most_common(1)[0][0]

@@ -4,30 +4,41 @@ from pathlib import Path
 from typing import Any
 
 from capzoo.datasets.corpus import ImageId
+from capzoo.datasets.readers.columns import choose_columns
 from capzoo.datasets.readers.entries import CaptionFile, NotCaptions
 from capzoo.datasets.readers.names import clean_name
+from capzoo.datasets.readers.records import add_captions
 from capzoo.errors import CapzooError
 
 
-def read_coco(path: Path, document: dict[str, Any]) -> CaptionFile:
-    annotations = document["annotations"]
-    if not any(isinstance(annotation, dict) and "caption" in annotation for annotation in annotations):
+def is_coco(document: Any) -> bool:
+    annotations = document.get("annotations") if isinstance(document, dict) else None
+    return isinstance(annotations, list) and any(isinstance(one, dict) and "image_id" in one for one in annotations)
+
+
+def read_coco(file: CaptionFile, document: dict[str, Any]) -> None:
+    path, annotations = file.path, document["annotations"]
+    sample = [annotation for annotation in annotations[:: len(annotations) // 100 + 1] if isinstance(annotation, dict)]
+    if not any("caption" in one for one in sample) and any("bbox" in one or "category_id" in one for one in sample):
         raise NotCaptions(f'{path}: its annotations have no "caption". COCO keeps them in captions_*.json.')
-    file = CaptionFile(path, layout="coco")
-    listed = listed_images(path, document)
+    file.without_prefix(["annotations", "images"])
+    paths = choose_columns(file, sample, "image_id").captions
+    file.layout, file.other_columns = "coco", tuple(name for name in file.other_columns if name != "id")
+    listed = listed_images(path, document, file.options.image_column or "file_name")
     for listed_id, name in listed.items():
         file.image(name, id=listed_id)
     for number, annotation in enumerate(annotations, 1):
         id = _id(annotation, "image_id")
-        if id is None or "caption" not in annotation:
-            raise CapzooError(f'{path}: annotation number {number} needs an "image_id" and a "caption". Add them.')
-        if listed and id not in listed:
+        if listed and id is not None and id not in listed:
             raise CapzooError(f'{path}: annotation number {number} is of image {id!r}, which "images" lacks. Add it.')
-        file.add(file.entries.get(id) or file.image(id, id=id), annotation["caption"])
-    return file
+        entry = None if id is None else file.entries.get(id) or file.image(id, id=id)
+        if entry and len(annotation) <= 3 and paths == ("caption",) and type(annotation.get("caption")) is str:
+            file.add(entry, annotation["caption"])  # COCO has 600,000 such, and nothing in them to look into
+        elif not entry or not add_captions(file, entry, annotation, paths):
+            raise CapzooError(f'{path}: annotation number {number} needs an "image_id" and a "{paths[0]}". Add them.')
 
 
-def listed_images(path: Path, document: dict[str, Any]) -> dict[ImageId, str]:
+def listed_images(path: Path, document: dict[str, Any], key: str = "file_name") -> dict[ImageId, str]:
     """The file name of each id. References made only for scoring have none, and the id stands in."""
     images = document.get("images") or []
     if not isinstance(images, list):
@@ -37,7 +48,7 @@ def listed_images(path: Path, document: dict[str, Any]) -> dict[ImageId, str]:
         id = _id(image, "id")
         if id is None:
             raise CapzooError(f'{path}: image number {number} has no "id". Give it an integer or a string.')
-        name = clean_name(str(image.get("file_name") or id))
+        name = clean_name(str(image.get(key) or image.get("file_name") or image.get("filename") or id))
         if names.setdefault(id, name) != name:
             raise CapzooError(f"{path}: {names[id]} and {name} share the id {id!r}. Give each its own.")
     return names

@@ -1,6 +1,5 @@
 """Karpathy's dataset_coco.json, dataset_flickr8k.json and dataset_flickr30k.json."""
 
-from pathlib import Path
 from typing import Any
 
 from capzoo.datasets.readers.entries import CaptionFile
@@ -8,9 +7,14 @@ from capzoo.datasets.readers.names import clean_name
 from capzoo.errors import CapzooError
 
 
-def read_karpathy(path: Path, document: dict[str, Any]) -> CaptionFile:
-    dataset = document.get("dataset")
-    file = CaptionFile(path, layout="karpathy", dataset=dataset if isinstance(dataset, str) else None)
+def is_karpathy(document: Any) -> bool:
+    images = document.get("images") if isinstance(document, dict) else None
+    return isinstance(images, list) and any(isinstance(image, dict) and "sentences" in image for image in images)
+
+
+def read_karpathy(file: CaptionFile, document: dict[str, Any]) -> None:
+    path, dataset = file.path, document.get("dataset")
+    file.layout, file.dataset = "karpathy", dataset if isinstance(dataset, str) else None
     for number, image in enumerate(document["images"], 1):
         sentences = image.get("sentences", []) if isinstance(image, dict) else None
         if not isinstance(sentences, list) or not (image.get("filename") or "cocoid" in image):
@@ -22,9 +26,9 @@ def read_karpathy(path: Path, document: dict[str, Any]) -> CaptionFile:
         if len(file.entries) == before:
             raise CapzooError(f"{path}: {entry.name} is listed twice. Merge its sentences into one entry.")
         entry.folder = folder
+        entry.aliases = (("imgid", str(image["imgid"])),) if "imgid" in image else ()
         for sentence in sentences:
             file.add(entry, _text(sentence))
-    return file
 
 
 def _text(sentence: object) -> object:

@@ -78,14 +78,12 @@ class Locator:
 
     def _anywhere(self, entry: Entry) -> File | None:
         name = base_name(entry.name).lower()
-        files = self._by_name.get(name)
+        # cats/1.jpg must never become dogs/1.jpg, but a path from another machine may find its name here.
+        inner = base_name(entry.name.rpartition("/")[0]).lower()
+        folder = f"{inner}/" if "/" in entry.name and inner in self._folder_names else ""
+        files = self._by_name.get(folder + name)
         if not files and (not is_image_name(name) or coco_id(name) is not None):
-            files = self._by_stem.get(_stem(name) if is_image_name(name) else name)
-        if files and "/" in entry.name:
-            # cats/1.jpg must never become dogs/1.jpg, but a path from another machine may find its name here.
-            inner = base_name(entry.name.rpartition("/")[0]).lower()
-            if inner in self._folder_names:
-                files = [file for file in files if _folder_name(file[0]) == inner]
+            files = self._by_stem.get(folder + (_stem(name) if is_image_name(name) else name))
         if not files:
             return None
         return files[0] if len(files) == 1 else self._choose(files, entry)
@@ -127,10 +125,14 @@ class Locator:
         return self._index(_stem)
 
     def _index(self, key: Callable[[str], str]) -> dict[str, list[File]]:
+        """The files under each key, and under their folder's name and the key."""
         index: dict[str, list[File]] = {}
         for folder, names in self.listing.folders.items():
+            inner = _folder_name(folder)
             for name in filter(is_image_name, names):
-                index.setdefault(key(clean_name(name).lower()), []).append((folder, name))
+                own, file = key(clean_name(name).lower()), (folder, name)
+                index.setdefault(own, []).append(file)
+                index.setdefault(f"{inner}/{own}", []).append(file)
         return index
 
 

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from urllib.parse import unquote
 
 from capzoo.datasets.corpus import ImageId
 
@@ -12,15 +13,34 @@ _FLICKR30K_NAME = re.compile(r"[1-9]\d{4,9}\.jpg")
 _INTEGER = re.compile(r"0|[1-9][0-9]{0,17}")
 _SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("eval", "evaluation"), "eval"),  # val beside a test split, and else test
     "restval": "restval",
 }
+_NUMBERING = re.compile(r"(?:#[A-Za-z][\w-]*)?#\d+$")  # dog.jpg#0, or dog.jpg#zhc#0 with a language
+_LOCAL_FILES = "/data/local-files/?d="  # how Label Studio links to a file on disk
+URL_REMEDY = (
+    "its images are URLs, and capzoo downloads no photos. Download them with their captions, as "
+    "`img2dataset --output_format files` does, and name the folder that it writes."
+)
 
 
 def clean_name(name: str) -> str:
     """One spelling for a path typed on any system: macOS decomposes accents, and Windows has its own slash."""
     return unicodedata.normalize("NFC", name.strip().replace("\\", "/").removeprefix("./"))
+
+
+def image_name(cell: str) -> str:
+    """The image that a cell names, without a caption's number."""
+    name = cell.strip()
+    if _LOCAL_FILES in name:
+        return unquote(name.partition(_LOCAL_FILES)[2])
+    return _NUMBERING.sub("", name) if "#" in name else name
+
+
+def is_url(name: str) -> bool:
+    return name.lstrip()[:8].lower().startswith(("http://", "https://", "s3://", "gs://")) and _LOCAL_FILES not in name
 
 
 def base_name(name: str) -> str:
@@ -61,7 +81,8 @@ def split_named(word: str) -> str | None:
 
 
 def split_within(name: str) -> str | None:
-    """The one split that a name such as Flickr_8k.devImages.txt or captions_val2017.json mentions."""
+    """The one split that is mentioned, as in Flickr_8k.devImages.txt, flickr8ktrain.txt or captions_val2017.json."""
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)
-    found = {split_named(word.lower().removesuffix("images")) for word in words} - {None}
+    found = {split_named(re.sub(r"^k(?=...)|(images|imgs|set|list|ids|data|split)$", "", w.lower())) for w in words}
+    found -= {None, "eval"} if len(found - {None}) > 1 else {None}
     return found.pop() if len(found) == 1 else None

@@ -1,20 +1,23 @@
 """Splits that are given apart from the captions: text files of image names, or one JSON file."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from capzoo.datasets.corpus import ImageId
-from capzoo.datasets.folders import is_image_name
-from capzoo.datasets.readers.entries import Entry, place
+from capzoo.datasets.folders import file_start, is_image_name
+from capzoo.datasets.readers.entries import place
 from capzoo.datasets.readers.listing import Listing
-from capzoo.datasets.readers.names import base_name, clean_name, image_id, split_named, split_within
+from capzoo.datasets.readers.matching import Finder
+from capzoo.datasets.readers.names import clean_name, image_name, split_named, split_within
 from capzoo.datasets.readers.text import parse_json, read_text
 from capzoo.errors import CapzooError, some
 
 # Karpathy's lists are of a whole dataset, and are also used with a part of it.
 _KARPATHY_LIST = re.compile(r"coco_(train|restval|val|test)\.txt|.*karpathy.*")
 _FLICKR8K_LIST = re.compile(r"flickr_8k\.(train|dev|test)images\.txt")
+_SPLIT_WORD = re.compile(r"restval|train(?:ing)?|val(?:id(?:ation)?)?|dev|test(?:ing)?")
 _HEADER = re.compile(r"(image|file|img)?[ _]?(name|id|path)?s?", re.IGNORECASE)
 
 
@@ -33,37 +36,16 @@ class SplitList:
         return self.is_karpathy or bool(_FLICKR8K_LIST.fullmatch(self.path.name.lower()))
 
 
-class Finder:
-    """Looks an image up as a split list may name it: by id, by path, by file name, or without the suffix."""
-
-    def __init__(self, entries: dict[ImageId, Entry]) -> None:
-        self.entries = entries
-        self._aliases: dict[str, Entry | None] = {}
-
-    def __call__(self, name: ImageId) -> Entry | None:
-        if entry := self.entries.get(name) or self.entries.get(image_id(str(name))):
-            return entry
-        if not self._aliases:
-            for entry in self.entries.values():
-                base = base_name(entry.name)
-                for alias in {entry.name, base, base.rpartition(".")[0] or base}:
-                    self._aliases[alias] = None if alias in self._aliases else entry  # shared, so it names no image
-        if entry := self._aliases.get(str(name)):
-            return entry
-        entry = self._aliases.get(base_name(str(name)))
-        return entry if entry and "/" not in entry.name else None
-
-
-def read_split_lists(path: Path, find: Finder) -> list[SplitList]:
+def read_split_lists(path: Path, find: Finder, encoding: str | None) -> list[SplitList]:
     """What --data.splits names."""
     if path.is_dir():
-        if lists := find_split_lists(Listing(path, depth=1), find):
+        if lists := find_split_lists(Listing(path, depth=1), find, encoding):
             return lists
         raise CapzooError(
             f"--data.splits {path}: no list here names these images. Expected train.txt, val.txt and test.txt."
         )
-    if path.suffix.lower() == ".txt" and (split := split_within(path.name)):
-        return [_read_list(path, split)]
+    if path.suffix.lower() == ".txt" and (split := split_within(path.name)) and split != "eval":
+        return [_read_list(path, split, encoding)]
     return _read_json(path)
 
 
@@ -74,18 +56,37 @@ def _read_json(path: Path) -> list[SplitList]:
     lists = [
         SplitList(path, split, [(None, name) for name in names])
         for key, names in document.items()
-        if (split := split_named(key)) and isinstance(names, list) and all(type(name) in (int, str) for name in names)
+        if (split := split_named(key))
+        and split != "eval"
+        and isinstance(names, list)
+        and all(type(name) in (int, str) for name in names)
     ]
     if not lists or len(lists) < len(document):
         raise CapzooError(f'{path}: a split file must be {{"train": [ids], "val": [ids], "test": [ids]}}.')
     return lists
 
 
-def find_split_lists(listing: Listing, find: Finder, skip: frozenset[Path] = frozenset()) -> list[SplitList]:
+def named_lists(listing: Listing, skip: frozenset[Path]) -> list[tuple[Path, str]]:
+    """The text files that are named after a split, and look like lists.
+
+    A split's word may be glued to another, as in cocotrain.txt, if a sibling shows that it is no accident: latest.txt.
+    """
+    paths = [path for path in listing.files((".txt",)) if _SPLIT_WORD.search(path.name.lower()) and path not in skip]
+    families = Counter(map(_family, paths))
+    named = []
+    for path in paths:
+        words = _SPLIT_WORD.findall(path.name.lower())
+        glued = split_named(words[0]) if len(words) == 1 and families[_family(path)] > 1 else None
+        if (split := split_within(path.name) or glued) and split != "eval" and _may_be_list(path):
+            named.append((path, split))
+    return named
+
+
+def find_split_lists(
+    listing: Listing, find: Finder, encoding: str | None, skip: frozenset[Path] = frozenset()
+) -> list[SplitList]:
     """The lists in a folder that are about these images, as opposed to another dataset's."""
-    paths = [path for path in listing.files((".txt",)) if path not in skip]
-    named = [(path, split) for path in paths if (split := split_within(path.name)) and _may_be_list(path)]
-    lists = [_read_list(path, split) for path, split in named]
+    lists = [_read_list(path, split, encoding) for path, split in named_lists(listing, skip)]
     used = [one for one in lists if any(find(name) for _, name in one.names)]
     # An empty or mistyped list still belongs with its siblings, and must be reported rather than replaced.
     families = {_family(one.path) for one in used}
@@ -128,14 +129,13 @@ def assign(lists: list[SplitList], find: Finder, notes: list[str]) -> dict[Image
 
 def _may_be_list(path: Path) -> bool:
     """Logs and captions may be called train.txt too."""
-    with path.open("rb") as stream:
-        lines = [line.strip() for line in stream.read(4096).splitlines()[:20] if line.strip()]
+    lines = [line.strip() for line in file_start(path).replace(b"\0", b"").splitlines()[:20] if line.strip()]
     return not lines or any(re.search(rb"^\S+$|\.\w{3,4}\W?$", line) for line in lines)
 
 
-def _read_list(path: Path, split: str) -> SplitList:
-    lines = enumerate(read_text(path).split("\n"), 1)
-    names = [(line, name) for line, text in lines if (name := clean_name(text.strip(' \t,;"')))]
+def _read_list(path: Path, split: str, encoding: str | None) -> SplitList:
+    lines = enumerate(read_text(path, otherwise=encoding).split("\n"), 1)
+    names = [(line, name) for line, text in lines if (name := clean_name(image_name(text.strip(' \t,;"'))))]
     # Above the first image there may be a title or a header.
     first = next((i for i, (_, name) in enumerate(names[:5]) if is_image_name(name)), 0)
     kept = [(line, name) for i, (line, name) in enumerate(names) if i >= first and (i or not _HEADER.fullmatch(name))]
@@ -143,4 +143,4 @@ def _read_list(path: Path, split: str) -> SplitList:
 
 
 def _family(path: Path) -> tuple[Path, str]:
-    return path.parent, re.sub(r"restval|train(ing)?|val(id(ation)?)?|dev|test(ing)?", "", path.name.lower())
+    return path.parent, _SPLIT_WORD.sub("", path.name.lower())

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 from capzoo.datasets.corpus import SPLITS, ImageId
 from capzoo.datasets.readers.entries import Entry
+from capzoo.datasets.readers.matching import Finder
 from capzoo.datasets.readers.names import split_named
-from capzoo.datasets.readers.split_lists import Finder, SplitList, assign
+from capzoo.datasets.readers.split_lists import SplitList, assign
 from capzoo.errors import CapzooError, some
 
 KARPATHY_SIZES = {
@@ -26,14 +27,16 @@ class Splitter:
     seed: int | None  # None draws no split: what the files do not hold out is all for training
     notes: list[str]
     made: bool = False
+    source: str = "the split that the captions give"
     members: dict[str, list[Entry]] = field(default_factory=lambda: {name: [] for name in (*SPLITS, "restval")})
 
     def from_lists(self, lists: list[SplitList]) -> None:
-        listed = assign(lists, Finder(self.entries), self.notes)
+        listed = assign(lists, Finder(self.entries.values()), self.notes)
         given = {one.split for one in lists}
-        rest: list[Entry] = []
-        for id, entry in self.entries.items():
-            (self.members[listed[id]] if id in listed else rest).append(entry)
+        self.source = f"the split in {some(sorted({one.path.name for one in lists}))}"
+        for id, split in listed.items():
+            self.members[split] += [] if self.entries[id].left_out else [self.entries[id]]
+        rest = [entry for id, entry in self.entries.items() if id not in listed and not entry.left_out]
         if "train" not in given:
             self._train_on(rest)
         elif rest:
@@ -44,10 +47,11 @@ class Splitter:
         self._complete(given)
 
     def from_captions(self, layout: str) -> None:
-        entries = list(self.entries.values())
+        entries = [entry for entry in self.entries.values() if not entry.left_out]
         splits = [entry.split for entry in entries]
         if not any(splits):  # Hugging Face's other layout: one file, whose images are in train/ and test/
-            splits = [split_named(entry.name.partition("/")[0]) for entry in entries]
+            splits = [_split_of_folders(entry.name) for entry in entries]
+            self.source = "the split that the folders' names give"
             if not all(splits):
                 splits, layout = ["train"] * len(entries), "unsplit"
         if lacking := [entry for entry, split in zip(entries, splits, strict=True) if not split]:
@@ -55,6 +59,9 @@ class Splitter:
                 f"{lacking[0].where()}: no split for {some([entry.name for entry in lacking])}, though other images "
                 "have one. Give each train, val or test."
             )
+        if "eval" in splits:
+            meant = "val" if "test" in splits and "val" not in splits else "test"
+            splits = [meant if split == "eval" else split for split in splits]
         for entry, split in zip(entries, splits, strict=True):
             self.members[str(split)].append(entry)
         given = set(SPLITS) if layout == "karpathy" else {str(split) for split in splits}
@@ -112,15 +119,22 @@ class Splitter:
     def _draw(self, pool: list[Entry], sizes: dict[str, int]) -> list[Entry]:
         """Fill splits from a pool, and return the rest. Hashes ignore row order and the version of Python."""
         ranked = sorted(pool, key=lambda entry: hashlib.sha256(f"{self.seed}:{str(entry.id)!a}".encode()).digest())
-        for name, size in sizes.items():
-            self.members[name], ranked = ranked[:size], ranked[size:]
-        return ranked
+        names = [name for name, size in sizes.items() for _ in range(size)]
+        drawn = {entry.id: name for entry, name in zip(ranked, names, strict=False)}
+        for name in sizes:
+            self.members[name] = [entry for entry in pool if drawn.get(entry.id) == name]
+        return [entry for entry in pool if entry.id not in drawn]
 
     def _say_made(self, what: str) -> None:
-        self.made = True
+        self.made, self.source = True, f"a split drawn with seed {self.seed}"
         self.notes.append(
             f"{what} (seed {self.seed}). This is not Karpathy's split, so scores do not compare with published ones."
         )
+
+
+def _split_of_folders(name: str) -> str | None:
+    """The split of train/dog.jpg or images/train/dog.jpg. In cars/train/1.jpg, the other folders show it is none."""
+    return next(filter(None, map(split_named, name.split("/")[:-1][:2])), None)
 
 
 def _sizes(sizes: tuple[int, ...]) -> str:

@@ -1,160 +1,196 @@
-"""Tables of captions, with or without a header: CSV, TSV, and Kaggle's captions.txt and results.csv."""
+"""Tables of captions, with or without a header: CSV, TSV, spreadsheets, and Kaggle's captions.txt and results.csv."""
 
-import ast
-import csv
 import re
 from collections.abc import Iterator
-from pathlib import Path
+from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 from capzoo.datasets.folders import is_image_name
-from capzoo.datasets.readers.columns import Columns, find_columns, passed_over_note
-from capzoo.datasets.readers.entries import CaptionFile
-from capzoo.errors import CapzooError
+from capzoo.datasets.readers.columns import Columns, caption_rank, choose_columns, is_header, is_prose
+from capzoo.datasets.readers.entries import CaptionFile, Options
+from capzoo.datasets.readers.names import image_name, is_url, split_named
+from capzoo.datasets.readers.nested import plain
+from capzoo.datasets.readers.records import Record, add_records
+from capzoo.datasets.readers.rows import Row, loose_cells, read_rows, trimmed
+from capzoo.errors import CapzooError, some
 
 SEPARATORS = "\t|;,"
 _SUFFIX = re.compile(r"\.\w{1,5}$")
+_GUARDED = re.compile(r"'+[=+\-@]")  # the apostrophe keeps a spreadsheet from reading the cell as a formula
 
 
 class Table(NamedTuple):
     separator: str
-    columns: Columns
-    width: int
-    header: tuple[str, ...] | None
+    start: int  # the index of its first line
+    names: list[str]  # of the columns; empty where the header has none
+    has_header: bool
 
 
-def table_with_header(line: str) -> Table | None:
-    for separator in SEPARATORS:
-        cells = _trimmed(_loose_cells(line, separator))
-        if columns := find_columns(tuple(cells)):
-            return Table(separator, columns, len(cells), tuple(cells))
+def table_at(lines: list[str], index: int, above: int | None, options: Options) -> Table | None:
+    """The table whose header this line is, or whose first row: one with an image's file name and some text."""
+    splits = [(separator, loose_cells(lines[index], separator)) for separator in SEPARATORS]
+    for separator, cells in splits:
+        if is_header(cells, options):
+            return Table(separator, index, cells, has_header=True)
+    for separator, cells in splits:
+        images = [i for i, cell in enumerate(cells) if is_image_name(image_name(cell)) or is_url(cell)]
+        if images and (table := _from_first_row(lines, index, above, separator, images[0])):
+            return table
     return None
 
 
-def table_without_header(line: str) -> Table | None:
-    """The table that starts with this row: an image name, perhaps a number, and a caption."""
+def table_of_ids(lines: list[str], filled: list[int], options: Options) -> Table | None:
+    """The table that has no file name and no known header to go by, so that all its rows must agree."""
     for separator in SEPARATORS:
-        cells = _trimmed(_loose_cells(line, separator))
-        images = [i for i, cell in enumerate(cells) if is_image_name(_image_name(cell))]
-        texts = [i for i, cell in enumerate(cells) if i not in images[:1] and cell.strip() and not _is_number(cell)]
-        if images and texts:
-            return Table(separator, Columns(images[0], (texts[0],)), max(images[0], texts[0]) + 1, None)
-    return None
-
-
-def read_table(path: Path, lines: list[str], start: int, table: Table) -> CaptionFile:
-    """Read the rows from lines[start], which is the header if there is one."""
-    columns, header = table.columns, table.header
-    file = CaptionFile(path)
-    file.skipped_title(lines[:start])
-    if header and columns.passed_over:
-        file.notes.append(f"{path}: {passed_over_note(header, columns)}")
-    if header and columns.number is not None and table.separator == "|":
-        file.dataset = "flickr30k"
-    named_as_files = False
-    for line, cells in _rows(path, lines, start, table.separator):
-        name = _image_name(cells[columns.image]) if columns.image < len(cells) else ""
-        if header and name == header[columns.image].strip():  # also where files were joined end to end
+        rows = [loose_cells(lines[index], separator) for index in filled]
+        first = next((n for n, row in enumerate(rows) if len(row) > 1), len(rows))
+        if first == len(rows) or first > len(rows) / 2 or any(len(row) < 2 for row in rows[first:]):
             continue
-        # Such as the second half of a caption that was wrapped.
-        if not _SUFFIX.search(name) and (len(cells) == 1 or (named_as_files and name)):
-            raise CapzooError(
-                f"{path}, line {line}: expected an image name and a caption with {table.separator!r} between them, "
-                f"but found {lines[line - 1][:60]!r}. Mend or remove the line."
-            )
-        named_as_files = named_as_files or is_image_name(name)
-        cells = _fitted(cells, table, path, line)
-        entry = file.image(name, line, split=None if columns.split is None else cells[columns.split])
-        filled = [cells[column] for column in columns.captions if cells[column].strip()]
-        for cell in filled or [""]:
-            for caption in _captions(cell):
-                file.add(entry, caption, line)
-    return file
+        if any(len(cell) < 30 and caption_rank(cell, options.results) is not None for cell in rows[first]):
+            return Table(separator, filled[first], rows[first], has_header=True)
+        for column in (0, 1) if separator == "\t" else (0,):
+            ids = [n for n in range(first, len(rows)) if _is_id(rows[n][column]) and any(map(is_prose, rows[n]))]
+            if ids and len(ids) >= (len(rows) - first) / 2 and all(_is_id(row[column]) for row in rows[ids[0] :]):
+                numbered = [any(map(str.isdigit, rows[n][column])) for n in ids]
+                top = ids[1] if len(ids) > 1 and not numbered[0] and all(numbered[1:]) else ids[0]  # under a header
+                return _from_first_row(lines, filled[top], filled[top - 1] if top else None, separator, column)
+    return None
 
 
-def _rows(path: Path, lines: list[str], start: int, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not blank, with its line number."""
-    index = start
-    while index < len(lines):
-        line, used = lines[index], 1
-        # Flickr30k's captions are not quoted, but some open with a quotation mark and a space.
-        if '"' in line and not (separator == "|" and '| " ' in line):
-            cells, used = _quoted_row(path, lines, index, separator)
-        else:
-            cells = line.split(separator)
-        if cells := _trimmed(cells):
-            yield index + 1, cells
-        index += used
+def _is_id(cell: str) -> bool:
+    return len(cell.split()) == 1 and not is_prose(cell)
 
 
-def _quoted_row(path: Path, lines: list[str], index: int, separator: str) -> tuple[list[str], int]:
-    """The cells of a row with quotation marks, and how many lines it takes."""
-    line = lines[index]
-    if not any(cell.lstrip().startswith('"') for cell in line.split(separator)):
-        return line.split(separator), 1
-    rest = (lines[i].rstrip(" ") + "\n" for i in range(index, len(lines)))
-    reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=True)
-    try:
-        cells = next(reader)
-        # A stray mark may pair up with one in a later row, and swallow the rows between.
-        swallowed = lines[index + 1 : index + reader.line_num]
-        if not any(is_image_name(_image_name(cell)) for row in swallowed for cell in row.split(separator)[:-1]):
-            return cells, reader.line_num
-    except csv.Error:
-        pass
-    if separator in ",;" and line.count('"') % 2:
-        raise CapzooError(f'{path}, line {index + 1}: a quotation mark is never closed. Close it, or write it as "".')
-    # Typed by hand: the marks belong to the caption, apart from a pair around the whole of it.
-    pieces = re.findall(rf'(?:^|[{separator}])(?: *"(.*?)" *(?=[{separator}]|$)|([^{separator}]*))', line)
-    return [quoted.replace('""', '"') or plain for quoted, plain in pieces], 1
+def _from_first_row(lines: list[str], index: int, above: int | None, separator: str, image: int) -> Table | None:
+    cells = trimmed(loose_cells(lines[index], separator))
+    texts = [i for i, cell in enumerate(cells) if i != image and cell.strip() and not _is_number(cell)]
+    if not texts:
+        return None
+    width = max(image, texts[0]) + 1
+    header = [] if above is None else loose_cells(lines[above], separator)
+    if len(header) >= width and header[texts[0]].strip() and not is_image_name(image_name(header[image])):
+        return Table(separator, above or 0, header, has_header=True)
+    names = [{image: "image", texts[0]: "caption"}.get(i, "") for i in range(width)]
+    return Table(separator, index, names, has_header=False)
 
 
-def _fitted(cells: list[str], table: Table, path: Path, line: int) -> list[str]:
-    """One cell per column."""
-    columns, last = table.columns, table.width - 1
-    if len(cells) > table.width:
-        if table.header and columns.captions == (last,):  # the caption's own commas, typed without quotes
-            return [*cells[:last], table.separator.join(cells[last:])]
-        remedy = "Put a caption that holds one in quotes" if table.header else "Add a header such as 'image,caption'"
-        raise CapzooError(
-            f"{path}, line {line}: {len(cells)} cells separated by {table.separator!r}, where {table.width} were "
-            f"expected. {remedy}."
-        )
-    if columns.number == len(cells) - 1 == last - 1 and columns.captions == (last,):
-        # One row of Kaggle's Flickr30k lacks the separator after its number.
-        lost = re.fullmatch(r"\s*(\d+)\s+(\S.*)", cells[-1])
-        if lost:
-            return [*cells[:-1], lost[1], lost[2]]
-    if len(cells) <= columns.captions[0] and not all(_is_number(cell) for cell in cells[columns.image + 1 :]):
-        raise CapzooError(f"{path}, line {line}: the row ends before its caption column. Add the missing cells.")
-    return cells + [""] * (table.width - len(cells))
+def read_table(file: CaptionFile, lines: list[str], table: Table) -> None:
+    file.skipped_title(lines[: table.start])
+    rows = list(read_rows(file.path, lines, table.start, table.separator))
+    if table.has_header:  # it comes again where files were joined end to end
+        header = [cell.strip() for cell in rows[0].cells]
+        rows = [row for row in rows if [cell.strip(" \ufeff") for cell in row.cells] != header]
+    if not rows:
+        return
+    options = file.options
+    numbers = {name: getattr(options, name) or "" for name in ("image_column", "caption_column")}
+    numbers = {name: text for name, text in numbers.items() if text.isdigit() and text not in table.names}
+    if numbers and not table.has_header:
+        table = table._replace(names=[*table.names, *[""] * (len(rows[0].cells) - len(table.names))])
+    keys = _keys(table.names)
+    known = {name: keys[int(text) - 1] for name, text in numbers.items() if 0 < int(text) <= len(keys)}
+    file.options = replace(options, **known)  # type: ignore[arg-type]
+    sample = [dict(zip(keys, [*row.cells, *[""] * len(keys)], strict=False)) for row in rows[:: len(rows) // 100 + 1]]
+    columns = choose_columns(file, sample)
+    if not table.has_header:
+        file.columns, file.has_header = f"{file.columns}, with no header", False
+        file.guessed = not is_image_name(image_name(sample[0].get(columns.image, "")))
+    elif table.separator == "|" and "commentnumber" in map(plain, keys):
+        file.dataset = "flickr30k"
+    add_records(file, _Fitter(file, table, keys, columns).records(rows, lines), columns)
 
 
-def _captions(cell: str) -> list[object]:
-    """pandas and Hugging Face write a list of captions into one cell."""
-    if cell.lstrip().startswith(('["', "['")) and cell.rstrip().endswith("]"):
-        try:
-            # NumPy leaves the commas out, and Python would then join the strings.
-            return list(ast.literal_eval(re.sub(r"""(?<!\\)(['"])\s*\n\s*(['"])""", r"\1, \2", cell.strip())))
-        except (ValueError, SyntaxError, TypeError):
-            pass
-    return [cell]
+def _keys(names: list[str]) -> list[str]:
+    """A different key for each column. A second `caption` is numbered, as pandas does."""
+    keys: list[str] = []
+    for number, name in enumerate(map(str.strip, names), 1):
+        keys.append(f"{name or 'column'} {number}" if not name or name in keys else name)
+    return keys
 
 
-def _loose_cells(line: str, separator: str) -> list[str]:
-    return next(csv.reader([line[: csv.field_size_limit() - 1]], delimiter=separator, skipinitialspace=True), [])
+class _Fitter:
+    """Gives each column one cell. Cells are joined only where the separator is plainly a caption's punctuation."""
+
+    def __init__(self, file: CaptionFile, table: Table, keys: list[str], columns: Columns) -> None:
+        self.file, self.table, self.keys = file, table, keys
+        self.image, self.caption = self._index(columns.image), self._index(columns.captions[-1])
+        self.first_caption = self._index(columns.captions[0])
+        self.named = max(self.image, self.caption, *(i for i, name in enumerate(table.names) if name.strip())) + 1
+        self.caption_last = self.caption == self.named - 1
+        self.plural = self.caption_last and plain(keys[self.caption]).endswith("s")
+        self.ignored: list[str] = []
+
+    def _index(self, path: str) -> int:
+        heads = (plain(path), plain(path.partition(".")[0]))
+        found = (i for head in heads for i, key in enumerate(self.keys) if plain(key) == head)
+        return self.keys.index(path) if path in self.keys else next(found, 0)
+
+    def records(self, rows: list[Row], lines: list[str]) -> Iterator[Record]:
+        named_as_files = False
+        for row in rows:
+            name = image_name(row.cells[self.image]) if self.image < len(row.cells) else ""
+            wrapped = named_as_files or (not self.table.has_header and " " in name)  # the rest of a caption
+            alone = len(row.cells) == 1 and self.table.separator not in lines[row.line - 1]
+            if not _SUFFIX.search(name) and not is_url(name) and (alone or (wrapped and name)):
+                raise self._refusal(
+                    row,
+                    f"expected an image name and a caption with {self.table.separator!r} between them, "
+                    f"but found {lines[row.line - 1][:60]!r}. Mend or remove the line",
+                )
+            named_as_files = named_as_files or (is_image_name(name) and not is_url(name))
+            if name:
+                row.cells[self.image] = name
+            row = row._replace(cells=[cell[1:] if _GUARDED.match(cell) else cell for cell in row.cells])
+            cells = self._narrowed(row) if len(row.cells) > self.named else self._widened(row, lines)
+            yield Record(dict(zip(self.keys, cells, strict=False)), row.line)
+        if self.ignored:
+            self.file.note(f"ignored the cells in a column that has no name ({some(self.ignored, 3)}).")
+
+    def _narrowed(self, row: Row) -> list[str] | list[str | list[str]]:
+        separator, cells, tail = self.table.separator, row.cells, row.cells[self.named - 1 :]
+        distinct = row.quoted or separator == "\t"
+        if self.plural and distinct:
+            return [*cells[: self.caption], [cell for cell in tail if cell.strip()]]
+        punctuation = self.caption_last and not distinct and all(_runs_on(*pair) for pair in pairwise(tail))
+        has_room = len(cells) <= len(self.keys)  # the header ends in empty cells
+        if punctuation and not self.plural and not has_room:
+            return [*cells[: self.caption], separator.join(tail)]
+        if has_room and not self.plural and not punctuation:
+            self.ignored.append(f"line {row.line}")
+            return cells
+        remedy = "Put each caption in quotes, and name every column in the header"
+        if not self.table.has_header:
+            remedy = "Add a header such as 'image,caption,notes', and put each caption in quotes"
+        raise self._refusal(row, f"{len(cells)} cells separated by {separator!r}, for {self.named} columns. {remedy}")
+
+    def _widened(self, row: Row, lines: list[str]) -> list[str]:
+        separator, cells = self.table.separator, row.cells
+        caption, after = [*cells[self.caption : self.caption + 2], "", ""][:2]
+        if after.startswith(" ") and separator == "," and not row.quoted and ", " not in lines[self.table.start]:
+            text = not _is_number(after) and not split_named(after) and not is_image_name(after.strip())
+            if text and not caption.startswith(" ") and _runs_on(caption, after):
+                raise self._refusal(
+                    row, f"{after.strip()[:30]!r} may be the rest of the caption. Put captions in quotes"
+                )
+        if len(cells) <= self.first_caption:
+            # One row of Kaggle's Flickr30k lacks the separator after its number.
+            if self.file.dataset == "flickr30k" and (lost := re.fullmatch(r"\s*(\d+)\s+(\S.*)", cells[-1])):
+                return [*cells[:-1], lost[1], lost[2]]
+            if lines[row.line - 1].count(separator) < self.first_caption and any(map(is_prose, cells)):
+                raise self._refusal(row, "the row ends before its caption column. Add the missing cells")
+        return cells + [""] * (len(self.keys) - len(cells))
+
+    def _refusal(self, row: Row, problem: str) -> CapzooError:
+        return CapzooError(f"{self.file.path}, line {row.line}: {problem}.")
 
 
-def _trimmed(cells: list[str]) -> list[str]:
-    while cells and not cells[-1].strip():
-        cells.pop()
-    return cells
-
-
-def _image_name(cell: str) -> str:
-    name, mark, number = cell.strip().rpartition("#")
-    return name if mark and number.isdigit() else cell.strip()
+def _runs_on(before: str, after: str) -> bool:
+    """Whether the separator between two pieces reads as punctuation: "a dog, running" or "1,000 birds"."""
+    if before[-1:].isdigit() and after[:1].isdigit():
+        return bool(re.match(r"\d{3}\b", after))
+    return after.startswith(" ") and not before.rstrip().endswith((".", "!", "?"))
 
 
 def _is_number(cell: str) -> bool:
-    return cell.strip().isdigit()
+    return bool(re.fullmatch(r"\s*-?[\d.]+\s*", cell))

@@ -1,36 +1,85 @@
 """Text and JSON files, with errors that name the file."""
 
 import json
+import math
+import re
 from pathlib import Path
 from typing import Any
 
 from capzoo.errors import CapzooError
 
+_SPACE = re.compile(r"\s*")
 
-def read_text(path: Path) -> str:
+
+def read_text(
+    path: Path, encoding: str | None = None, notes: list[str] | None = None, *, otherwise: str | None = None
+) -> str:
+    """A file's text, with plain line ends.
+
+    Without an `encoding`, the file is UTF-8, UTF-16 with a byte-order mark, or else in the encoding `otherwise`. That
+    is cp1252 by default, as Excel writes in the West. `notes` gets a line if the file is found not to be UTF-8.
+    """
+    from charset_normalizer import from_bytes
+
     try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise CapzooError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from None
+        data = path.read_bytes()
+        if encoding:
+            text = data.decode(encoding)
+        else:
+            # The first encoding that fits is taken: on short files the library's statistics reject good text.
+            tried = ["ascii", "utf_8", "utf_16", otherwise or "cp1252"]
+            match = from_bytes(data, 1, 1, math.inf, cp_isolation=tried, preemptive_behaviour=False).best()
+            text = "\0" if match is None else str(match)
+            if match is not None and match.encoding not in tried[:2] and notes is not None:
+                notes.append(_encoding_note(path, match.encoding, text))
     except OSError as error:
         raise CapzooError(f"{path}: {error.strerror}. Check the path.") from None
+    except UnicodeError as error:
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise CapzooError(f"{path}, line {line}: not {encoding} text. Check --data.encoding.") from None
     if "\0" in text:
-        raise CapzooError(f"{path}: not UTF-8 text. Save the file as UTF-8.")
-    return text
+        raise CapzooError(
+            f"{path}: not UTF-8 text, or it holds NUL characters. Save it as UTF-8, or name its encoding with "
+            "--data.encoding."
+        )
+    text = text.removeprefix("\ufeff")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
-def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
+def _encoding_note(path: Path, encoding: str, text: str) -> str:
+    word = re.search(r"\w{0,10}[^\0-\x7f]\S{0,10}", text[:1_000_000])
+    return (
+        f"{path} is not UTF-8, and was read as {encoding.replace('_', '-')}{f', as in {word[0]!r}' if word else ''}. "
+        "If that is wrong, name its encoding with --data.encoding."
+    )
+
+
+def parse_json(text: str, path: Path) -> Any:
+    values = parse_json_values(text, path)
+    if len(values) != 1:
+        raise CapzooError(f"{path}: not valid JSON (it holds {len(values):,} values). Mend it or download it again.")
+    return values[0][1]
+
+
+def parse_json_values(text: str, path: Path) -> list[tuple[int, Any]]:
+    """Each value with the line on which it starts: one for JSON, and many for JSON Lines."""
+    values, line, previous, position = [], 1, 0, 0
     try:
-        return _DECODER.decode(text)
+        while (position := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+            line, previous = line + text.count("\n", previous, position), position
+            value, position = _DECODER.raw_decode(text, position)
+            values.append((line, value))
     except json.JSONDecodeError as error:
-        where = f"{path}, line {first_line + error.lineno - 1}, column {error.colno}"
-        raise CapzooError(f"{where}: not valid JSON ({error.msg}). Mend the file or download it again.") from None
+        # A record that is cut short is noticed only on a later line.
+        cut = error.lineno > line and (values or path.suffix.lower() in (".jsonl", ".ndjson")) and text[previous] == "{"
+        where = f"line {line}, column 1" if cut else f"line {error.lineno}, column {error.colno}"
+        raise CapzooError(f"{path}, {where}: not valid JSON ({error.msg}). Mend it or download it again.") from None
     except _RepeatedKey as error:
-        where = f"{path}, line {first_line}" if first_line > 1 else str(path)
+        where = f"{path}, line {line}" if values else str(path)
         raise CapzooError(f"{where}: the key {error} is repeated in one object. Keep one, or merge them.") from None
     except (RecursionError, ValueError):
         raise CapzooError(f"{path}: JSON nested too deeply, or with a huge number. Is this the right file?") from None
+    return values
 
 
 class _RepeatedKey(KeyError):
@@ -51,4 +100,4 @@ def _build_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return built
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_build_object)
+_DECODER = json.JSONDecoder(object_pairs_hook=_build_object, strict=False)  # a raw tab is only a space

@@ -1,44 +1,51 @@
-"""Flickr's token files: `image.jpg#0`, a tab or spaces, and the caption."""
+"""Flickr's token files: `image.jpg#0`, a tab or spaces, and the caption. The number may follow a language's tag."""
 
 import re
-from pathlib import Path
 
 from capzoo.datasets.folders import is_image_name
-from capzoo.datasets.readers.entries import CaptionFile
-from capzoo.errors import CapzooError
+from capzoo.datasets.readers.entries import CaptionFile, NotCaptions
+from capzoo.errors import CapzooError, some
 
-_NUMBERED = re.compile(r'\s*"?([^\s,;|"#]+|[^\t"#]+\.\w+)#\d+"?(?:[\t ]+(?![,;|])(.*))?')
+_NUMBERED = re.compile(r'\s*"?([^\s,;|"#]+|[^\t"#]+\.\w+)(?:#([A-Za-z][\w-]*))?#\d+"?(?:[\t ]+(?![,;|])(.*))?')
 _BARE = re.compile(r"\s*([^\s,;|]+) +(?![,;|\t ])(.*)")
 # As a spreadsheet quotes a cell. Flickr's own quotation marks are followed by a space.
 _QUOTED = re.compile(r'"(?! )((?:[^"]|"")*)"')
 
 
-def parse_token_line(line: str) -> tuple[str, str] | None:
-    if (match := _BARE.fullmatch(line)) and is_image_name(match[1]):
-        return match[1], match[2]
-    match = _NUMBERED.fullmatch(line)
-    return (match[1], match[2] or "") if match else None
+def parse_token_line(line: str, bare_ids: bool = False) -> tuple[str, str, str] | None:
+    """The image, language and caption. With `bare_ids`, a first word with a digit is an image, suffix or not."""
+    bare = _BARE.fullmatch(line)
+    if bare and is_image_name(bare[1]):
+        return bare[1], "", bare[2]
+    if match := _NUMBERED.fullmatch(line):
+        return match[1], match[2] or "", match[3] or ""
+    return (bare[1], "", bare[2]) if bare and bare_ids and any(map(str.isdigit, bare[1])) else None
 
 
-def read_tokens(path: Path, lines: list[str], start: int) -> CaptionFile:
-    file = CaptionFile(path)
+def read_tokens(file: CaptionFile, lines: list[str], start: int, bare_ids: bool = False) -> None:
     file.skipped_title(lines[:start])
+    file.guessed, wanted, languages = bare_ids, file.options.caption_column, {}
     for number, line in enumerate(lines[start:], start + 1):
         if not line.strip():
             continue
-        parsed = parse_token_line(line)
+        parsed = parse_token_line(line, bare_ids)
         if parsed is None:
-            raise CapzooError(
-                f"{path}, line {number}: expected 'image.jpg#0', a tab and a caption, but found {line[:60]!r}. "
+            raise (NotCaptions if bare_ids else CapzooError)(
+                f"{file.path}, line {number}: expected 'image.jpg#0', a tab and a caption, but found {line[:60]!r}. "
                 "Mend or remove the line."
             )
-        name, caption = parsed
+        name, language, caption = parsed
+        languages[language or "caption"] = True
         if quoted := _QUOTED.fullmatch(caption.strip()):
             caption = quoted[1].replace('""', '"')
         elif "\t" in caption.strip():
             raise CapzooError(
-                f"{path}, line {number}: another tab follows the caption. Remove it, or add a header that names the "
-                "columns, such as image, caption and notes."
+                f"{file.path}, line {number}: another tab follows the caption. Remove it, or add a header that names "
+                "the columns, such as image, caption and notes."
             )
-        file.add(file.image(name, number), caption, number)
-    return file
+        if wanted in (None, language or "caption"):
+            file.add(file.image(name, number), caption, number)
+    if wanted not in languages and (wanted or len(languages) > 1):
+        raise NotCaptions(
+            f"{file.path}: has captions under {some(list(languages))}. Name one with --data.caption_column."
+        )

@@ -1,0 +1,289 @@
+"""Other members of each kind of file: every one must give the same captions, or say why not."""
+
+import io
+import json
+import random
+
+import pytest
+
+from capzoo.datasets.readers import read_corpus, read_references
+from capzoo.datasets.readers.assemble import read_captions
+from capzoo.datasets.readers.entries import Options
+from capzoo.datasets.readers.text import read_text
+from capzoo.errors import CapzooError
+
+ONE = {"d1.jpg": ["A dog runs."], "c2.jpg": ["A cat's bed, empty."]}
+TWO = {"d1.jpg": ["A dog runs.", "A brown dog."], "c2.jpg": ["A cat's bed, empty.", "A grey cat."]}
+ROWS = [(name, texts[0]) for name, texts in ONE.items()]
+RECORDS = [{"image": name, "caption": text} for name, text in ROWS]
+
+
+def lines(form, header="", captions=ONE):
+    return header + "".join(form.format(n=n, s=n[:2], c=c[0], all=c, e=c[-1]) + "\n" for n, c in captions.items())
+
+
+def turns(text, role="role", user="user", bot="assistant", key="content"):
+    said = [(user, "Describe it, please."), (bot, text), (user, "And what else?"), (bot, "Nothing at all.")]
+    return [{role: who, key: what} for who, what in said]
+
+
+def workbook(**sheets):
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def parquet(records):
+    import pyarrow.parquet
+
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def by_photo(corpus):
+    return {e.path.replace("\\", "/").rpartition("/")[2]: list(e.captions) for s in corpus.splits.values() for e in s}
+
+
+def ids(corpus):
+    return {name: [example.id for example in split] for name, split in corpus.splits.items()}
+
+
+KINDS = {
+    "under a key": ("x.json", {"name": "Pets", "description": "Some pets", "data": RECORDS}),
+    "under two keys": ("x.json", {"dataset": {"version": 1, "items": RECORDS}}),
+    "beside licences": ("x.json", {"licenses": [{"id": 1, "name": "CC BY 4.0"}], "annotations": RECORDS}),
+    "under splits": ("x.json", {"info": "Pets", "train": RECORDS[:1], "validation": RECORDS[1:]}),
+    "mappings under splits": ("x.json", {"train": dict(ROWS[:1]), "test": dict(ROWS[1:])}),
+    "mapping under a key": ("x.json", {"version": 2, "captions": ONE}),
+    "mapping of stems": ("x.json", {name[:2]: text for name, text in ROWS}),
+    "mapping of records": ("x.json", {name: {"tags": "a, b", "caption": text} for name, text in ROWS}),
+    "pandas by index": ("x.json", dict(enumerate(RECORDS))),
+    "pandas by column": ("x.json", {key: dict(enumerate(r[key] for r in RECORDS)) for key in RECORDS[0]}),
+    "lists by column": ("x.json", {"images": list(ONE), "captions": [text for _, text in ROWS]}),
+    "pairs": ("x.json", ROWS),
+    "keys that differ": ("x.jsonl", json.dumps(RECORDS[0]) + json.dumps({"file_name": "c2.jpg", "text": ROWS[1][1]})),
+    "other key names": ("metadata.json", [{"pet_file_name": n, "additional_feature": c, "id": 1} for n, c in ROWS]),
+    "coco with text": ("x.json", {"annotations": [{"image_id": n, "text": c} for n, c in ROWS]}),
+    "sharegpt": ("x.json", [{"image": n, "conversations": turns(c, "from", "human", "gpt", "value")} for n, c in ROWS]),
+    "content in parts": (
+        "x.json",
+        [
+            {
+                "messages": [
+                    {"role": "system", "content": "You describe photos."},
+                    {"role": "user", "content": [{"type": "image", "image": n}, {"type": "text", "text": "Say it."}]},
+                    {"role": "assistant", "content": [{"type": "text", "text": c}]},
+                ]
+            }
+            for n, c in ROWS
+        ],
+    ),
+    "alpaca": ("x.json", [{"instruction": "Describe it.", "output": c, "images": [n]} for n, c in ROWS]),
+    "id beside paths": ("x.csv", lines('7,{n},"{c}"', "id,source,caption\n")),
+    "unknown header": ("x.csv", lines('{s},"{c}"', "ref,blurb\n")),
+    "unknown header with a space": ("x.tsv", lines("{s}\t{c}", "ref\tthe words\n")),
+    "stems with commas": ("x.csv", lines('{s},"{c}"')),
+    "stems with tabs": ("x.txt", lines("{s}\t{c}")),
+    "stems last": ("x.tsv", lines("{c}\t{s}")),
+    "stems with spaces": ("x.txt", lines("{s} {c}")),
+    "stems with numbers": ("x.txt", lines("{s}#enc#0 {c}")),
+    "typed commas": ("x.csv", lines("{n},{c}")),
+    "pandas index": ("x.csv", lines('0,{n},"{c}"', ",image,caption\n")),
+    "a comment column": ("x.csv", lines('{n},looks fine,"{c}"', "image,comment,description\n")),
+    "a flag column": ("x.csv", lines('{n},"{c}",False', "image,caption,is_rejected\nd1.jpg,Spam,True\n")),
+    "sheet": (
+        "x.xlsx",
+        lambda: workbook(
+            notes=[["Read me"]], data=[["Pets"], [], [None, "Image", "Caption"], *([None, *r] for r in ROWS)]
+        ),
+    ),
+    "parquet": (
+        "metadata.parquet",
+        lambda: parquet([{"image": {"bytes": b"\xff", "path": n}, "text": [c]} for n, c in ROWS]),
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_one_caption_each(tree, kind):
+    name, content = KINDS[kind]
+    litter = {"config.json": {"name": "Pets", "description": "Some pets"}, "log.txt": "12:00 the run began\n"}
+    root = tree({name: content() if callable(content) else content, **litter}, [f"img/{photo}" for photo in ONE])
+    assert by_photo(read_corpus(root)) == ONE
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        lines("{n}\t{c}\t{e}", "image\tcaptions\n", TWO),
+        lines('{n},"{c}","{e}"', "image,Captions,,\n", TWO),
+        lines('{n},"{c}","{e}"', "image,caption,caption\n", TWO),
+        lines("{n},{all}", "image,caption\n", TWO),
+        lines('{n}\t["{c}", "{e}"]', "image\tcaption\n", TWO),
+        lines('{n}\t("{c}", "{e}")', "image\tcaption\n", TWO),
+        lines('{n}\tarray(["{c}", "{e}"], dtype=object)', "image\tcaption\n", TWO),
+        lines('{n},"[""{c}""\n \'{e}\']"', "image,caption\n", TWO),
+        lines('{n}\t{{"text": ["{c}", "{e}"]}}', "image\tcaption\n", TWO),
+    ],
+)
+def test_several_captions_in_a_row(tree, text):
+    assert read_references(tree({"x.csv": text})) == TWO
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image,caption\nd.jpg,A dog runs.,check this\n",
+        "image,caption\nd.jpg,A dog runs., A brown dog.\n",
+        'image,caption\nd.jpg,"A dog runs","A brown dog"\n',
+        "image\tcaption\nd.jpg\tA dog runs\t check this\n",
+        "image,captions\nd.jpg,a dog runs, a brown dog\n",
+        "image,caption,\nd.jpg,A dog, running\n",
+        "image,caption,notes\nd.jpg,A dog, running\n",
+        "image,caption\nd.jpg,['A dog.' ... 'A cat.']\n",
+    ],
+)
+def test_unclear_cells_are_refused_with_their_line(tree, text):
+    with pytest.raises(CapzooError, match=r"x\.csv, line 2: "):
+        read_references(tree({"x.csv": text}))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "image", "caption"),
+    [
+        ("x.csv", lines('{s},a note,"{c}",other words', "Pets\nRef No,A,B.text,C\n"), "ref no", "B.text"),
+        ("x.tsv", lines("a note\t{c}\t{n}"), "3", "2"),
+        ("x.txt", lines("{n}#de#0 Ein Tier\n{n}#en#0 {c}"), None, "en"),
+        ("x.json", {"rows": [{"a": {"b": n}, "t": {"en": c, "de": "Ein Tier"}} for n, c in ROWS]}, "rows.a.b", "t.en"),
+        ("x.json", [{"views": ["x.jpg", n], "talk": turns(c)} for n, c in ROWS], "views.1", "talk.1.content"),
+    ],
+)
+def test_columns_can_be_named(tree, name, content, image, caption):
+    root = tree({name: content}, ONE)
+    assert by_photo(read_corpus(root, image_column=image, caption_column=caption)) == ONE
+    with pytest.raises(CapzooError, match=r"--data\.caption_column"):
+        read_corpus(root / name, image_column=image, caption_column="absent")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_usual_encodings_are_never_mistaken(tmp_path, seed):
+    rng, path = random.Random(seed), tmp_path / "x"
+    western = ["é", "’", "Größe", "¿qué?", "À É Î", "5€ ½", "ÅÄÖ åäö", "a dog", "{}[]#$"]
+    for _ in range(25):
+        encoding = rng.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+        words = western if encoding == "cp1252" else [*western, "狗", "✅", "Ã©", "ಗೋಡೆ", "\x1b[31m", "e\u0301"]
+        text, notes = " ".join(rng.choices(words, k=rng.choice([1, 2, 9, 900]))), []
+        path.write_bytes(text.encode(encoding))
+        assert read_text(path, notes=notes) == text
+        assert bool(notes) == (encoding == "utf-16" or (encoding == "cp1252" and not text.isascii()))
+
+
+@pytest.mark.parametrize(("encoding", "text"), [("cp1251", "Собака"), ("shift-jis", "犬が走る"), ("utf-16-le", "Dog")])
+def test_the_user_decides_the_encoding(tree, encoding, text):
+    root = tree({"x.csv": f"image,caption\nd.jpg,{text}\n".encode(encoding)})
+    read = read_captions(root, Options(encoding=encoding))
+    assert (read.by_id(), read.notes) == ({"d.jpg": [text]}, [])
+    if encoding != "utf-16-le":
+        assert read_captions(root, Options(encoding=encoding, results=True)).by_id() == {"d.jpg": [text]}
+        with pytest.raises(CapzooError, match="line 2: not utf-8 text"):
+            read_captions(root, Options(encoding="utf-8"))
+    with pytest.raises(CapzooError, match="klingon is unknown"):
+        Options(encoding="klingon")
+
+
+def test_sidecars(tree):
+    files = {"a/1.txt": "A dog.\n\nA pup.\n", "a/2.PNG.txt": "A cat.", "b/1.caption": "A hen.", "b/1.txt": "tag, tag"}
+    corpus = read_corpus(tree(files, ["a/1.jpg", "a/2.PNG", "b/1.jpg", "b/bare.jpg", "b/raw.CR2"]))
+    assert {e.id: e.captions for split in corpus.splits.values() for e in split} == {
+        "a/1.jpg": ("A dog.", "A pup."),
+        "a/2.PNG": ("A cat.",),
+        "b/1.jpg": ("A hen.",),
+    }
+    assert all(words in " ".join(corpus.notes) for words in ["several lines", "b/bare.jpg", "raw.CR2"])
+
+
+def test_sidecars_yield_to_a_caption_file_and_not_to_img2datasets_records(tree):
+    sidecars = {f"00000/{name[:2]}.txt": "From beside." for name in ONE}
+    records = {"00000.parquet": parquet([{"key": "d1", "caption": "Of a download."}]), "00000_stats.json": {"count": 2}}
+    root = tree(sidecars | records, [f"00000/{name}" for name in ONE])
+    assert by_photo(read_corpus(root)) == {name: ["From beside."] for name in ONE}
+    corpus = read_corpus(tree({"captions.json": ONE}))
+    assert by_photo(corpus) == ONE
+    assert "not the text files beside 2" in corpus.notes[0]
+
+
+def test_boxes_beside_photos_are_no_captions(tree):
+    with pytest.raises(CapzooError, match="hold numbers"):
+        read_corpus(tree({f"{name[:2]}.txt": "0 0.5 0.5 0.1 0.2" for name in ONE}, ONE))
+
+
+def table(*names):
+    return "image,caption\n" + "".join(f"{name}.jpg,A photo\n" for name in names)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"training/metadata.csv": table("a"), "eval/metadata.csv": table("b"), "testing/metadata.csv": table("c")},
+        {"my_train/metadata.csv": table("a"), "my_dev/metadata.csv": table("b"), "evaluation/metadata.csv": table("c")},
+        {
+            f"{s}-0000{i}-of-00002.csv": table(n)
+            for s, i, n in [("train", 0, "a"), ("train", 1, "a"), ("val", 0, "b"), ("test", 0, "c")]
+        },
+        {"x.csv": table(*"abc"), "petstrain.txt": "a", "petsval.txt": "b", "petstest.txt": "c", "latest.txt": "a"},
+        {"x.csv": table(*"abc"), "trainlist.txt": "a.jpg".encode("utf-16"), "valset.txt": "b", "testids.txt": "c"},
+        {"x.csv": "image,caption,fold\na.jpg,A,train\nb.jpg,B,validate\nc.jpg,C,test\n"},
+        {
+            "x.xlsx": lambda: workbook(
+                **{
+                    s: [["image", "text"], [f"{n}.jpg", "A"]]
+                    for s, n in zip(["Train", "Val", "Test"], "abc", strict=True)
+                }
+            )
+        },
+    ],
+)
+def test_more_ways_to_give_a_split(tree, files):
+    root = tree({name: content() if callable(content) else content for name, content in files.items()})
+    assert ids(read_corpus(root, need_images=False)) == {"train": ["a.jpg"], "val": ["b.jpg"], "test": ["c.jpg"]}
+
+
+def test_images_whose_captions_are_all_rejected_or_not_yet_written_are_left_out(tree):
+    def task(name, *annotations):
+        done = [{"was_cancelled": off, "result": [{"value": {"text": [text]}}]} for text, off in annotations]
+        return {"data": {"image": name}, "annotations": done, "predictions": [{"result": [{"value": {"text": "A b"}}]}]}
+
+    tasks = [task(name, ("No good.", True), (text, False)) for name, text in ROWS]
+    corpus = read_corpus(tree({"x.json": [task("new.jpg"), task("bad.jpg", ("No good.", True)), *tasks]}, ONE))
+    assert by_photo(corpus) == ONE
+    assert "left out 3 captions" in corpus.notes[0]
+    assert "left out 2 images" in corpus.notes[1]
+
+
+def test_what_was_used_and_passed_over_is_said(tree):
+    files = {"x.csv": lines('1,{n},"{c}"', "id,source,caption\n"), "more/fr.csv": table("d1"), "test.txt": "c2"}
+    corpus = read_corpus(root := tree(files, ONE))
+    assert corpus.summary == (
+        f"Read {root / 'x.csv'} (images in 'source', captions in 'caption'; passed over id), "
+        "with the split in test.txt."
+    )
+    assert "fr.csv; --data.captions" in corpus.notes[0]
+
+
+def test_the_files_that_were_considered_are_named(tree):
+    with pytest.raises(CapzooError, match=r"no caption file found among notes\.docx, settings\.json\."):
+        read_corpus(tree({"notes.docx": "PK", "settings.json": {"model": "a large one"}}, ONE))
+
+
+def test_photos_inside_parquet_get_a_remedy(tree):
+    for path in (None, "d1.jpg"):
+        root = tree({"x.parquet": parquet([{"image": {"bytes": b"\xff", "path": path}, "text": "A dog."}])})
+        with pytest.raises(CapzooError, match="Photos inside a Parquet file are not read"):
+            read_corpus(root)
