@@ -26,6 +26,8 @@ def test_unicode_keeps_words_whole_and_is_advised(words):
 
 
 def test_unicode_on_latin_text():
+    assert tokenize("A dog's toy, नीला।", "unicode") == ["a", "dog's", "toy", "नीला"]
+    assert tokenize("A dog's toy, नीला।", "ptb") == ["a", "dog", "'s", "toy", "नीला", "।"]
     tokens = tokenize("L’Été: a T-shirt,3.5 m -- (cafe\u0301) 'ok' ❤️ dog.cat", "unicode")
     assert tokens == ["l'été", "a", "t-shirt", "3.5", "m", "café", "ok", "dog", "cat"]
 

@@ -148,6 +148,7 @@ def test_several_captions_in_a_row(tree, text):
         "image,caption,\nd.jpg,A dog, running\n",
         "image,caption,notes\nd.jpg,A dog, running\n",
         "image,caption\nd.jpg,['A dog.' ... 'A cat.']\n",
+        "image,caption\n6.1E+18,A dog runs.\n",
     ],
 )
 def test_unclear_cells_are_refused_with_their_line(tree, text):
@@ -196,6 +197,11 @@ def test_the_user_decides_the_encoding(tree, encoding, text):
             read_captions(root, Options(encoding="utf-8"))
     with pytest.raises(CapzooError, match="klingon is unknown"):
         Options(encoding="klingon")
+
+
+def test_ids_without_a_header_lose_no_row(tree):
+    text = 'Pets\n7.0\t✅\n8\t"A cat\nsleeps."\n９\tA hen pecks.\n'
+    assert read_references(tree({"x.tsv": text})) == {7: ["✅"], 8: ["A cat sleeps."], 9: ["A hen pecks."]}
 
 
 def test_sidecars(tree):

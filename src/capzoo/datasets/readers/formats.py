@@ -81,7 +81,8 @@ def _read_lines(file: CaptionFile, lines: list[str]) -> None:
 
 def _read_sheets(path: Path, options: Options) -> CaptionFile:
     """The first sheet that has captions, or all those that are named after splits."""
-    sheets, refusals = {}, []
+    sheets: dict[str, CaptionFile] = {}
+    refusals = []
     for name, lines in sheets_as_lines(path):
         try:
             _read_lines(sheet := CaptionFile(path, options), lines)

@@ -34,6 +34,8 @@ def clean_name(name: str) -> str:
 def image_name(cell: str) -> str:
     """The image that a cell names, without a caption's number."""
     name = cell.strip()
+    if name.isdecimal() and not name.isascii():  # typed in full-width digits
+        return unicodedata.normalize("NFKC", name)
     if _LOCAL_FILES in name:
         return unquote(name.partition(_LOCAL_FILES)[2])
     return _NUMBERING.sub("", name) if "#" in name else name

@@ -269,7 +269,7 @@ def _checked(
 
 def _fractions(boxes: np.ndarray, size: tuple[float, float] | None) -> np.ndarray | None:
     if boxes.max() > 1.01:  # pixels, which mean nothing without the picture's size
-        if size is None or not min(size) > 0:
+        if size is None or not all(0 < side < np.inf for side in size):
             return None
         boxes = boxes / np.tile(size, 2)
     return boxes.clip(0, 1).astype(np.float32)

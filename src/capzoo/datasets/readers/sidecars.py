@@ -14,7 +14,7 @@ SUFFIXES = (".caption", ".txt")  # in order of preference: where kohya has both,
 
 def find_sidecars(listing: Listing) -> dict[str, list[str]]:
     """Each photo's path and those of its sidecars, in the folders that have any. A .json sidecar is never read."""
-    found = {}
+    found: dict[str, list[str]] = {}
     for folder, names in listing.folders.items():
         texts = {name.lower(): name for name in names if name.lower().endswith((*SUFFIXES, ".json"))}
         photos = {}

@@ -1,9 +1,10 @@
 """Tables of captions, with or without a header: CSV, TSV, spreadsheets, and Kaggle's captions.txt and results.csv."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import dropwhile, islice, pairwise
+from pathlib import Path
 from typing import NamedTuple
 
 from capzoo.datasets.folders import is_image_name
@@ -17,6 +18,7 @@ from capzoo.errors import CapzooError, some
 
 SEPARATORS = "\t|;,"
 _SUFFIX = re.compile(r"\.\w{1,5}$")
+_MANGLED = re.compile(r"\d[.,]\d+[Ee]\+\d+|#[A-Z/0]+[!?]|#N/A")
 _GUARDED = re.compile(r"'+[=+\-@]")  # the apostrophe keeps a spreadsheet from reading the cell as a formula
 
 
@@ -41,25 +43,34 @@ def table_at(lines: list[str], index: int, above: int | None, options: Options) 
 
 
 def table_of_ids(lines: list[str], filled: list[int], options: Options) -> Table | None:
-    """The table that has no file name and no known header to go by, so that all its rows must agree."""
+    """The table that has no file name and no known header to go by, so that all its first rows must agree."""
     for separator in SEPARATORS:
-        rows = [loose_cells(lines[index], separator) for index in filled]
-        first = next((n for n, row in enumerate(rows) if len(row) > 1), len(rows))
-        if first == len(rows) or first > len(rows) / 2 or any(len(row) < 2 for row in rows[first:]):
+        try:
+            rows = list(islice(read_rows(Path(), lines, 0, separator), len(filled)))
+        except CapzooError:
             continue
-        if any(len(cell) < 30 and caption_rank(cell, options.results) is not None for cell in rows[first]):
-            return Table(separator, filled[first], rows[first], has_header=True)
+        rows = list(dropwhile(lambda row: len(row.cells) < 2, rows))  # a title
+        if not rows or sum(separator in lines[row.line - 1] for row in rows) < max(len(rows), len(filled) / 2):
+            continue
+        if any(caption_rank(cell[:30], options.results) is not None for cell in rows[0].cells):
+            return Table(separator, rows[0].line - 1, loose_cells(lines[rows[0].line - 1], separator), has_header=True)
         for column in (0, 1) if separator == "\t" else (0,):
-            ids = [n for n in range(first, len(rows)) if _is_id(rows[n][column]) and any(map(is_prose, rows[n]))]
-            if ids and len(ids) >= (len(rows) - first) / 2 and all(_is_id(row[column]) for row in rows[ids[0] :]):
-                numbered = [any(map(str.isdigit, rows[n][column])) for n in ids]
-                top = ids[1] if len(ids) > 1 and not numbered[0] and all(numbered[1:]) else ids[0]  # under a header
-                return _from_first_row(lines, filled[top], filled[top - 1] if top else None, separator, column)
+            top = _first_data_row([[*row.cells, ""] for row in rows], column)
+            if top is not None:
+                above = rows[top - 1].line - 1 if top else None
+                return _from_first_row(lines, rows[top].line - 1, above, separator, column)
     return None
 
 
-def _is_id(cell: str) -> bool:
-    return len(cell.split()) == 1 and not is_prose(cell)
+def _first_data_row(rows: list[list[str]], column: int) -> int | None:
+    """Where the rows with an id and a caption start. Above them is a header, whose id is unlike theirs, or a title."""
+    numbered = [any(map(str.isdigit, row[column])) for row in rows]
+    alike = numbered if sum(numbered) * 2 >= len(rows) else [any(map(is_prose, row)) for row in rows]
+    sentences = [any(len(cell.split()) > 3 or cell.rstrip().endswith(".") for cell in row) for row in rows]
+    top = next((n for n in range(len(rows)) if alike[n] or sentences[n]), len(rows))
+    data = rows[top:]
+    ids = sum(len(row[column].split()) == 1 and not is_prose(row[column]) for row in data)
+    return top if ids > 0.7 * len(data) and sum(any(map(is_prose, row)) for row in data) * 2 >= len(data) else None
 
 
 def _from_first_row(lines: list[str], index: int, above: int | None, separator: str, image: int) -> Table | None:
@@ -139,15 +150,17 @@ class _Fitter:
                     f"but found {lines[row.line - 1][:60]!r}. Mend or remove the line",
                 )
             named_as_files = named_as_files or (is_image_name(name) and not is_url(name))
-            if name:
-                row.cells[self.image] = name
+            if _MANGLED.fullmatch(name):
+                raise self._refusal(row, f"a spreadsheet has turned the image's id into {name}. Store ids as text")
+            if name:  # pandas writes 42.0 in a column that has a gap
+                row.cells[self.image] = re.sub(r"^(\d+)\.0+$", r"\1", name) if name[-1] == "0" else name
             row = row._replace(cells=[cell[1:] if _GUARDED.match(cell) else cell for cell in row.cells])
             cells = self._narrowed(row) if len(row.cells) > self.named else self._widened(row, lines)
             yield Record(dict(zip(self.keys, cells, strict=False)), row.line)
         if self.ignored:
             self.file.note(f"ignored the cells in a column that has no name ({some(self.ignored, 3)}).")
 
-    def _narrowed(self, row: Row) -> list[str] | list[str | list[str]]:
+    def _narrowed(self, row: Row) -> Sequence[object]:
         separator, cells, tail = self.table.separator, row.cells, row.cells[self.named - 1 :]
         distinct = row.quoted or separator == "\t"
         if self.plural and distinct:

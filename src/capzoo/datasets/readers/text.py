@@ -73,7 +73,8 @@ def parse_json_values(text: str, path: Path) -> list[tuple[int, Any]]:
         # A record that is cut short is noticed only on a later line.
         cut = error.lineno > line and (values or path.suffix.lower() in (".jsonl", ".ndjson")) and text[previous] == "{"
         where = f"line {line}, column 1" if cut else f"line {error.lineno}, column {error.colno}"
-        raise CapzooError(f"{path}, {where}: not valid JSON ({error.msg}). Mend it or download it again.") from None
+        near = text[max(error.pos - 10, 0) : error.pos + 15].strip()
+        raise CapzooError(f"{path}, {where}: not valid JSON ({error.msg}, near {near!r}). Mend the file.") from None
     except _RepeatedKey as error:
         where = f"{path}, line {line}" if values else str(path)
         raise CapzooError(f"{where}: the key {error} is repeated in one object. Keep one, or merge them.") from None

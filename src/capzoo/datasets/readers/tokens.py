@@ -6,8 +6,8 @@ from capzoo.datasets.folders import is_image_name
 from capzoo.datasets.readers.entries import CaptionFile, NotCaptions
 from capzoo.errors import CapzooError, some
 
-_NUMBERED = re.compile(r'\s*"?([^\s,;|"#]+|[^\t"#]+\.\w+)(?:#([A-Za-z][\w-]*))?#\d+"?(?:[\t ]+(?![,;|])(.*))?')
-_BARE = re.compile(r"\s*([^\s,;|]+) +(?![,;|\t ])(.*)")
+_NUMBERED = re.compile(r'\s*"?([^\s,;|"#]+|[^\t"#]+\.\w+)(?:#([A-Za-z][\w-]*))?#\d+"?(?:\s+(?![,;|])(.*))?')
+_BARE = re.compile(r"\s*([^\s,;|]+)[ \xa0\u3000]+(?![,;|\s])(.*)")
 # As a spreadsheet quotes a cell. Flickr's own quotation marks are followed by a space.
 _QUOTED = re.compile(r'"(?! )((?:[^"]|"")*)"')
 
