@@ -77,6 +77,7 @@ def _figure_folder(name: str) -> FigureFolder:
 
 def _find_photos(names: list[str]) -> tuple[list[str], int]:
     """The files, and how many of the names gave none."""
+    from capzoo.datasets.folders import unread_pictures_note
     from capzoo.datasets.images import find_images
 
     photos, failures = [], 0
@@ -84,6 +85,8 @@ def _find_photos(names: list[str]) -> tuple[list[str], int]:
         is_folder = os.path.isdir(name)
         found = [str(path) for path in find_images(Path(name))] if is_folder else [name] * os.path.exists(name)
         photos += found
+        if is_folder and (note := unread_pictures_note(Path(name))):
+            log.warning(note)
         if not found:
             failures += 1
             log.error(f"{name}: {'no images in this folder' if is_folder else 'no such file or folder'}")

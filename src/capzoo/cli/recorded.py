@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from capzoo.data.datamodule import CaptionDataModule
-from capzoo.data.record import ALSO_OPTIONS, PATH_OPTIONS
+from capzoo.data.record import ALSO_OPTIONS, PATH_OPTIONS, READING_OPTIONS
 from capzoo.data.vocabulary import Vocabulary
 from capzoo.errors import CapzooError
 from capzoo.files import absolute_path
@@ -41,7 +41,8 @@ def recorded_data(stored: StoredModel, explicit: dict[str, Any], extending: bool
         )
     given = {name: _as_recorded(path) for name in PATH_OPTIONS if (path := explicit.get(name))}
     if any(name in given and given[name] != options.get(name) for name in _NAME_A_DATASET):
-        options = {name: value for name, value in options.items() if name not in (*PATH_OPTIONS, *ALSO_OPTIONS)}
+        dropped = (*PATH_OPTIONS, *READING_OPTIONS, *ALSO_OPTIONS)
+        options = {name: value for name, value in options.items() if name not in dropped}
     if "also" in explicit or not options.get("also"):  # weights belong to their datasets, which a bundle lacks
         options = {name: value for name, value in options.items() if name not in ALSO_OPTIONS}
     kept = {name: path for name in PATH_OPTIONS if (path := options.get(name)) and name not in given}

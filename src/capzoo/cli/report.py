@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 
 MOST_MODELS, MOST_PHOTOS = 16, 10_000
 DATA_OPTIONS: dict[str, Any] = {
-    **dict.fromkeys(("root", "captions", "images", "splits", "features"), str),
+    **dict.fromkeys(
+        ("root", "captions", "images", "splits", "features", "image_column", "caption_column", "encoding"), str
+    ),
     **{"split_seed": int, "batch_size": int, "skip_bad_images": boolean},
 }
 

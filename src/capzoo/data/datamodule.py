@@ -15,11 +15,12 @@ from capzoo.data.also import Part, also_options, read_also
 from capzoo.data.batches import Batch, Batches, BatchPlan, TrainingSet
 from capzoo.data.inputs import Inputs
 from capzoo.data.memo import remembered_corpus, remembered_tokens
-from capzoo.data.record import PATH_OPTIONS, DataRecord, data_record
+from capzoo.data.record import PATH_OPTIONS, READING_OPTIONS, DataRecord, data_record
 from capzoo.data.vocabulary import TokenizedCaptions, Vocabulary, vocabulary_from_file
 from capzoo.data.workers import heed_only_the_parent
 from capzoo.datasets.corpus import Corpus, Example, ImageId
 from capzoo.datasets.earlier_split import with_earlier_split
+from capzoo.datasets.folders import unread_pictures_note
 from capzoo.datasets.readers import read_unlabelled
 from capzoo.datasets.scenes import scenes_corpus
 from capzoo.encoders.base import Encoder
@@ -28,6 +29,7 @@ from capzoo.errors import CapzooError
 from capzoo.features.identity import Identity, keys_of
 from capzoo.features.supply import ImageSupply, RegionSupply
 from capzoo.files import absolute_path
+from capzoo.metrics.suitability import text_warnings
 from capzoo.metrics.tokenizer import TokenizerName
 
 log = logging.getLogger(__name__)
@@ -58,6 +60,9 @@ class CaptionDataModule(LightningDataModule):
         skip_bad_images: bool = False,
         also: list[str] | str | None = None,
         also_weights: list[float] | float | None = None,
+        image_column: str | int | None = None,
+        caption_column: str | int | None = None,
+        encoding: str | None = None,
         *,
         earlier_split: dict[str, list[ImageId]] | None = None,
     ) -> None:
@@ -67,11 +72,12 @@ class CaptionDataModule(LightningDataModule):
             captions: The caption file, where it is not recognised under the root.
             images: The folder of images, likewise.
             splits: A folder of split lists, or a JSON file of ids by split.
-            features: Precomputed regions: a bottom-up-attention TSV, or a folder of .npz or .npy files.
+            features: Precomputed regions: a TSV or HDF5 file, or a folder of .npz or .npy files.
             restval: Train on COCO's `restval` images too.
             split_seed: Seeds the split that is made for a dataset that has none.
             vocabulary: A word list, one on each line, in place of the training captions' words.
-            tokenizer: `none` splits at spaces only, and `characters` suits text that has no spaces.
+            tokenizer: `ptb` suits English, `unicode` other languages, and `characters` those that have no spaces.
+                `none` splits at spaces only.
             min_count: Words that the training captions have fewer times than this are unknown.
             max_words: Training captions are cut to this length. Scoring always uses them whole.
             batch_size: Images for each device in each step.
@@ -81,6 +87,9 @@ class CaptionDataModule(LightningDataModule):
             skip_bad_images: Leave out missing and corrupt images, and say so.
             also: Further datasets to train on. Validation and test are the root's. `null` drops a stored model's.
             also_weights: For each of `also`, the share of its photos that an epoch sees. By default 1, as for the root.
+            image_column: The column that names the image, or a dotted path in nested records such as `data.image`.
+            caption_column: The column or dotted path that holds the captions, such as `de.caption`.
+            encoding: The caption file's encoding, such as `cp1251`, where it is not UTF-8, UTF-16 or cp1252.
             earlier_split: The split that was made for a stored model. It holds where this dataset has none of its own.
         """
         super().__init__()
@@ -120,9 +129,11 @@ class CaptionDataModule(LightningDataModule):
             restval=self.options["restval"],
             split_seed=self.options["split_seed"],
             need_images=path("features") is None,
+            **{name: str(self.options[name]) for name in READING_OPTIONS if self.options[name] is not None},
         )
         if corpus.made_split and self._earlier_split:
             corpus = with_earlier_split(corpus, self._earlier_split)
+        log.info(corpus.summary)
         for note in corpus.notes:
             log.warning(note)
         return corpus
@@ -162,6 +173,10 @@ class CaptionDataModule(LightningDataModule):
         examples = self.examples.get(split) or self._split(split) + [e for part in also for e in part.examples]
         key = (split, tokenizer, len(examples))
         if key not in self._texts:
+            if split != "predict" and not any(tokenizer in known for known in self._texts):
+                captions = [caption for example in examples for caption in example.captions]
+                for warning in text_warnings({"captions": captions}, tokenizer, "--data.tokenizer"):
+                    log.warning(warning)
             self._texts[key] = remembered_tokens(examples, tokenizer)
         return self._texts[key]
 
@@ -247,6 +262,8 @@ class CaptionDataModule(LightningDataModule):
     def _unlabelled(self) -> list[Example]:
         """What `predict` captions: every photo in the folder, or every image that has regions."""
         if folder := self._paths.get("images") or self._paths.get("root"):
+            if note := unread_pictures_note(folder):
+                log.warning(note)
             return read_unlabelled(folder)
         return self._supply.examples() if "features" in self._paths else self._split("test")  # type: ignore[union-attr]
 
@@ -294,7 +311,9 @@ class CaptionDataModule(LightningDataModule):
                 "It should have one lower-case word on each line, and nothing else."
             )
         if len(text.tokens) < 1.5 * captions:
-            log.warning("Most captions are one word. For a language without spaces, set --data.tokenizer characters.")
+            log.warning("Most captions are one word. Check --data.caption_column and --data.tokenizer.")
+        if warning := text.cut_warning(self.options["max_words"]):
+            log.warning(warning)
         if unknown > 0.1:
             log.warning(
                 f"{unknown:.0%} of the training words are outside the vocabulary, and can never be said. Lower "

@@ -14,9 +14,10 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
+from capzoo.caption_files.names import is_image_name
 from capzoo.data.vocabulary import TokenizedCaptions
 from capzoo.datasets.corpus import Corpus, Example
-from capzoo.datasets.images import is_image_name, walk
+from capzoo.datasets.folders import walk
 from capzoo.datasets.readers import read_corpus
 from capzoo.datasets.readers.listing import DEPTH
 from capzoo.datasets.readers.regions import ARRAY_SUFFIXES
@@ -79,7 +80,9 @@ def _is_payload(name: str) -> bool:
 def _code_stamps() -> list[tuple[int, int]]:
     package = Path(__file__).parents[1]
     return [
-        file_stamp(file) for part in ("data", "datasets", "metrics") for file in sorted((package / part).rglob("*.py"))
+        file_stamp(file)
+        for part in ("caption_files", "data", "datasets", "metrics")
+        for file in sorted((package / part).rglob("*.py"))
     ]
 
 

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from capzoo.data.also import Part
 
 PATH_OPTIONS = ("root", "captions", "images", "splits", "features", "vocabulary")
+READING_OPTIONS = ("image_column", "caption_column", "encoding")  # they describe one dataset's files
 ALSO_OPTIONS = ("also", "also_weights")
 
 

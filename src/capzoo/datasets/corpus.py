@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-ImageId = int | str
+from capzoo.caption_files.names import ImageId as ImageId
+
 SPLITS = ("train", "val", "test")
 
 

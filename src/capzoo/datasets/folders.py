@@ -6,17 +6,12 @@ from pathlib import Path
 
 from capzoo.errors import some
 
-IMAGE_SUFFIXES = tuple(".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .gif .avif .heic .heif .hif".split())
 # Pictures that are not read: cameras' raw files, drawings, editors' documents, and rare formats.
 OTHER_PICTURES = tuple(
     ".dng .raw .cr2 .cr3 .crw .nef .nrw .arw .raf .orf .rw2 .pef .srw .svg .eps .psd .xcf .jxl .jxr .jp2 .j2k .mpo "
     ".apng .ico .tga .pcx .ppm .pgm .pbm .pnm .qoi .dds .exr .hdr .dcm".split()
 )
 LITTER_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
-
-
-def is_image_name(name: str) -> bool:
-    return name.lower().endswith(IMAGE_SUFFIXES)
 
 
 def unread_pictures_note(folder: Path) -> str | None:

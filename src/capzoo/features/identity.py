@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from capzoo.caption_files.names import coco_id
 from capzoo.datasets.corpus import Example
-from capzoo.datasets.readers.names import coco_id
 from capzoo.errors import CapzooError
 
 _BYTES, _COCO, _FLICKR, _NUMBER = (kind << 40 for kind in range(4))

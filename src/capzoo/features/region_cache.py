@@ -9,7 +9,14 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock, Timeout
 
-from capzoo.datasets.readers.regions import ARRAY_SUFFIXES, Regions, read_regions, region_files, region_key
+from capzoo.datasets.readers.regions import (
+    ARRAY_SUFFIXES,
+    Regions,
+    count_values,
+    read_regions,
+    region_files,
+    region_key,
+)
 from capzoo.errors import CapzooError
 from capzoo.features.store import KEY_BYTES, FeatureStore, require_space
 from capzoo.files import cache_folder, file_stamp, write_text
@@ -29,10 +36,9 @@ class RegionCache:
         self.source, self._files = source, region_files(source)
         first = next(self._read(), None)
         if first is None:
-            raise CapzooError(f"{source} holds no region features. Give a TSV file, or a folder of .npz or .npy files.")
+            raise CapzooError(f"{source} holds no region features. Give a TSV or HDF5 file, or a folder of arrays.")
         self.width, self._first = first.features.shape[1], first
         stamps = [(file.name, *file_stamp(file)) for file in self._files]
-        self._bytes = sum(size for _, size, _ in stamps)
         identity = hashlib.sha256(repr(stamps).encode() + first.features.tobytes()).hexdigest()[:16]
         self.folder = cache_folder() / "features" / f"regions-{identity}"
         self.regions = FeatureStore(self.folder / "regions", self.width)
@@ -64,7 +70,7 @@ class RegionCache:
 
     def _convert(self) -> Iterator[None]:
         one_each = self._files[0].suffix.lower() in ARRAY_SUFFIXES
-        values = len(self._files) * self._first.features.size if one_each else self._bytes * 3 // 16  # base64 float32
+        values = count_values(self._files, self._first)
         require_space(self.folder, values - self.regions.values.stat().st_size // 2)
         names: dict[bytes, str] = {}
         records = self._read()

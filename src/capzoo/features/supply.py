@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
+from capzoo.caption_files.names import id_order, image_id
 from capzoo.datasets.corpus import Example, ImageId
-from capzoo.datasets.readers.names import id_order, image_id
 from capzoo.datasets.readers.regions import region_key
 from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.base import Encoder, PrecomputedRegions

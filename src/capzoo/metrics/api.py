@@ -6,8 +6,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from capzoo.caption_files.entries import Entry, Options
 from capzoo.datasets.readers.assemble import Captions, read_captions
-from capzoo.datasets.readers.entries import Entry, Options
 from capzoo.errors import CapzooError
 from capzoo.metrics.inputs import checked_references, checked_results, id_key, require_same_images
 from capzoo.metrics.names import DEFAULT_METRICS, parse_metrics

@@ -6,10 +6,10 @@ import random
 
 import pytest
 
+from capzoo.caption_files.entries import Options
+from capzoo.caption_files.text import read_text
 from capzoo.datasets.readers import read_corpus, read_references
 from capzoo.datasets.readers.assemble import read_captions
-from capzoo.datasets.readers.entries import Options
-from capzoo.datasets.readers.text import read_text
 from capzoo.errors import CapzooError
 
 ONE = {"d1.jpg": ["A dog runs."], "c2.jpg": ["A cat's bed, empty."]}
@@ -67,6 +67,7 @@ KINDS = {
     "pandas by index": ("x.json", dict(enumerate(RECORDS))),
     "pandas by column": ("x.json", {key: dict(enumerate(r[key] for r in RECORDS)) for key in RECORDS[0]}),
     "lists by column": ("x.json", {"images": list(ONE), "captions": [text for _, text in ROWS]}),
+    "tokenised": ("x.json", {name: [text.split()] for name, text in ROWS}),
     "pairs": ("x.json", ROWS),
     "keys that differ": ("x.jsonl", json.dumps(RECORDS[0]) + json.dumps({"file_name": "c2.jpg", "text": ROWS[1][1]})),
     "other key names": ("metadata.json", [{"pet_file_name": n, "additional_feature": c, "id": 1} for n, c in ROWS]),

@@ -1,4 +1,4 @@
-"""Caption files in any format, all giving the same corpus. Nothing here imports torch."""
+"""A dataset's folder to a corpus: its caption files, splits and photos. Nothing here imports torch."""
 
 from capzoo.datasets.readers.assemble import read_corpus, read_references
 from capzoo.datasets.readers.unlabelled import read_unlabelled

@@ -7,11 +7,11 @@ from collections import Counter
 from itertools import islice
 from pathlib import Path
 
-from capzoo.datasets.folders import file_start, is_image_name
-from capzoo.datasets.readers.entries import CaptionFile, NotCaptions, Options
-from capzoo.datasets.readers.formats import ALIGNED_REMEDY, ARCHIVES, BINARY, JSON, NoImages, read_caption_file
+from capzoo.caption_files.entries import CaptionFile, NotCaptions, Options
+from capzoo.caption_files.formats import ALIGNED_REMEDY, ARCHIVES, BINARY, JSON, NoImages, read_caption_file
+from capzoo.caption_files.names import base_name, dataset_of, is_image_name, split_named, split_within
+from capzoo.datasets.folders import file_start
 from capzoo.datasets.readers.listing import Listing
-from capzoo.datasets.readers.names import base_name, dataset_of, split_named, split_within
 from capzoo.datasets.readers.regions import starts_as_features
 from capzoo.datasets.readers.sidecars import SUFFIXES as SIDECARS
 from capzoo.datasets.readers.sidecars import find_sidecars, read_sidecars

@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 
-from capzoo.datasets.folders import is_image_name
-from capzoo.datasets.readers.entries import Entry
+from capzoo.caption_files.entries import Entry
+from capzoo.caption_files.names import base_name, clean_name, coco_id, is_image_name, split_within
 from capzoo.datasets.readers.listing import Listing
-from capzoo.datasets.readers.names import base_name, clean_name, coco_id, split_within
 from capzoo.errors import CapzooError, some
 
 File = tuple[str, str]  # folder, name on disk

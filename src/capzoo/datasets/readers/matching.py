@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 from functools import cached_property
 
+from capzoo.caption_files.entries import Entry
+from capzoo.caption_files.names import clean_name, coco_id, is_image_name
 from capzoo.datasets.corpus import ImageId
-from capzoo.datasets.folders import is_image_name
-from capzoo.datasets.readers.entries import Entry
-from capzoo.datasets.readers.names import clean_name, coco_id
 
 
 class Finder:

@@ -11,9 +11,9 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from capzoo.datasets.folders import IMAGE_SUFFIXES, file_start, walk
+from capzoo.caption_files.names import IMAGE_SUFFIXES, base_name, clean_name
+from capzoo.datasets.folders import file_start, walk
 from capzoo.datasets.limits import MAX_FEATURE_WIDTH, MAX_REGIONS
-from capzoo.datasets.readers.names import base_name, clean_name
 from capzoo.errors import CapzooError, some
 
 _TSV = re.compile(r".*\.tsv(\.\d+)?", re.IGNORECASE)

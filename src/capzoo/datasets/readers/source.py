@@ -4,13 +4,13 @@ import os
 from collections import Counter
 from pathlib import Path
 
+from capzoo.caption_files.entries import CaptionFile, Entry, Options
+from capzoo.caption_files.formats import read_caption_file
+from capzoo.caption_files.names import base_name, dataset_of, split_named
 from capzoo.datasets.corpus import ImageId
 from capzoo.datasets.readers.discover import read_folder
-from capzoo.datasets.readers.entries import CaptionFile, Entry, Options
-from capzoo.datasets.readers.formats import read_caption_file
 from capzoo.datasets.readers.listing import Listing
 from capzoo.datasets.readers.matching import Finder
-from capzoo.datasets.readers.names import base_name, dataset_of, split_named
 from capzoo.datasets.readers.sidecars import find_sidecars
 from capzoo.datasets.readers.split_lists import find_split_lists, named_lists, read_split_lists
 from capzoo.datasets.readers.splitting import Splitter
@@ -31,7 +31,7 @@ class Source:
         self.notes = [note for file in self.files for note in file.notes]
         self.entries = _merged(self.files, self.notes)
 
-    def split(self, splits: Path | None, restval: bool, seed: int) -> Splitter:
+    def split(self, splits: Path | None, restval: bool, seed: int | None) -> Splitter:
         first, find = self.files[0], Finder(self.entries.values())
         splitter = Splitter(self.entries, _dataset_name(first, self.listing.root.absolute()), restval, seed, self.notes)
         skip = frozenset(file.path for file in self.files)

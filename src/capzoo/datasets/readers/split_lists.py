@@ -5,13 +5,13 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from capzoo.caption_files.entries import place
+from capzoo.caption_files.names import clean_name, image_name, is_image_name, split_named, split_within
+from capzoo.caption_files.text import parse_json, read_text
 from capzoo.datasets.corpus import ImageId
-from capzoo.datasets.folders import file_start, is_image_name
-from capzoo.datasets.readers.entries import place
+from capzoo.datasets.folders import file_start
 from capzoo.datasets.readers.listing import Listing
 from capzoo.datasets.readers.matching import Finder
-from capzoo.datasets.readers.names import clean_name, image_name, split_named, split_within
-from capzoo.datasets.readers.text import parse_json, read_text
 from capzoo.errors import CapzooError, some
 
 # Karpathy's lists are of a whole dataset, and are also used with a part of it.

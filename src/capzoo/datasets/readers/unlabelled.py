@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
+from capzoo.caption_files.coco import listed_images
+from capzoo.caption_files.names import base_name, clean_name, coco_id, id_order, is_image_name
+from capzoo.caption_files.text import parse_json, read_text
 from capzoo.datasets.corpus import Example, ImageId
-from capzoo.datasets.folders import is_image_name, walk
-from capzoo.datasets.readers.coco import listed_images
-from capzoo.datasets.readers.names import base_name, clean_name, coco_id, id_order
-from capzoo.datasets.readers.text import parse_json, read_text
+from capzoo.datasets.folders import walk
 from capzoo.errors import CapzooError
 
 

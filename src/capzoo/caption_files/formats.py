@@ -4,17 +4,17 @@ import re
 from itertools import islice
 from pathlib import Path
 
-from capzoo.datasets.readers.binary import SPREADSHEETS, read_parquet, sheets_as_lines
-from capzoo.datasets.readers.columns import is_prose
-from capzoo.datasets.readers.documents import read_json
-from capzoo.datasets.readers.entries import CaptionFile, NotCaptions, Options
-from capzoo.datasets.readers.names import split_named
-from capzoo.datasets.readers.table import read_table, table_at, table_of_ids
-from capzoo.datasets.readers.text import parse_json_values, read_text
-from capzoo.datasets.readers.tokens import parse_token_line, read_tokens
+from capzoo.caption_files.binary import SPREADSHEETS, read_parquet, sheets_as_lines
+from capzoo.caption_files.columns import is_prose
+from capzoo.caption_files.documents import read_json
+from capzoo.caption_files.entries import CaptionFile, NotCaptions, Options
+from capzoo.caption_files.names import split_named
+from capzoo.caption_files.table import read_table, table_at, table_of_ids
+from capzoo.caption_files.text import parse_json_values, read_text
+from capzoo.caption_files.tokens import parse_token_line, read_tokens
 from capzoo.errors import CapzooError, some
 
-JSON = (".json", ".jsonl", ".ndjson")
+JSON = (".json", ".jsonl", ".ndjson", ".jsonlines")
 BINARY = (*SPREADSHEETS, ".parquet")
 ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar", ".bz2", ".xz")
 ALIGNED_REMEDY = (

@@ -5,10 +5,10 @@ import unicodedata
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from capzoo.datasets.corpus import ImageId
-from capzoo.datasets.limits import MAX_CAPTION_CHARACTERS
-from capzoo.datasets.readers.names import clean_name, image_id, literal_id, split_named
+from capzoo.caption_files.names import ImageId, clean_name, image_id, literal_id, split_named
 from capzoo.errors import CapzooError, some
+
+MAX_CAPTION_CHARACTERS = 5_000  # COCO's and Flickr's captions are single sentences; this admits long paragraphs
 
 
 class NotCaptions(CapzooError):

@@ -3,11 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from capzoo.datasets.corpus import ImageId
-from capzoo.datasets.readers.columns import choose_columns
-from capzoo.datasets.readers.entries import CaptionFile, NotCaptions
-from capzoo.datasets.readers.names import clean_name
-from capzoo.datasets.readers.records import add_captions
+from capzoo.caption_files.columns import choose_columns
+from capzoo.caption_files.entries import CaptionFile, NotCaptions
+from capzoo.caption_files.names import ImageId, clean_name
+from capzoo.caption_files.records import add_captions
 from capzoo.errors import CapzooError
 
 

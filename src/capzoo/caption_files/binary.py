@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from capzoo.datasets.readers.entries import CaptionFile, NotCaptions
-from capzoo.datasets.readers.records import Record, read_records
+from capzoo.caption_files.entries import CaptionFile, NotCaptions
+from capzoo.caption_files.records import Record, read_records
 from capzoo.errors import CapzooError, first_line
 
 SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")

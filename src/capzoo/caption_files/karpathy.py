@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from capzoo.datasets.readers.entries import CaptionFile
-from capzoo.datasets.readers.names import clean_name
+from capzoo.caption_files.entries import CaptionFile
+from capzoo.caption_files.names import clean_name
 from capzoo.errors import CapzooError
 
 

@@ -2,8 +2,8 @@
 
 import re
 
-from capzoo.datasets.folders import is_image_name
-from capzoo.datasets.readers.entries import CaptionFile, NotCaptions
+from capzoo.caption_files.entries import CaptionFile, NotCaptions
+from capzoo.caption_files.names import is_image_name
 from capzoo.errors import CapzooError, some
 
 _NUMBERED = re.compile(r'\s*"?([^\s,;|"#]+|[^\t"#]+\.\w+)(?:#([A-Za-z][\w-]*))?#\d+"?(?:\s+(?![,;|])(.*))?')

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from capzoo.datasets.folders import is_image_name
-from capzoo.datasets.readers.coco import is_coco, read_coco
-from capzoo.datasets.readers.columns import choose_columns, is_header
-from capzoo.datasets.readers.entries import CaptionFile, NotCaptions, place
-from capzoo.datasets.readers.karpathy import is_karpathy, read_karpathy
-from capzoo.datasets.readers.names import split_named
-from capzoo.datasets.readers.records import Record, add_records, read_records
+from capzoo.caption_files.coco import is_coco, read_coco
+from capzoo.caption_files.columns import choose_columns, is_header
+from capzoo.caption_files.entries import CaptionFile, NotCaptions, place
+from capzoo.caption_files.karpathy import is_karpathy, read_karpathy
+from capzoo.caption_files.names import is_image_name, split_named
+from capzoo.caption_files.records import Record, add_records, read_records
 from capzoo.errors import CapzooError, some
 
 KEY = "key"  # the column that a mapping's keys become
+DEEPEST = 3  # keys above the records
 
 
 def read_json(file: CaptionFile, values: list[tuple[int, Any]]) -> None:
@@ -32,23 +32,23 @@ def _keys_are_images(document: dict[str, Any]) -> bool:
     return all(is_image_name(key) or key.isdigit() for key in document)
 
 
-def _read(file: CaptionFile, document: Any, split: str | None = None) -> None:
+def _read(file: CaptionFile, document: Any, split: str | None = None, depth: int = 0) -> None:
     if isinstance(document, list):
         read_records(file, _records(file, document, split))
-    elif not isinstance(document, dict):
+    elif not isinstance(document, dict) or depth > DEEPEST:
         raise _not_captions(file)
     elif (parts := _by_split(document)) and not split:
         file.without_prefix(list(parts))
         lists = {name: part for name, part in parts.items() if isinstance(part, list)}
         read_records(file, [record for name, part in lists.items() for record in _records(file, part, name)])
         for name in (name for name in parts if name not in lists):
-            _read(file, parts[name], name)
+            _read(file, parts[name], name, depth + 1)
     elif is_header(list(document)[:100], file.options) and not _wrapped(document):
         _read(file, _transposed(document), split)
     elif _is_mapping(document):
         _read_mapping(file, document, split)
     else:
-        _read(file, document[_key_of_records(file, document)], split)
+        _read(file, document[_key_of_records(file, document, depth)], split, depth + 1)
 
 
 def _records(file: CaptionFile, items: list[Any], split: str | None) -> list[Record]:
@@ -96,7 +96,7 @@ def _is_mapping(document: dict[str, Any]) -> bool:
     if not all(isinstance(item, dict) for item in items):
         return False
     # Images are described alike, and a lone key such as "data" is more likely to be a collection.
-    alike = set.intersection(*map(set, items)) if len(items) > 1 else items[0].keys() <= {"caption", "text", "tags"}
+    alike = set.intersection(*map(set, items)) if len(items) > 1 else isinstance(items[0].get("caption"), str)
     return bool(alike) and not _wrapped(document)
 
 
@@ -113,17 +113,19 @@ def _read_mapping(file: CaptionFile, document: dict[str, Any], split: str | None
         add_records(file, records, columns, keyed=columns.image == KEY)
 
 
-def _key_of_records(file: CaptionFile, document: dict[str, Any]) -> str:
+def _key_of_records(file: CaptionFile, document: dict[str, Any], depth: int) -> str:
     """The one key under which there are captions."""
     keys = [key for key, value in document.items() if isinstance(value, list | dict) and value]
     if key := file.without_prefix(keys):
         return key
     lists = [key for key in keys if isinstance(document[key], list) and isinstance(document[key][0], dict)]
+    if len(lists) == 1:
+        return lists[0]
     refusals, readable = [], []
     # Beside a list of records, a mapping is facts about the dataset.
     for key in sorted(lists or keys, key=lambda key: -len(document[key])):
         try:
-            _read(trial := CaptionFile(file.path, file.options), document[key])
+            _read(trial := CaptionFile(file.path, file.options), document[key], None, depth + 1)
             readable.append((trial.guessed or not any(map(is_image_name, map(str, trial.entries))), key))
         except NotCaptions as refusal:
             refusals.append(refusal)

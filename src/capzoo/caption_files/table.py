@@ -7,13 +7,12 @@ from itertools import dropwhile, islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from capzoo.datasets.folders import is_image_name
-from capzoo.datasets.readers.columns import Columns, caption_rank, choose_columns, is_header, is_prose
-from capzoo.datasets.readers.entries import CaptionFile, Options
-from capzoo.datasets.readers.names import image_name, is_url, split_named
-from capzoo.datasets.readers.nested import plain
-from capzoo.datasets.readers.records import Record, add_records
-from capzoo.datasets.readers.rows import Row, loose_cells, read_rows, trimmed
+from capzoo.caption_files.columns import Columns, caption_rank, choose_columns, is_header, is_prose
+from capzoo.caption_files.entries import CaptionFile, Options
+from capzoo.caption_files.names import image_name, is_image_name, is_url, split_named
+from capzoo.caption_files.nested import plain
+from capzoo.caption_files.records import Record, add_records
+from capzoo.caption_files.rows import Row, loose_cells, read_rows, trimmed
 from capzoo.errors import CapzooError, some
 
 SEPARATORS = "\t|;,"

@@ -9,10 +9,9 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from capzoo.datasets.folders import is_image_name
-from capzoo.datasets.readers.entries import CaptionFile, NotCaptions, Options
-from capzoo.datasets.readers.names import base_name, image_name, is_url, split_named
-from capzoo.datasets.readers.nested import BrokenList, leaves, pick, plain
+from capzoo.caption_files.entries import CaptionFile, NotCaptions, Options
+from capzoo.caption_files.names import base_name, image_name, is_image_name, is_url, split_named
+from capzoo.caption_files.nested import BrokenList, leaves, pick, plain
 from capzoo.errors import some
 
 # In order of preference, compared without case, spaces or punctuation.

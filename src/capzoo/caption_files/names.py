@@ -4,8 +4,9 @@ import re
 import unicodedata
 from urllib.parse import unquote
 
-from capzoo.datasets.corpus import ImageId
+ImageId = int | str
 
+IMAGE_SUFFIXES = tuple(".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .gif .avif .heic .heif .hif".split())
 # COCO pads its ids, all under a million, to 12 digits. Asking for the zeros keeps timestamps out.
 _COCO_NAME = re.compile(r"(?:.*/)?(?:COCO_[a-z]+\d{4}_)?000000(\d{6})(?:\.jpe?g)?", re.IGNORECASE)
 _FLICKR8K_NAME = re.compile(r"\d+_[0-9a-f]{10}\.jpg")
@@ -24,6 +25,10 @@ URL_REMEDY = (
     "its images are URLs, and capzoo downloads no photos. Download them with their captions, as "
     "`img2dataset --output_format files` does, and name the folder that it writes."
 )
+
+
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
 
 
 def clean_name(name: str) -> str:

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from capzoo.datasets.folders import is_image_name
-from capzoo.datasets.readers.names import image_name
+from capzoo.caption_files.names import image_name, is_image_name
 from capzoo.errors import CapzooError
 
 

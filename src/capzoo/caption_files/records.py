@@ -5,11 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from capzoo.datasets.folders import is_image_name
-from capzoo.datasets.readers.columns import Columns, caption_rank, choose_columns, is_header
-from capzoo.datasets.readers.entries import CaptionFile, Entry, NotCaptions, Options, place
-from capzoo.datasets.readers.names import URL_REMEDY, image_name, is_url, literal_id
-from capzoo.datasets.readers.nested import BrokenList, is_rejected, pick
+from capzoo.caption_files.columns import Columns, caption_rank, choose_columns, is_header
+from capzoo.caption_files.entries import CaptionFile, Entry, NotCaptions, Options, place
+from capzoo.caption_files.names import URL_REMEDY, image_name, is_image_name, is_url, literal_id
+from capzoo.caption_files.nested import BrokenList, is_rejected, pick
 from capzoo.errors import CapzooError
 
 
