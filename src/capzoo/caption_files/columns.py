@@ -110,7 +110,7 @@ def choose_columns(file: CaptionFile, records: Sequence[dict[str, Any]], image: 
         image = given(options.image_column, "image")[0]
     image = image or one(_images(columns, options), "image")[0]
     rest = [column for column in columns if plain(column.path) != plain(image)]
-    split = _split(rest)
+    split = _split(rest, len(sample))
     rest = [column for column in rest if column.path != split]
     if options.caption_column:
         captions = given(options.caption_column, "caption")
@@ -182,9 +182,9 @@ def _captions(file: CaptionFile, columns: list[_Column]) -> list[_Column]:
     return list({plain(column.path): column for column in best}.values())
 
 
-def _split(columns: list[_Column]) -> str | None:
+def _split(columns: list[_Column], records: int) -> str | None:
     named = [column for name in _SPLIT for column in columns if plain(column.path) == name]
-    filled = [c for c in columns if len(c.keys) == 1 and c.values and all(map(split_named, c.values))]
+    filled = [c for c in columns if len(c.keys) == 1 and len(c.values) == records and all(map(split_named, c.values))]
     return next((column.path for column in named + filled), None)
 
 

@@ -8,6 +8,8 @@ from capzoo.errors import CapzooError, some
 
 _NUMBERED = re.compile(r'\s*"?([^\s,;|"#]+|[^\t"#]+\.\w+)(?:#([A-Za-z][\w-]*))?#\d+"?(?:\s+(?![,;|])(.*))?')
 _BARE = re.compile(r"\s*([^\s,;|]+)[ \xa0\u3000]+(?![,;|\s])(.*)")
+# A file's name may have spaces, and a colon after it, as `capzoo caption` prints it.
+_NAMED = re.compile(r'\s*([^\t,;|"]{1,1000}?\.[A-Za-z]{3,4}):?[ \xa0\u3000]+(?![,;|\s])(.*)')
 # As a spreadsheet quotes a cell. Flickr's own quotation marks are followed by a space.
 _QUOTED = re.compile(r'"(?! )((?:[^"]|"")*)"')
 
@@ -19,6 +21,8 @@ def parse_token_line(line: str, bare_ids: bool = False) -> tuple[str, str, str] 
         return bare[1], "", bare[2]
     if match := _NUMBERED.fullmatch(line):
         return match[1], match[2] or "", match[3] or ""
+    if (match := _NAMED.fullmatch(line)) and is_image_name(match[1]) and "\t" not in line:
+        return match[1], "", match[2]
     return (bare[1], "", bare[2]) if bare and bare_ids and any(map(str.isdigit, bare[1])) else None
 
 

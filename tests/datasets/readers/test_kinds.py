@@ -95,6 +95,8 @@ KINDS = {
     "stems last": ("x.tsv", lines("{c}\t{s}")),
     "stems with spaces": ("x.txt", lines("{s} {c}")),
     "stems with numbers": ("x.txt", lines("{s}#enc#0 {c}")),
+    "as caption prints": ("x.txt", lines("my photos/{n}: {c}")),
+    "a note that says test": ("x.csv", f'image,caption,notes\nd1.jpg,A dog runs.,test\nc2.jpg,"{ROWS[1][1]}",\n'),
     "typed commas": ("x.csv", lines("{n},{c}")),
     "pandas index": ("x.csv", lines('0,{n},"{c}"', ",image,caption\n")),
     "a comment column": ("x.csv", lines('{n},looks fine,"{c}"', "image,comment,description\n")),
