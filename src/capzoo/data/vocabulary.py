@@ -50,7 +50,11 @@ class Vocabulary:
 def read_word_list(path: Path) -> list[str]:
     """A file with one word on each line, in order."""
     words: dict[str, int] = {}
-    for number, line in enumerate(read_text(path).split("\n"), 1):
+    recoded: list[str] = []
+    text = read_text(path, notes=recoded)
+    if recoded:  # a wrong guess would spell a model's words wrongly for good
+        raise CapzooError(f"{path}: not UTF-8 text. Save the word list as UTF-8.")
+    for number, line in enumerate(text.split("\n"), 1):
         if word := line.strip():
             if re.search(r"[ \t]", word):
                 raise CapzooError(f"{path}, line {number}: {word[:40]!r} is not one word. Put one word on each line.")
