@@ -129,9 +129,7 @@ class Next(Start):
 @pytest.mark.parametrize("name", MODELS)
 @torch.no_grad()
 @shapes_config.patch(backed_size_oblivious=True)  # as in torch.onnx.export, or sizes are taken to be 2 or more
-def test_two_exported_graphs_serve_any_batch_beam_and_caption_length(name, request):
-    if TINY[name][1].get("layers", 1) > 1:
-        request.applymarker(pytest.mark.xfail(strict=True, reason="a Stage moves its layers at every call"))
+def test_two_exported_graphs_serve_any_batch_beam_and_caption_length(name):
     model, free = tiny_model(name), Dim.DYNAMIC  # export fails if the code fixes such a size
     features, words = random_features(model), torch.full((3, 2), START)
     start = export(Start(model), (features,), dynamic_shapes=({key: {0: free} for key in features},)).module(

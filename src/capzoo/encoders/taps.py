@@ -30,8 +30,9 @@ class Stage:
     residual: bool = False  # adds the block's input (the "skip" feature) and applies a ReLU
 
     def __call__(self, x: Tensor, skip: Tensor | None = None) -> Tensor:
-        with torch.inference_mode(False):  # weights first moved during validation must still serve in training
-            self.layers.to(x.device)
+        if any(weight.device != x.device for weight in self.layers.parameters()):
+            with torch.inference_mode(False):  # weights first moved during validation must still serve in training
+                self.layers.to(x.device)
         x = self.layers(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
         return (x + skip).relu() if self.residual and skip is not None else x
 

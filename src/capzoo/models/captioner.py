@@ -112,7 +112,8 @@ class Captioner(WordByWord):
         return Loss(total, len(captions.targets), {})
 
     def _self_critical(self, features: Features, memory: Memory, batch: Batch) -> Loss:
-        options, baseline = Decoding(max_length=self.decoding.max_length, min_length=self.decoding.min_length), None
+        rules = {name: getattr(self.decoding, name) for name in ("max_length", "min_length", "no_repeat_words")}
+        options, baseline = Decoding(temperature=self.scst.temperature, **rules), None
         if self.scst.baseline == "greedy":
             with torch.no_grad():
                 steady = in_eval_mode(self)

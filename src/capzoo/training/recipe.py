@@ -94,6 +94,7 @@ class SCST:
         samples: Captions drawn for each image.
         cider_weight: The weight of CIDEr-D in the reward.
         bleu_weight: The weight of BLEU-4 in the reward.
+        temperature: Of the samples. Below 1 they stay near the captions that beam search finds, so rewards vary less.
     """
 
     enabled: bool = False
@@ -101,10 +102,12 @@ class SCST:
     samples: int = 5
     cider_weight: float = 1.0
     bleu_weight: float = 0.0
+    temperature: float = 1.0
 
     def __post_init__(self) -> None:
         least = 2 if self.baseline == "mean" else 1
         _require(self.samples >= least, "scst.samples", f"at least {least} with the {self.baseline} baseline")
+        _require(self.temperature > 0, "scst.temperature", "above 0")
         weights = (self.cider_weight, self.bleu_weight)
         _require(
             min(weights) >= 0 < max(weights), "scst.cider_weight or --scst.bleu_weight", "positive, and neither < 0"
