@@ -7,6 +7,7 @@ instead, and so does a role: `messages.assistant.content` is the first turn of t
 import ast
 import json
 import re
+import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -28,7 +29,7 @@ class BrokenList(ValueError):
 @lru_cache(maxsize=1024)
 def plain(name: str) -> str:
     """A column's name without case, spaces or punctuation."""
-    return re.sub(r"[\W_]", "", name.lower())
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).lower())
 
 
 def is_rejected(record: dict[str, Any]) -> bool:

@@ -98,6 +98,7 @@ KINDS = {
     "as caption prints": ("x.txt", lines("my photos/{n}: {c}")),
     "a note that says test": ("x.csv", f'image,caption,notes\nd1.jpg,A dog runs.,test\nc2.jpg,"{ROWS[1][1]}",\n'),
     "typed commas": ("x.csv", lines("{n},{c}")),
+    "full-width header": ("x.csv", lines('{n},"{c}",a note', "ｉｍａｇｅ,ｃａｐｔｉｏｎ,notes\n")),
     "pandas index": ("x.csv", lines('0,{n},"{c}"', ",image,caption\n")),
     "a comment column": ("x.csv", lines('{n},looks fine,"{c}"', "image,comment,description\n")),
     "a flag column": ("x.csv", lines('{n},"{c}",False', "image,caption,is_rejected\nd1.jpg,Spam,True\n")),
