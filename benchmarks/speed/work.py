@@ -149,7 +149,11 @@ class _Generated(CaptionDataModule):
         for split in self.examples.keys() & splits:
             text = self.text(split, vocabulary.tokenizer)
             self._batches[split] = Batches(
-                [self._activations], text, vocabulary, self.options["max_words"], self.examples[split]
+                [self._activations],
+                text,
+                vocabulary,
+                self.options["max_words"],
+                self.examples[split] if split == "test" else (),
             )
             yield
 

@@ -89,6 +89,18 @@ def test_configs_may_name_files_beside_them_and_later_settings_win():
     assert (found["data"]["batch_size"], found["data"]["max_words"]) == (5, 4)
 
 
+def test_a_name_that_is_a_file_stays_a_name_and_an_empty_section_is_nothing():
+    Path("mine.yaml").write_text("data:\n  # batch_size: 4\nrecipe:\n  lr: 0.5\n")
+    found = parsed("--config", "mine.yaml", "--wandb.name", "mine.yaml")
+    assert (found["wandb"]["name"], found["data"]["batch_size"], found["recipe"]["lr"]) == ("mine.yaml", 20, 0.5)
+
+
+def test_test_prints_its_config_without_a_model(capsys):
+    with pytest.raises(SystemExit):
+        Settings("test", None, ["--print_config"])
+    assert yaml.safe_load(capsys.readouterr().out)["data"]["batch_size"] == 20
+
+
 def test_a_printed_config_gives_the_same_settings(capsys):
     words = ["--config", "zoo/glied.yaml", "--model.heads", "2", "--trainer.max_epochs", "-1"]
     with pytest.raises(SystemExit):

@@ -18,7 +18,7 @@ from capzoo.models.ensemble import Ensemble
 from capzoo.models.module import CaptionModule
 from capzoo.tokens import END
 from support.datasets import karpathy_dataset, region_folder
-from support.models import CPU, REGION_WIDTH, forced_logits, tiny_model
+from support.models import CPU, REGION_WIDTH, TINY, forced_logits, tiny_model
 
 QUIET = {"accelerator": "cpu", "logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
 
@@ -133,3 +133,9 @@ def test_the_test_command_scores_once(capzoo_cli, trained_run, monkeypatch):
     monkeypatch.setattr(Scorer, "evaluate", lambda *arguments: calls.append(1) or evaluate(*arguments))
     capzoo_cli("test", "--ckpt_path", trained_run, "--output", "out", "--trainer.limit_test_batches", 1)
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_every_model_captions_without_dropout_in_training_mode(photos, name):
+    model = tiny_model(name, regions=False)
+    assert scores(model, photos[:2]) == scores(model.train(), photos[:2])

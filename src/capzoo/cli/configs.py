@@ -10,6 +10,8 @@ from capzoo.errors import CapzooError
 from capzoo.files import zoo_folder
 
 SECTIONS = ("model", "data", "backbone", "recipe", "scst", "wandb", "trainer")
+_OBJECTS = ("logger", "callbacks", "profiler", "plugins", "strategy")
+_MAY_BE_FILES = (*SECTIONS, "config", "recipe.scheduled_sampling", *(f"trainer.{name}" for name in _OBJECTS))
 MOST_DEPTH, MOST_VALUES = 20, 20_000
 
 
@@ -27,6 +29,7 @@ def read_config(path: Path, key: str = "", depth: int = 0) -> dict[str, Any]:
     """The settings in a file: a whole config, or the section `key`. Files that it names are put in their places."""
     try:
         loader = yaml.SafeLoader(path.read_text(encoding="utf-8-sig"))
+        loader.name = path.name
         _check(root := loader.get_single_node(), path, depth)
         config = root and loader.construct_document(root)
     except UnicodeDecodeError:
@@ -42,11 +45,7 @@ def included(value: Any, key: str, folder: Path = Path(), depth: int = 0) -> Any
     """A value in which each file that stands for a section, as in `data: other.yaml`, is replaced by its settings."""
     if isinstance(value, dict):
         return {str(n): included(each, f"{key}.{n}".lstrip("."), folder, depth) for n, each in value.items()}
-    if not isinstance(value, str) or key.startswith("data."):
-        return value
-    if (key in (*SECTIONS, "config") or value.endswith((".yaml", ".yml"))) and os.path.isfile(
-        path := folder / os.path.expanduser(value)
-    ):
+    if key in _MAY_BE_FILES and isinstance(value, str) and os.path.isfile(path := folder / os.path.expanduser(value)):
         return read_config(path, "" if key == "config" else key, depth)
     return value
 

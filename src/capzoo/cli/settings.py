@@ -41,8 +41,8 @@ class Settings:
         self._parts: list[list[str] | dict[str, Any]] = []  # each flag with its values, or a config's contents
         self._lists: dict[str, list[str]] = {}  # of the flags that add to a list each time
         self._flags = _flags(argv)
-        for words in self._flags:
-            self._add(*words)
+        for flag in self._flags:
+            self._add(*flag)
         if command != "fit":
             self.refuse(["init_from", "model"], "Name the model with --ckpt_path.")
         # The model's own options mean nothing until its class is known, and `fit` prints the complete config.
@@ -52,7 +52,8 @@ class Settings:
             for part in self._parts
             if isinstance(part, dict) or not later.match(part[0][2:])
         ]
-        self.given = self.parser.parse_args(_words(parts), defaults=False)
+        words = _words(parts)
+        self.given = self.parser.parse_args(words, defaults="--print_config" in words)
 
     def complete(self, stored: dict[str, Any], origin: StoredModel | None = None) -> None:
         """Parse over the `stored` settings, seed, and make the sections and the DataModule."""
@@ -118,7 +119,7 @@ class Settings:
         model = config.get("model") or config.get("model.class_path")
         if (named := model.get("class_path") if isinstance(model, dict) else model) not in (None, self.model_class):
             self.model_class, self._model_config = str(named), path
-        self._parts.append(config)
+        self._parts.append({key: each for key, each in config.items() if each is not None or key not in SECTIONS})
 
 
 def _flags(argv: list[str]) -> list[list[str]]:
@@ -140,7 +141,7 @@ def _words(parts: list[Any]) -> list[str]:
 def _parser(command: str, description: str | None) -> LightningArgumentParser:
     parser = _Parser(prog=f"capzoo {command}", description=description or "", allow_abbrev=False)
     parser.add_argument("-c", "--config", action=ActionConfigFile, help="A YAML file of settings.")
-    parser.add_argument("--seed_everything", type=bool | int, default=0, help="The seed; true draws one.")
+    parser.add_argument("--seed_everything", type=bool | int, default=0, help="The seed; false sets none.")
     parser.add_subclass_arguments(Captioner, "model", required=False, instantiate=False, skip={"inputs"})
     parser.add_class_arguments(CaptionDataModule, "data", instantiate=False, skip={"earlier_split"})
     for name, section in {"backbone": BackboneConfig, "recipe": Recipe, "scst": SCST, "wandb": WandB}.items():
