@@ -97,18 +97,18 @@ def script_lengths(work: Work, reader: Any, method: str, output: nn.Module, end:
     to_come[favoured[1:]] = torch.arange(len(favoured) - 1).unsqueeze(1)
     last: dict[str, Tensor] = {}
 
-    read = getattr(reader, method)
+    read = getattr(type(reader), method)
 
-    def note(words: Tensor, *arguments: Any) -> Any:
+    def note(self: Any, words: Tensor, *arguments: Any) -> Any:
         last["words"] = words
-        return read(words, *arguments)
+        return read(self, words, *arguments)
 
     def bias(_: nn.Module, __: Any, logits: Tensor) -> None:
         left = to_come[last["words"]]
         words = favoured[torch.where(left < 0, lengths[: len(left)], left)]
         logits.detach().scatter_add_(1, words, torch.full(words.shape, 25.0))
 
-    setattr(reader, method, note)
+    reader.__class__ = type(type(reader).__name__, (type(reader),), {method: note})  # so that its eval twin has it too
     output.register_forward_hook(bias)
 
 

@@ -50,6 +50,8 @@ def caption_photos(
             return photo_name(photo), reader.read(photo)
         except CapzooError as error:
             return photo_name(photo), error
+        except MemoryError:
+            return photo_name(photo), _out_of_memory(photo_name(photo))
 
     def run(batch: list[tuple[str, Any]]) -> Sequence[Outcome]:
         names, contents = zip(*batch, strict=True)
@@ -59,7 +61,7 @@ def caption_photos(
             if type(error) not in (MemoryError, torch.OutOfMemoryError) and "allocate" not in str(error):
                 raise
         if len(batch) == 1:
-            return [CapzooError(f"{names[0]}: there is not enough memory to caption it")]
+            return [_out_of_memory(names[0])]
         return [outcome for photo in batch for outcome in run([photo])]
 
     waiting = map(read, photos)
@@ -101,6 +103,10 @@ def _twin(module: Any) -> Any:
     twin = object.__new__(type(module))
     vars(twin).update(vars(module), _modules={n: m if m is None else _twin(m) for n, m in module._modules.items()})
     return twin
+
+
+def _out_of_memory(name: str) -> CapzooError:
+    return CapzooError(f"{name}: there is not enough memory to caption it")
 
 
 def _named(results: list[CaptionResult], names: Sequence[Any]) -> list[CaptionResult]:
