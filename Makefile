@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+OLDEST_VENV ?= .venv-oldest
 
-.PHONY: install demo test test-slow lint bench ablations
+.PHONY: install demo test test-slow test-oldest lint bench ablations
 
 install: $(VENV)/.installed
 
@@ -22,6 +23,13 @@ test: install
 
 test-slow: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 -m slow
+
+# The quick tests, with each dependency at the lowest version that pyproject.toml allows. Those need Python 3.11.
+test-oldest:
+	$(PYTHON) -m venv $(OLDEST_VENV)
+	$(PYTHON) tools/oldest.py > $(OLDEST_VENV)/constraints.txt
+	$(OLDEST_VENV)/bin/pip install --quiet --no-compile --constraint $(OLDEST_VENV)/constraints.txt --editable ".[dev]"
+	OMP_NUM_THREADS=1 $(OLDEST_VENV)/bin/pytest $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
