@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from capzoo.terminal import escaped
+
 
 class CapzooError(Exception):
     """Bad input. The message names the file or option and the remedy, so the CLI shows it with no traceback."""
@@ -14,5 +16,5 @@ def first_line(error: Exception) -> str:
 
 def some(items: Sequence[object], most: int = 5) -> str:
     """List the first few items, for a message."""
-    shown = ", ".join(str(item) for item in items[:most])
+    shown = ", ".join(escaped(item) for item in items[:most])
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"

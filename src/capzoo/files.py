@@ -1,13 +1,35 @@
 """Where capzoo keeps files, and how it writes them."""
 
+import errno
+import glob
 import json
 import os
+import re
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
+
+from capzoo.errors import CapzooError
+from capzoo.terminal import escaped
+
+_PATIENCE = (0.05, 0.2, 0.75)  # the seconds between attempts to replace a file
+
+
+class WriteError(CapzooError, OSError):
+    """A file could not be written. The message names the file, the cause and a remedy."""
+
+    def __str__(self) -> str:
+        if absolute_path(self.filename).is_relative_to(cache_folder()):
+            remedy = "Set CAPZOO_CACHE to a writable folder with free space."
+        elif self.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            remedy = "Free some space, or write to another disk."
+        else:
+            remedy = "Check that you may write there, and that no other program has it open."
+        return f"Cannot write {escaped(self.filename)}: {self.strerror}. {remedy}"
 
 
 def absolute_path(path: str | os.PathLike[str]) -> Path:
@@ -27,7 +49,7 @@ def zoo_folder() -> Path:
 
 def as_text(name: str | os.PathLike[str]) -> str:
     """A file's name, for showing: it need not be valid text."""
-    return os.fsencode(name).decode(errors="replace")
+    return re.sub(r"[\ud800-\udfff]", "\ufffd", os.fspath(name))
 
 
 def file_stamp(path: str | Path) -> tuple[int, int]:
@@ -40,20 +62,54 @@ def file_stamp(path: str | Path) -> tuple[int, int]:
 
 
 @contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name `path` in an error of the system's, which for a full disk names no file."""
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, CapzooError) or error.errno is None:
+            raise
+        raise WriteError(error.errno, error.strerror, str(path)) from error
+
+
+@contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a temporary file name that replaces `path` on success, so that a kill never leaves half a file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
-    try:
-        yield temporary
-        temporary.replace(path)
-    finally:
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield temporary
+            _replace(temporary, path)
+        finally:
+            with suppress(OSError):
+                temporary.unlink()
+
+
+def _replace(temporary: Path, path: Path) -> None:
+    """Windows refuses while another program reads the file, as a virus scanner does for a moment."""
+    for seconds in _PATIENCE:
+        with suppress(PermissionError):
+            return os.replace(temporary, path)
+        time.sleep(seconds)
+    os.replace(temporary, path)
+
+
+def remove_abandoned(path: Path) -> None:
+    """Delete what a kill left of earlier attempts to write `path`. No other process may be writing it."""
+    for temporary in path.parent.glob(f".{glob.escape(path.name)}.????????.tmp"):
         temporary.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_bytes(path: Path, data: bytes) -> None:
     with atomic_path(path) as temporary:
-        temporary.write_text(text, encoding="utf-8")
+        temporary.write_bytes(data)
+
+
+def write_text(path: Path, text: str) -> None:
+    r"""Write UTF-8. Half an emoji or a name's stray byte becomes an escape such as `\ud83d`, which JSON reads back."""
+    with atomic_path(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def write_json(path: Path, value: object) -> None:

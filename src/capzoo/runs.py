@@ -3,9 +3,12 @@
 from itertools import count
 from pathlib import Path
 
-from capzoo.errors import CapzooError
+from filelock import BaseFileLock, FileLock, Timeout
 
-CHECKPOINTS = "checkpoints"
+from capzoo.errors import CapzooError
+from capzoo.files import writing
+
+CHECKPOINTS, LOCK = "checkpoints", ".lock"
 
 
 def runs_folder(root: str | Path | None) -> Path:
@@ -23,6 +26,21 @@ def claim_run(parent: Path) -> Path:
         except FileExistsError:
             continue
         return folder
+
+
+def lock_run(run: Path) -> BaseFileLock:
+    """Take the run for this process. The system frees the lock when the process ends, however it ends."""
+    lock = FileLock(run / LOCK, timeout=0)
+    with writing(run):
+        try:
+            lock.acquire()
+        except Timeout:
+            raise CapzooError(
+                f"Another process is training {run}. Stop it first, or start a new run from this one with --init_from."
+            ) from None
+        except NotImplementedError:  # some network disks have no locks, which must not prevent training
+            pass
+    return lock
 
 
 def best_checkpoint(run: Path) -> Path | None:

@@ -17,6 +17,7 @@ from capzoo.caption_files.names import is_image_name
 from capzoo.datasets.folders import walk
 from capzoo.datasets.limits import MAX_PIXELS
 from capzoo.errors import CapzooError, first_line
+from capzoo.terminal import escaped
 
 
 class _Array(Protocol):
@@ -82,6 +83,10 @@ def is_photo(value: object) -> bool:
 
 def photo_name(source: object) -> str:
     """What a message calls a photo: its path where it has one, and never its contents."""
+    return escaped(_name(source))
+
+
+def _name(source: object) -> str:
     if isinstance(source, str | os.PathLike):
         path = os.fsdecode(source)
         return path if len(path) <= 1000 else f"{path[:40]}..."  # such as a photo in base64

@@ -11,17 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from safetensors import SafetensorError
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load, save
 
 from capzoo.datasets.images import load_image
 from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.pixels import read_pixels
 from capzoo.errors import CapzooError
 from capzoo.features.identity import THUMBNAIL_BYTES, thumbnail
-from capzoo.features.store import KEY_BYTES, FeatureStore, require_space
-from capzoo.files import atomic_path, cache_folder, file_stamp
+from capzoo.features.store import KEY_BYTES, FeatureStore, claim, require_space
+from capzoo.files import cache_folder, file_stamp, write_bytes
 from capzoo.progress import progress_bar
 
 _CHUNK = 128  # images that one process claims at a time
@@ -42,8 +42,8 @@ def check_images(paths: Sequence[str]) -> Generator[None, None, list[Checked | C
     memo = cache_folder() / "images" / f"{name}.safetensors"
     stamps = np.array([file_stamp(path) for path in paths], np.int64).reshape(-1, 2)
     keys, stale = np.zeros((len(paths), KEY_BYTES + THUMBNAIL_BYTES), np.uint8), np.ones(len(paths), bool)
-    with suppress(FileNotFoundError, SafetensorError, KeyError):
-        known = load_file(memo)
+    with suppress(OSError, SafetensorError, KeyError):
+        known = load(memo.read_bytes())
         keys, stale = known["checked"].copy(), (known["stamps"] != stamps).any(1) | ~known["checked"].any(1)
     problems, todo = {}, np.flatnonzero(stale).tolist()
     with ThreadPoolExecutor() as pool, progress_bar("Checking images", len(todo), delay=1) as bar:
@@ -57,8 +57,8 @@ def check_images(paths: Sequence[str]) -> Generator[None, None, list[Checked | C
             bar.update(len(chunk))
             yield
     if todo:
-        with suppress(OSError, SafetensorError), atomic_path(memo) as temporary:  # the cache may be read-only
-            save_file({"stamps": stamps, "checked": keys}, temporary)
+        with suppress(OSError):  # the cache may be read-only
+            write_bytes(memo, save({"stamps": stamps, "checked": keys}))
     return [
         problems.get(i) or Checked(row[:KEY_BYTES].tobytes(), row[KEY_BYTES:].tobytes()) for i, row in enumerate(keys)
     ]
@@ -94,14 +94,13 @@ class BackboneCache:
             return
         values = sum(math.prod(self.shapes[n]) * sum(k not in store for k in keys) for n, store in self.stores.items())
         require_space(self.folder, values, ", or run the backbone in each step with --data.cache false")
-        (self.folder / "claims").mkdir(exist_ok=True)
         sizes = {i: len(self._missing(chunk)) for i, chunk in chunks.items()}
         with progress_bar(f"Extracting {self.backbone.name}", sum(sizes.values())) as bar:
             while chunks:
                 for i in list(chunks):
                     if missing := self._missing(chunks[i]):
                         try:
-                            with FileLock(self.folder / "claims" / f"{i % _CLAIMS}.lock", timeout=0):
+                            with claim(self.folder / "claims" / f"{i % _CLAIMS}.lock"):
                                 missing = self._missing(missing)  # another process may just have finished them
                                 yield from self._extract({key: paths[key] for key in missing}, device)
                         except Timeout:

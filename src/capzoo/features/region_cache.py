@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from capzoo.datasets.readers.regions import (
     ARRAY_SUFFIXES,
@@ -18,15 +18,15 @@ from capzoo.datasets.readers.regions import (
     region_key,
 )
 from capzoo.errors import CapzooError
-from capzoo.features.store import KEY_BYTES, FeatureStore, require_space
-from capzoo.files import cache_folder, file_stamp, write_text
+from capzoo.features.store import KEY_BYTES, FeatureStore, claim, require_space
+from capzoo.files import cache_folder, file_stamp, write_bytes
 from capzoo.progress import progress_bar
 
 _CHUNK = 128
 
 
 def store_key(name: str | int) -> bytes:
-    return hashlib.sha256(region_key(name).encode()).digest()[:KEY_BYTES]
+    return hashlib.sha256(region_key(name).encode(errors="surrogatepass")).digest()[:KEY_BYTES]
 
 
 class RegionCache:
@@ -46,13 +46,13 @@ class RegionCache:
         self._names = self.folder / "names.txt"  # written last, so it marks a finished conversion
 
     def names(self) -> list[str]:
-        return self._names.read_text(encoding="utf-8").split("\n")
+        return self._names.read_text(encoding="utf-8", errors="surrogatepass").split("\n")
 
     def fill(self) -> Iterator[None]:
         """One process converts, and any other waits for it."""
         while not self._complete():
             try:
-                with FileLock(self.folder / "convert.lock", timeout=0):
+                with claim(self.folder / "convert.lock"):
                     if not self._complete():
                         yield from self._convert()
             except Timeout:
@@ -71,7 +71,7 @@ class RegionCache:
     def _convert(self) -> Iterator[None]:
         one_each = self._files[0].suffix.lower() in ARRAY_SUFFIXES
         values = count_values(self._files, self._first)
-        require_space(self.folder, values - self.regions.values.stat().st_size // 2)
+        require_space(self.folder, values - max(0, file_stamp(self.regions.values)[0]) // 2)
         names: dict[bytes, str] = {}
         records = self._read()
         with progress_bar("Converting regions", len(self._files) if one_each else None) as bar:
@@ -85,7 +85,7 @@ class RegionCache:
                 self.regions.append(keys, [record.features for record in chunk])
                 bar.update(len(chunk))
                 yield
-        write_text(self._names, "\n".join(names.values()))
+        write_bytes(self._names, "\n".join(names.values()).encode(errors="surrogatepass"))
 
     def _check(self, record: Regions, earlier: str | None) -> None:
         where = f"{self.source}: image {record.name}"

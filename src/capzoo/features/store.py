@@ -8,14 +8,17 @@ whatever a kill leaves half written is unlisted, and is overwritten by the next 
 import json
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from filelock import FileLock
+from tqdm import tqdm
 
 from capzoo.errors import CapzooError
-from capzoo.files import write_json
+from capzoo.files import file_stamp, write_json, writing
 
 FORMAT = 1
 KEY_BYTES = 16
@@ -24,22 +27,16 @@ _VALUE = np.dtype("<f2")
 
 
 class FeatureStore:
+    """Only `append` writes, so a cache that holds every feature may be read-only."""
+
     def __init__(self, folder: Path, width: int) -> None:
         self.width = width
         self.values, self._index = folder / "values.f16", folder / "index.bin"
         self._spans: dict[bytes, tuple[int, int]] = {}
         self._end = 0
-        folder.mkdir(parents=True, exist_ok=True)
-        self._lock = FileLock(folder / "append.lock")
-        header, expected = folder / "layer.json", {"format": FORMAT, "width": width}
-        try:
-            found = json.loads(header.read_text(encoding="utf-8"))
-        except (FileNotFoundError, ValueError):
-            write_json(header, found := expected)
-        if found != expected:
+        self._header, self._layout = folder / "layer.json", {"format": FORMAT, "width": width}
+        if self._stored_layout() not in (None, self._layout):
             raise CapzooError(f"{folder} is a feature cache of a newer format. Upgrade capzoo, or delete that folder.")
-        self.values.touch()
-        self._index.touch()
         self.refresh()
 
     def __contains__(self, key: bytes) -> bool:
@@ -50,10 +47,12 @@ class FeatureStore:
 
     def refresh(self) -> None:
         """Learn of what other processes have appended."""
+        if not self._index.exists():
+            return
         with self._index.open("rb") as file:
             file.seek(len(self._spans) * _RECORD.itemsize)
             data = file.read()
-        rows_on_disk = self.values.stat().st_size // (self.width * _VALUE.itemsize)
+        rows_on_disk = file_stamp(self.values)[0] // (self.width * _VALUE.itemsize)
         for key, start, rows in np.frombuffer(data, _RECORD, len(data) // _RECORD.itemsize).tolist():
             if start != self._end or not 0 < rows <= rows_on_disk - start:
                 break  # a file was cut short: what is missing is extracted again
@@ -62,7 +61,7 @@ class FeatureStore:
 
     def append(self, keys: Sequence[bytes], arrays: Sequence[np.ndarray] | np.ndarray) -> None:
         """Store one array of shape (..., width) for each key that is not there yet."""
-        with self._lock, self.values.open("r+b") as values, self._index.open("r+b") as index:
+        with self._opened() as (values, index):
             self.refresh()
             index.truncate(len(self._spans) * _RECORD.itemsize)
             values.seek(self._end * self.width * _VALUE.itemsize)
@@ -82,15 +81,50 @@ class FeatureStore:
         """(first row, row count) for each key."""
         return np.array([self._spans[key] for key in keys], np.int64).reshape(-1, 2)
 
+    def _stored_layout(self) -> object:
+        try:
+            return json.loads(self._header.read_text(encoding="utf-8"))
+        except (FileNotFoundError, ValueError):
+            return None
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[BinaryIO, BinaryIO]]:
+        """The values and the index, for this process alone to write."""
+        with writing(self.values):
+            self.values.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.values.with_name("append.lock")):
+                if self._stored_layout() is None:
+                    write_json(self._header, self._layout)
+                self.values.touch()
+                self._index.touch()
+                with self.values.open("r+b") as values, self._index.open("r+b") as index:
+                    yield values, index
+
 
 def map_values(path: Path, width: int) -> np.ndarray:
     return np.memmap(path, _VALUE, "r", shape=(path.stat().st_size // (width * _VALUE.itemsize), width))
 
 
 def require_space(folder: Path, values: int, alternative: str = "") -> None:
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
     needed, free = values * _VALUE.itemsize, shutil.disk_usage(folder).free
     if needed > free:
         raise CapzooError(
-            f"The features need {needed / 1e9:.1f} GB in {folder}, where {free / 1e9:.1f} GB are free. "
+            f"The features need {_size(needed)} in {folder}, where {_size(free)} are free. "
             f"Point CAPZOO_CACHE at a larger disk{alternative}."
         )
+
+
+def _size(count: int) -> str:
+    return tqdm.format_sizeof(count, "B")
+
+
+@contextmanager
+def claim(lock: Path) -> Iterator[None]:
+    """Hold a piece of work for this process. `filelock.Timeout` says that another one has it."""
+    with writing(lock.parent):
+        lock.parent.mkdir(parents=True, exist_ok=True)
+        held = FileLock(lock).acquire(timeout=0)
+    with held:
+        yield
