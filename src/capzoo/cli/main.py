@@ -7,6 +7,7 @@ import os
 import sys
 
 from capzoo.errors import CapzooError
+from capzoo.terminal import EscapingFormatter, escaped_lines, set_up_streams
 from capzoo.version import __version__
 
 COMMANDS = {
@@ -25,16 +26,18 @@ COMMANDS = {
 
 
 def main(argv: list[str] | None = None) -> int:
+    set_up_streams()
     argv = sys.argv[1:] if argv is None else argv
     command = _parser().parse_args(argv[:1] or ["--help"]).command
     logger = logging.getLogger("capzoo")
     handler = logging.StreamHandler()
+    handler.setFormatter(EscapingFormatter())
     logger.addHandler(handler)
     logger.setLevel(logging.INFO if _is_first_process() else logging.ERROR)
     try:
         importlib.import_module(f"capzoo.cli.{command.replace('-', '_')}").main(argv[1:])
     except (CapzooError, OSError) as error:
-        print(f"capzoo {command}: error: {error}", file=sys.stderr)
+        print(f"capzoo {command}: error: {escaped_lines(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
