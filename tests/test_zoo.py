@@ -22,7 +22,14 @@ def model_configs(folder):
     return [f"{folder}/{path.name}" for path in paths if "model" in yaml.safe_load(path.read_text())]
 
 
-@pytest.mark.parametrize("config", model_configs("zoo/paper"))
+QUICK = ("glied", "pat", "sca_cnn_cs", "sca_cnn_sc", "show_tell", "xlan")
+PAPER_CONFIGS = [
+    pytest.param(config, marks=() if Path(config).stem in QUICK else pytest.mark.slow)
+    for config in model_configs("zoo/paper")
+]
+
+
+@pytest.mark.parametrize("config", PAPER_CONFIGS)
 def test_each_paper_config_takes_two_steps(capzoo_cli, tmp_path, config):
     data = ["--data.root", karpathy_dataset(tmp_path / "data"), "--data.min_count", 1, "--data.batch_size", 1]
     small = "--backbone.pretrained false --backbone.image_size 96 --trainer.max_steps 2 --trainer.limit_val_batches 0"

@@ -45,6 +45,10 @@ TINY = {
         {**_TRANSFORMER, **_LAYERS, "high_level": 4, "fusion": False, "positions": False},
         False,
     ),
+    "up_down": ("capzoo.UpDown", {"width": 16, "word_width": 10, "attention_width": 8, "embed_inputs": True}, True),
+    "aoanet": ("capzoo.AoANet", {"width": 16, "word_width": 10, "heads": 2, "refining_layers": 2}, True),
+    "x_transformer": ("capzoo.XTransformer", {**_TRANSFORMER, **_LAYERS, "max_regions": 4}, True),
+    "meshed_memory": ("capzoo.MeshedMemory", {**_TRANSFORMER, **_LAYERS, "encoder_layers": 2, "memory_slots": 3}, True),
     "updown": ("updown.UpDown", {"width": 16, "attention_width": 8}, True),
 }
 

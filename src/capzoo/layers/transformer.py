@@ -4,6 +4,8 @@ Either way the words are a flat list (n, D), so no work is spent on padding, and
 their `ids` (n,), their `positions` (n,) within the caption, and the `rows` that give each word's image.
 """
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -17,14 +19,33 @@ from capzoo.layers.masking import masked_softmax
 from capzoo.layers.rows import Rows, to_device
 
 
-def attend(q: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
+def attend(
+    q: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None, dropout: nn.Module | None = None
+) -> tuple[Tensor, Tensor]:
     """Scaled dot-product attention: the attended values (B, H, K, D / H), and the weights (B, H, K, N).
 
     `mask` is (B, N) or (1, K, N). PyTorch's fused form is not used: on recent GPUs it goes to cuDNN, which plans anew
     for each shape, and a word loop has hundreds. The switch that leaves cuDNN out would hold for every thread.
     """
     weights = masked_softmax(q * q.shape[-1] ** -0.5 @ keys.mT, mask)
-    return weights @ values, weights
+    return (dropout(weights) if dropout else weights) @ values, weights
+
+
+def attend_by_image(
+    q: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, rows: Rows, dropout: nn.Module | None = None
+) -> tuple[Tensor, Tensor]:
+    """Queries (n, D) attend to their image's keys and values (B, H, N, D / H) -> (n, D), and the weights (n, H, N)."""
+    q = rows.group(q).unflatten(-1, (keys.shape[1], -1)).transpose(1, 2)  # (B, H, K, D / H)
+    attended, weights = (rows.ungroup(x.transpose(1, 2)) for x in attend(q, keys, values, mask, dropout))
+    return attended.flatten(1), weights
+
+
+def split_heads(x: Tensor, parts: int, heads: int) -> tuple[Tensor, ...]:
+    """(B, N, parts * D) -> the parts, such as keys and values, each (B, H, N, D / H)."""
+    return x.unflatten(-1, (parts, heads, -1)).permute(2, 0, 3, 1, 4).contiguous().unbind()
+
+
+Past = tuple[Tensor, Tensor, Tensor | None, Rows]
 
 
 class WholeCaptions:
@@ -34,13 +55,35 @@ class WholeCaptions:
         self.captions, rows, counts = captions, captions.rows, captions.counts
         self.ids = captions.pack(captions.inputs)
         self.positions = to_device(np.arange(len(counts)).repeat(counts), rows.device)
-        self.rows = rows.select(np.concatenate([np.arange(count) for count in counts]))
+        self._caption_of = np.concatenate([np.arange(count) for count in counts])
+        self.rows = rows.select(self._caption_of)
 
     def attend_to_past(self, qkv: Tensor, layer: int) -> Tensor:
         """Queries, keys and values (n, 3, H, D / H) -> (n, H, D / H), each over its caption's words up to itself."""
         q, k, v = self.captions.unpack(qkv).permute(2, 0, 3, 1, 4)
         so_far = q.new_ones(1, q.shape[2], q.shape[2], dtype=torch.bool).tril()
         return self.captions.pack(attend(q, k, v, so_far)[0].transpose(1, 2))
+
+    def past(self, key_value: Tensor, layer: int) -> Past:
+        """For other kinds of attention, given the words' keys and values (n, 2, H, D / H).
+
+        Returns each caption's keys and values (R, H, T, D / H), which of them each word sees (n, T), and its caption.
+        """
+        keys, values = self.captions.unpack(key_value).permute(2, 0, 3, 1, 4).contiguous()
+        return (
+            keys,
+            values,
+            torch.arange(keys.shape[2], device=keys.device) <= self.positions[:, None],
+            self._by_caption,
+        )
+
+    def mean_so_far(self, x: Tensor) -> Tensor:
+        """(n, D) -> (n, D): the mean over each word's caption, up to the word itself."""
+        return self.captions.pack(self.captions.unpack(x).cumsum(1)) / (self.positions[:, None] + 1)
+
+    @cached_property
+    def _by_caption(self) -> Rows:
+        return Rows(self._caption_of, len(self.captions.rows), self.rows.device)
 
 
 class NextWords:
@@ -57,9 +100,22 @@ class NextWords:
         return {"position": torch.zeros_like(rows.index)} | {f"past{layer}": empty for layer in range(layers)}
 
     def attend_to_past(self, qkv: Tensor, layer: int) -> Tensor:
-        name, (q, new) = f"past{layer}", qkv.unsqueeze(3).split([1, 2], 1)
-        self.state[name] = past = torch.cat([self.state[name].to(new.dtype), new], 3)
-        return attend(q.squeeze(1), *past.unbind(1))[0].squeeze(2)
+        q, key_value = qkv.split([1, 2], 1)
+        return attend(q.squeeze(1).unsqueeze(2), *self._remember(key_value, layer))[0].squeeze(2)
+
+    def past(self, key_value: Tensor, layer: int) -> Past:
+        return *self._remember(key_value, layer), None, Rows.regular(key_value.shape[0], 1, key_value.device)
+
+    def mean_so_far(self, x: Tensor) -> Tensor:
+        """The state must start with a "sum" of zeros (R, D)."""
+        self.state["sum"] = self.state["sum"] + x
+        return self.state["sum"] / (self.positions[:, None] + 1)
+
+    def _remember(self, key_value: Tensor, layer: int) -> tuple[Tensor, Tensor]:
+        name = f"past{layer}"
+        self.state[name] = torch.cat([self.state[name].to(key_value.dtype), key_value.unsqueeze(3)], 3)
+        keys, values = self.state[name].unbind(1)
+        return keys, values
 
 
 Words = WholeCaptions | NextWords
@@ -106,10 +162,9 @@ class CrossAttention(nn.Module):
 
     def forward(self, x: Tensor, prepared: Tensor, mask: Tensor | None, rows: Rows) -> tuple[Tensor, Tensor]:
         """Queries (n, D) -> the attended values (n, D), and the weights (n, H, N)."""
-        q = rows.group(self.query(x)).unflatten(-1, (self.heads, -1)).transpose(1, 2)  # (B, H, K, D / H)
         keys, values = prepared.unbind(1)
-        attended, weights = (rows.ungroup(x.transpose(1, 2)) for x in attend(q, keys, values, mask))
-        return self.output(attended.flatten(1)), weights
+        attended, weights = attend_by_image(self.query(x), keys, values, mask, rows)
+        return self.output(attended), weights
 
     def among(self, items: Tensor, mask: Tensor | None) -> Tensor:
         """Self-attention: each of the items (B, N, D) attends to all of its image's."""
@@ -131,13 +186,13 @@ class AddNorm(nn.LayerNorm):
 class FeedForward(nn.Module):
     """The position-wise network, with its residual connection and normalisation."""
 
-    def __init__(self, width: int, inner_width: int, dropout: float) -> None:
+    def __init__(self, width: int, inner_width: int, dropout: float, inner_dropout: float = 0.0) -> None:
         super().__init__()
         self.expand, self.reduce = Linear(width, inner_width), Linear(inner_width, width)
-        self.norm = AddNorm(width, dropout)
+        self.norm, self.dropout = AddNorm(width, dropout), Dropout(inner_dropout)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.norm(x, self.reduce(self.expand(x).relu()))
+        return self.norm(x, self.reduce(self.dropout(self.expand(x).relu())))
 
 
 def tie(embedding: Embedding, last: FeedForward, output: nn.Linear) -> None:

@@ -49,8 +49,13 @@ class XLinearAttention(nn.Module):
         self, query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, rows: Rows
     ) -> tuple[Tensor, Tensor]:
         """Queries (R, D) -> the attended values (R, D), and the spatial weights (R, H, N)."""
+        return self.attend(query, keys, values, None if mask is None else rows.spread(mask), rows)
+
+    def attend(
+        self, query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, rows: Rows
+    ) -> tuple[Tensor, Tensor]:
+        """The same, with a mask (R, N) for each query, as attention to earlier words needs."""
         q, u = self.query(query).unbind(1)  # (R, H, D / H) each
-        mask = None if mask is None else rows.spread(mask)
         real = q.new_ones(1, keys.shape[2]) if mask is None else mask.to(q.dtype)
         shares = real / real.sum(1, keepdim=True)
         scores, mean = joint_scores_and_mean(q, keys, rows.index, shares, self.joint, self.dropout, self.spatial)

@@ -1,0 +1,156 @@
+"""The Transformer of Pan, Yao, Li and Mei, "X-Linear Attention Networks for Image Captioning", CVPR 2020.
+
+This follows the authors' code. Its decoder has two streams: the words x, and a summary s that queries them.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from capzoo.data.inputs import Inputs
+from capzoo.decoding.steps import Memory, State, Step
+from capzoo.encoders.base import Features
+from capzoo.errors import CapzooError
+from capzoo.kernels.cpu import Dropout
+from capzoo.kernels.deferred import Linear
+from capzoo.layers.captions import Captions
+from capzoo.layers.embedding import Embedding
+from capzoo.layers.masking import masked_mean
+from capzoo.layers.rows import Rows
+from capzoo.layers.transformer import AddNorm, FeedForward, NextWords, WholeCaptions, Words, check_heads, sinusoids
+from capzoo.layers.xlinear import CELU_ALPHA, XLinearAttention
+from capzoo.models.captioner import Captioner
+from capzoo.models.xlan import EncoderBlock
+
+
+def celu_embedding(input_width: int, width: int) -> nn.Module:
+    return nn.Sequential(Linear(input_width, width), nn.CELU(CELU_ALPHA), nn.LayerNorm(width))
+
+
+class DecoderLayer(nn.Module):
+    """The summary attends to the words so far, and the result attends to the regions."""
+
+    def __init__(self, index: int, past: XLinearAttention, image: XLinearAttention, width: int, dropout: float) -> None:
+        super().__init__()
+        self.index, self.past, self.image = index, past, image
+        self.query_norm, self.norm, self.dropout = nn.LayerNorm(width), AddNorm(width, dropout), Dropout(dropout)
+
+    def forward(self, s: Tensor, x: Tensor, words: Words, memory: Memory) -> tuple[Tensor, Tensor]:
+        r = x + self.dropout(self.past.attend(s, *words.past(self.past.key_value(x), self.index))[0])
+        keys, values = memory[f"keys{self.index}"], memory[f"values{self.index}"]
+        attended, weights = self.image(self.query_norm(r), keys, values, memory.get("mask"), words.rows)
+        return self.norm(r, attended), weights
+
+
+class WordUpdate(nn.Module):
+    """Between two decoder layers, each word is updated by its summary, as a region is by the global feature."""
+
+    def __init__(self, width: int, feed_forward: FeedForward, dropout: float) -> None:
+        super().__init__()
+        self.update, self.norm, self.feed_forward = Linear(2 * width, width), AddNorm(width, dropout), feed_forward
+
+    def forward(self, s: Tensor, x: Tensor) -> Tensor:
+        return self.feed_forward(self.norm(x, self.update(torch.cat([s, x], -1)).relu()))
+
+
+class XTransformer(Captioner):
+    """A Transformer in which every attention is X-Linear."""
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        width: int = 768,
+        heads: int = 8,
+        feed_forward_width: int = 3072,
+        encoder_layers: int = 6,
+        decoder_layers: int = 6,
+        max_regions: int | None = None,
+        dropout: float = 0.5,
+        update_dropout: float = 0.3,
+        attention_dropout: float = 0.1,
+        word_dropout: float = 0.1,
+        tie_embeddings: bool = False,
+    ) -> None:
+        """
+        Args:
+            width: Of the regions, the words and every attention.
+            heads: Of each X-Linear block.
+            feed_forward_width: Inside the feed-forward layers.
+            encoder_layers: Layers of the encoder.
+            decoder_layers: Layers of the decoder.
+            max_regions: Attend only to an image's first regions; the authors keep 50. null keeps all.
+            dropout: Everywhere but the next three.
+            update_dropout: On the updates of the regions and of the words.
+            attention_dropout: On the joint query-key representation inside each block.
+            word_dropout: On the embedded words.
+            tie_embeddings: Share the word embedding with the output layer.
+        """
+        super().__init__(inputs)
+        check_heads(width, heads)
+        if min(encoder_layers, decoder_layers, 1 if max_regions is None else max_regions) < 1:
+            raise CapzooError("--model.encoder_layers, --model.decoder_layers and --model.max_regions start at 1.")
+
+        def xlinear() -> XLinearAttention:
+            return XLinearAttention(width, heads, elu=True, dropout=attention_dropout)
+
+        def feed_forward() -> FeedForward:
+            return FeedForward(width, feed_forward_width, dropout, dropout)
+
+        self.heads, self.max_regions = heads, max_regions
+        self.project = celu_embedding(inputs.require("regions")[-1], width)
+        self.blocks = nn.ModuleList(
+            EncoderBlock(xlinear(), width, dropout, update_dropout) for _ in range(encoder_layers)
+        )
+        self.feed_forwards = nn.ModuleList(feed_forward() for _ in range(encoder_layers))
+        self.summarize = nn.Sequential(nn.Linear((encoder_layers + 1) * width, width), nn.LayerNorm(width))
+        self.embedding, self.word_norm = Embedding(inputs.vocab_size, width), nn.LayerNorm(width)
+        self.embedding.scale = width**0.5
+        self.embed_image, self.embed_past = celu_embedding(width, width), celu_embedding(width, width)
+        self.decoder = nn.ModuleList(
+            DecoderLayer(index, xlinear(), xlinear(), width, dropout) for index in range(decoder_layers)
+        )
+        self.updates = nn.ModuleList(WordUpdate(width, feed_forward(), update_dropout) for _ in self.decoder[1:])
+        self.gate = nn.Sequential(Linear((decoder_layers + 1) * width, 2 * width), nn.GLU(), nn.LayerNorm(width))
+        self.output = Linear(width, inputs.vocab_size)
+        self.dropout, self.word_dropout = Dropout(dropout), Dropout(word_dropout)
+        if tie_embeddings:
+            self.embedding.tie(self.output)
+
+    def encode(self, features: Features) -> Memory:
+        x, mask = self.dropout(self.project(features["regions"])), features.get("mask")  # (B, N, D)
+        if self.max_regions:
+            first = (torch.arange(x.shape[1], device=x.device) < self.max_regions).expand(x.shape[0], -1)
+            mask = first if mask is None else mask & first
+        globals_, rows = [masked_mean(x, mask)], Rows.regular(x.shape[0], 1, x.device)
+        for block, feed_forward in zip(self.blocks, self.feed_forwards, strict=True):
+            g, x = block(globals_[-1], x, mask, rows)
+            x = feed_forward(x)
+            globals_.append(g)
+        memory = {"global": self.embed_image(self.summarize(torch.cat(globals_, -1)))}
+        for i, layer in enumerate(self.decoder):
+            memory[f"keys{i}"], memory[f"values{i}"] = layer.image.prepare(x)  # type: ignore[operator, union-attr]
+        return memory if mask is None else {**memory, "mask": mask}
+
+    def start(self, memory: Memory, rows: Rows) -> State:
+        width = self.embedding.embedding_dim
+        caches = NextWords.start(rows, len(self.decoder), width, self.heads)
+        return caches | {"sum": memory["global"].new_zeros(rows.count, width)}
+
+    def step(self, words: Tensor, state: State, memory: Memory, rows: Rows) -> Step:
+        next_words = NextWords(words, state, rows)
+        logits, weights = self._decode(next_words, memory)
+        return Step(logits, next_words.state, {"regions": weights})
+
+    def teacher_force(self, memory: Memory, captions: Captions) -> Tensor:
+        return self._decode(WholeCaptions(captions), memory)[0]
+
+    def _decode(self, words: Words, memory: Memory) -> tuple[Tensor, Tensor]:
+        """The logits, and the last layer's attention to the regions."""
+        x = self.embedding(words.ids) + sinusoids(words.positions, self.embedding.embedding_dim)
+        x = self.word_dropout(self.word_norm(x))
+        summaries = [self.dropout(words.rows.spread(memory["global"]) * self.embed_past(words.mean_so_far(x)))]
+        for i, layer in enumerate(self.decoder):
+            s, weights = layer(summaries[-1], x, words, memory)
+            summaries.append(s)
+            if i < len(self.updates):
+                x = self.updates[i](s, x)
+        return self.output(self.dropout(self.gate(torch.cat(summaries, -1)))), weights
