@@ -17,7 +17,8 @@ def runs_folder(root: str | Path | None) -> Path:
 
 def claim_run(parent: Path) -> Path:
     """Make the next version's folder. Runs that start at the same moment get different ones."""
-    parent.mkdir(parents=True, exist_ok=True)
+    with writing(parent):
+        parent.mkdir(parents=True, exist_ok=True)
     taken = [int(n) for folder in parent.glob("version_*") if (n := folder.name.removeprefix("version_")).isdecimal()]
     folders = (parent / f"version_{version}" for version in count(max(taken, default=-1) + 1))
     while True:

@@ -137,3 +137,12 @@ def test_another_readme_is_not_overwritten(model, tmp_path):
     with pytest.raises(CapzooError, match="would be lost"):
         write_bundle(stored(model), tmp_path)
     assert files_under(tmp_path) == {tmp_path / "README.md": b"mine"}
+
+
+@pytest.mark.parametrize(
+    ("licence", "header"), [("Proprietary", "other"), ("GPLv3", "other"), ("CC BY 4.0", "cc-by-4.0")]
+)
+def test_the_header_names_only_a_licence_that_the_hub_knows(tmp_path, model, licence, header):
+    write_bundle(stored(model), tmp_path, licence=licence)
+    card = (tmp_path / "README.md").read_text(encoding="utf-8")
+    assert f"license: {header}\n" in card and f"| Licence | {licence} |" in card

@@ -123,6 +123,12 @@ def test_no_login_is_a_message_before_any_work(capzoo_cli, tmp_path, few_scenes,
     assert not stand_in.init.called and not list(tmp_path.iterdir())
 
 
+def test_a_malformed_key_is_a_message(capzoo_cli, few_scenes, stand_in):
+    stand_in.login.side_effect = ConnectionError("API key must have 40+ characters")
+    message = capzoo_cli(*small_fit(few_scenes), *WANDB, fails=True).err
+    assert "40+ characters" in message and "WANDB_API_KEY" in message
+
+
 def test_a_refusal_is_a_message(capzoo_cli, few_scenes, stand_in):
     stand_in.init.side_effect = ConnectionError("no such entity")
     assert "no such entity" in capzoo_cli(*small_fit(few_scenes), *WANDB, fails=True).err

@@ -14,6 +14,7 @@ from capzoo.cli.parsing import command_parser
 from capzoo.errors import CapzooError
 from capzoo.files import as_text
 from capzoo.progress import progress_bar
+from capzoo.terminal import escaped
 
 if TYPE_CHECKING:
     from capzoo.inference.results import CaptionResult
@@ -89,7 +90,7 @@ def _find_photos(names: list[str]) -> tuple[list[str], int]:
             log.warning(note)
         if not found:
             failures += 1
-            log.error(f"{name}: {'no images in this folder' if is_folder else 'no such file or folder'}")
+            log.error(f"{escaped(name)}: {'no images in this folder' if is_folder else 'no such file or folder'}")
     return photos, failures
 
 
@@ -106,7 +107,7 @@ def _record(
     if several:
         record["n_best"] = [candidate._asdict() for candidate in result.n_best]
     for caption, score in result.n_best if show else ():
-        print(f"{as_text(photo)}: {caption}" + (f" ({score:.2f})" if several else ""), flush=True)
+        print(escaped(f"{as_text(photo)}: {caption}") + (f" ({score:.2f})" if several else ""), flush=True)
     if figures and result.explanation and (path := figures.save(result.explanation, photo)):
         record["attention"] = str(path)
     return record

@@ -16,7 +16,7 @@ from capzoo.models.captioner import Captioner
 from capzoo.models.stored import StoredModel, read_checkpoint
 from capzoo.registry.bundle import write_bundle
 from capzoo.registry.load import resolve
-from capzoo.runs import CHECKPOINTS, run_of, runs_folder
+from capzoo.runs import CHECKPOINTS, lock_run, run_of, runs_folder
 from capzoo.training.checkpoints import AtomicCheckpointIO, BestCheckpoint, LastCheckpoint, Patience
 from capzoo.training.provenance import Provenance, Recorder
 from capzoo.training.run_logger import RunLogger
@@ -130,6 +130,8 @@ def _trainer(
         callbacks.append(WandBRun(settings.sections["wandb"], _export))
     loggers = [each for each in callbacks if isinstance(each, RunLogger | WandBRun)]
     trainer = make_trainer(options, logger=loggers, callbacks=callbacks, plugins=[AtomicCheckpointIO()])
+    if resumed and trainer.is_global_zero and (run_folder := run_of(resumed.path)):
+        lock_run(run_folder).release()  # refuse a run that is in use now, before other processes are launched
     if tracked and trainer.is_global_zero:
         require_login(settings.sections["wandb"])
     return trainer

@@ -6,6 +6,7 @@ import logging
 from capzoo.cli.parsing import command_parser
 from capzoo.registry.catalogue import HOW_TO_GET_ONE, catalogue
 from capzoo.registry.index import Entry
+from capzoo.terminal import escaped
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ def _row(name: str, entry: Entry) -> list[str]:
     if entry.is_lone:
         return [name, "-", "-", "-", "-", megabytes, "-", "-"]
     texts = [entry.architecture, entry.backbone or "precomputed regions", entry.dataset or "-"]
-    texts = ["".join(filter(str.isprintable, text)) for text in texts]  # a download must not steer the terminal
+    texts = [escaped(text) for text in texts]  # a download must not steer the terminal
     scores = ["-" if score is None else f"{100 * score:.1f}" for score in map(entry.cider_d, ("val", "test"))]
     return [name, *texts, f"{entry.parameters:,}", megabytes, *scores]
 

@@ -31,6 +31,7 @@ from capzoo.features.supply import ImageSupply, RegionSupply
 from capzoo.files import absolute_path
 from capzoo.metrics.suitability import text_warnings
 from capzoo.metrics.tokenizer import TokenizerName
+from capzoo.terminal import escaped
 
 log = logging.getLogger(__name__)
 
@@ -290,7 +291,7 @@ class CaptionDataModule(LightningDataModule):
             self._parts[split] = parts = [own, *(self._also if split == "train" else [])]
             self.examples[split] = [example for part in parts for example, _ in part.usable()]
             problems += [found for part in parts for found in part.found if isinstance(found, CapzooError)]
-        listing = "".join(f"\n  {problem}" for problem in problems)
+        listing = "".join(f"\n  {escaped(problem)}" for problem in problems)
         if problems and not self.options["skip_bad_images"]:
             remedy = "Mend them, or leave them out with --data.skip_bad_images true"
             raise CapzooError(f"{len(problems):,} of the images cannot be used. {remedy}:{listing}")

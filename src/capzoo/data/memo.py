@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 
 from capzoo.caption_files.names import is_image_name
 from capzoo.data.vocabulary import TokenizedCaptions
@@ -21,7 +21,7 @@ from capzoo.datasets.folders import walk
 from capzoo.datasets.readers import read_corpus
 from capzoo.datasets.readers.listing import DEPTH
 from capzoo.datasets.readers.regions import ARRAY_SUFFIXES
-from capzoo.files import atomic_path, cache_folder, file_stamp, write_text
+from capzoo.files import cache_folder, file_stamp, write_bytes, write_text
 from capzoo.metrics.tokenizer import TokenizerName
 
 LARGE = 20_000  # images
@@ -35,13 +35,14 @@ def remembered_corpus(root: Path | None, **options: Any) -> Corpus:
     memo = cache_folder() / "text" / f"{_digest(root, options)}.json"
     places = [root, *(path for path in options.values() if isinstance(path, Path))]
     stamp = _digest(_code_stamps(), [_stamps(place) for place in places])
-    with suppress(FileNotFoundError, ValueError):
+    with suppress(OSError, ValueError):
         if (known := json.loads(memo.read_text(encoding="utf-8"))).pop("stamp") == stamp:
             splits = known.pop("splits")
             return Corpus(**known, splits={s: [Example(i, p, tuple(c)) for i, p, c in splits[s]] for s in splits})
     corpus = read_corpus(root, **options)
     if sum(map(len, corpus.splits.values())) >= LARGE:
-        write_text(memo, json.dumps({**vars(corpus), "stamp": stamp}))
+        with suppress(OSError):  # the cache may be read-only
+            write_text(memo, json.dumps({**vars(corpus), "stamp": stamp}))
     return corpus
 
 
@@ -50,16 +51,13 @@ def remembered_tokens(examples: Sequence[Example], tokenizer: TokenizerName) -> 
         return TokenizedCaptions.of(examples, tokenizer)
     captions = json.dumps([example.captions for example in examples])
     memo, stamp = cache_folder() / "text" / f"{_digest(tokenizer, captions)}.safetensors", _digest(_code_stamps())
-    with suppress(FileNotFoundError, SafetensorError), safe_open(memo, "numpy") as file:
+    with suppress(OSError, SafetensorError), safe_open(memo, "numpy") as file:
         if (header := file.metadata())["stamp"] == stamp:
             return TokenizedCaptions(json.loads(header["words"]), *map(file.get_tensor, _ARRAYS))
     text = TokenizedCaptions.of(examples, tokenizer)
-    with atomic_path(memo) as temporary:
-        save_file(
-            {name: getattr(text, name) for name in _ARRAYS},
-            temporary,
-            {"stamp": stamp, "words": json.dumps(text.words)},
-        )
+    arrays = {name: getattr(text, name) for name in _ARRAYS}
+    with suppress(OSError):
+        write_bytes(memo, save(arrays, {"stamp": stamp, "words": json.dumps(text.words)}))
     return text
 
 

@@ -11,10 +11,10 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from capzoo.errors import CapzooError
-from capzoo.files import atomic_path
+from capzoo.files import atomic_path, remove_abandoned
 from capzoo.models.stored import StoredModel
 from capzoo.registry.card import model_card
-from capzoo.registry.layout import CARD, DESCRIPTION, WEIGHTS, Checksum, read_object
+from capzoo.registry.layout import BUNDLE_FILES, CARD, DESCRIPTION, WEIGHTS, Checksum, read_object
 from capzoo.registry.portable import portable
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ def read_bundle(folder: Path) -> StoredModel:
     if problem := Checksum.parse(record, folder / DESCRIPTION).problem(path):
         raise CapzooError(f"{path} {problem}. Copy or download the bundle again.")
     try:
-        weights = safetensors.torch.load_file(path)
+        weights = safetensors.torch.load(path.read_bytes())  # Windows cannot replace a file that is mapped
         tied = {alias: weights[name] for alias, name in stored.description["weights"]["tied"].items()}
     except (SafetensorError, KeyError, TypeError, AttributeError) as error:
         raise CapzooError(f"{path} does not hold the weights that {DESCRIPTION} describes ({error}).") from error
@@ -66,6 +66,8 @@ def write_bundle(
         if kept_scores.keys() - (scores or {}).keys():
             log.warning("Leaving out the scores that were measured at full precision. Test the new bundle again.")
         kept_scores = {}
+    for file in BUNDLE_FILES:
+        remove_abandoned(folder / file)
     with (
         atomic_path(folder / CARD) as card_file,
         atomic_path(folder / DESCRIPTION) as description_file,
@@ -81,9 +83,14 @@ def write_bundle(
             "licence": earlier.get("licence") if licence is None else licence,
             "note": earlier.get("note") if note is None else note,
         }
-        description_file.write_bytes(f"{json.dumps(description, indent=1, ensure_ascii=False)}\n".encode())
-        card_file.write_bytes(model_card(name or folder.absolute().name, description).encode())
+        description_file.write_bytes(_utf8(json.dumps(description, indent=1, ensure_ascii=False) + "\n"))
+        card_file.write_bytes(_utf8(model_card(name or folder.absolute().name, description)))
     return description
+
+
+def _utf8(text: str) -> bytes:
+    """As `write_text` encodes, but with the same line endings on every system."""
+    return text.encode(errors="backslashreplace")
 
 
 def _is_complete(description: dict[str, Any]) -> bool:

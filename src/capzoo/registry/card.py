@@ -14,12 +14,18 @@ from capzoo.metrics.table import LABELS
 SPLITS = {"val": "validate", "test": "test"}  # and the command that measures each
 _RECIPE_SECTIONS = ("seed_everything", "model", "backbone", "data", "recipe", "scst", "trainer")
 _RECIPE_TRAINER = ("max_epochs", "max_steps", "precision", "gradient_clip_val", "accumulate_grad_batches")
+# The usual ones of the licences that the Hub knows. It rejects a card that names any other, but it accepts "other".
+_HUB_LICENCES = frozenset(
+    "mit apache-2.0 bsd bsd-2-clause bsd-3-clause isc mpl-2.0 unlicense openrail gpl gpl-2.0 gpl-3.0 lgpl lgpl-2.1 "
+    "lgpl-3.0 agpl-3.0 cc0-1.0 cc-by-2.0 cc-by-3.0 cc-by-4.0 cc-by-sa-3.0 cc-by-sa-4.0 cc-by-nc-2.0 cc-by-nc-3.0 "
+    "cc-by-nc-4.0 cc-by-nd-4.0 cc-by-nc-nd-4.0 cc-by-nc-sa-4.0".split()
+)
 
 
 def model_card(name: str, description: dict[str, Any]) -> str:
     header = {"library_name": "capzoo", "pipeline_tag": "image-to-text"}
     if licence := description["licence"]:
-        header["license"] = licence.lower() if re.fullmatch(r"[\w.-]+", licence) else "other"
+        header["license"] = _hub_licence(licence)
     use = "caption photo.jpg --model" if backbone(description) else "predict --data.features FEATURES --ckpt_path"
     parts = [
         f"---\n{yaml.safe_dump(header)}---",
@@ -85,6 +91,11 @@ def code(lines: Iterable[str]) -> str:
 def plain(text: object) -> str:
     """Text on one line, which Markdown shows as it is."""
     return re.sub(r"[\\`*\[\]<>|#&~]|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(str(text).split()))
+
+
+def _hub_licence(licence: str) -> str:
+    name = "-".join(licence.lower().split())
+    return name if name in _HUB_LICENCES else "other"
 
 
 def _facts(description: dict[str, Any]) -> dict[str, object]:

@@ -3,20 +3,22 @@
 import hashlib
 import logging
 import re
+import tempfile
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
 from capzoo.errors import CapzooError
-from capzoo.files import cache_folder
+from capzoo.files import cache_folder, remove_abandoned
 from capzoo.metrics.table import LABELS
 from capzoo.models.stored import StoredModel
 from capzoo.registry.bundle import write_bundle
 from capzoo.registry.card import SPLITS, architecture, score_cell
 from capzoo.registry.index import Entry, read_index, write_index
-from capzoo.registry.layout import DESCRIPTION, INDEX, is_name, read_object
+from capzoo.registry.layout import BUNDLE_FILES, DESCRIPTION, INDEX, is_name, read_object
 from capzoo.runs import run_of
 
 log = logging.getLogger(__name__)
@@ -32,6 +34,7 @@ def publish(stored: StoredModel, registry: Path, name: str | None = None, **opti
     if (registry / DESCRIPTION).exists():
         raise CapzooError(f"{registry} is a bundle. Give the folder of the registry, which holds the bundles.")
     with _lock(registry):
+        _clear_abandoned(registry)
         index = read_index(registry / INDEX) if (registry / INDEX).exists() else {}
         if twins := [other for other in index if other != name and other.lower() == name.lower()]:
             raise CapzooError(f"{registry} has {twins[0]}, and some disks ignore letter case. Give another --name.")
@@ -77,8 +80,19 @@ def _default_name(stored: StoredModel) -> str:
     return "-".join(re.findall(r"[a-z0-9]+", " ".join(filter(None, parts)).lower()))
 
 
-def _lock(registry: Path) -> FileLock:
+def _clear_abandoned(registry: Path) -> None:
+    """Delete the temporary files of an export that was killed, whichever model it was writing."""
+    remove_abandoned(registry / INDEX)
+    for bundle in {path.parent for path in registry.glob("*/.*.tmp")}:
+        for file in BUNDLE_FILES:
+            remove_abandoned(bundle / file)
+
+
+def _lock(registry: Path) -> AbstractContextManager[Any]:
     """Exports that run at once must not lose each other's entries. The lock lies outside the folder that is served."""
-    folder = cache_folder() / "locks"
-    folder.mkdir(parents=True, exist_ok=True)
-    return FileLock(folder / f"{hashlib.sha256(bytes(registry.resolve())).hexdigest()[:16]}.lock")
+    folder, name = cache_folder() / "locks", f"{hashlib.sha256(bytes(registry.resolve())).hexdigest()[:16]}.lock"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        return FileLock(folder / name).acquire()
+    except OSError:  # the cache is read-only
+        return FileLock(Path(tempfile.gettempdir(), f"capzoo-{name}")).acquire()

@@ -4,12 +4,13 @@ import difflib
 import hashlib
 import logging
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from capzoo.errors import CapzooError, some
-from capzoo.files import cache_folder
+from capzoo.files import WriteError, cache_folder, writing
 from capzoo.formats import require_known_format
 from capzoo.registry.index import Entry, Index, read_index, write_index
 from capzoo.registry.layout import (
@@ -96,17 +97,20 @@ class RemoteRegistry(Registry):
         if entry.problem(folder):
             self._download(name, entry, folder)
         record = self._cache / "pulled" / f"{name}.json"
-        if not record.is_file() or read_index(record) != {name: entry}:
-            write_index(record, {name: entry})
-        if self.source.pinned and not (self._cache / INDEX).is_file():
-            write_index(self._cache / INDEX, self.index)
+        with suppress(WriteError):  # a read-only cache that holds the model is enough
+            if not record.is_file() or read_index(record) != {name: entry}:
+                write_index(record, {name: entry})
+            if self.source.pinned and not (self._cache / INDEX).is_file():
+                write_index(self._cache / INDEX, self.index)
         return folder
 
     def _download(self, name: str, entry: Entry, folder: Path) -> None:
         megabytes = sum(checksum.bytes for checksum in entry.files.values()) / 1e6
         log.info(f"Downloading {name} ({megabytes:.1f} MB) from {self.address}")
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".download-", dir=cache_folder()) as temporary:
+        with writing(folder):
+            cache_folder().mkdir(parents=True, exist_ok=True)
+            staging = TemporaryDirectory(prefix=".download-", dir=cache_folder())
+        with staging as temporary, writing(folder):
             staged = {file: Path(temporary, file) for file in sorted(entry.files)}  # the weights come last
             for file, path in staged.items():
                 remote = file if entry.is_lone else f"{name}/{file}"
@@ -153,4 +157,4 @@ def suggestion(name: str, names: list[str]) -> str:
 
 
 def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]

@@ -1,5 +1,6 @@
 """The best and the last checkpoint of a run, written so that a kill never damages either."""
 
+import io
 import os
 import pickle
 from pathlib import Path
@@ -11,7 +12,7 @@ from lightning.pytorch.callbacks import Checkpoint, EarlyStopping, ModelCheckpoi
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from capzoo.errors import CapzooError
-from capzoo.files import atomic_path
+from capzoo.files import atomic_path, remove_abandoned
 from capzoo.runs import CHECKPOINTS
 from capzoo.training.lightning_internals import set_best
 from capzoo.training.loss import after_logging
@@ -34,10 +35,10 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         path = Path(path)
-        for abandoned in path.parent.glob(f".{path.name}.*.tmp"):  # by a kill during a save
-            abandoned.unlink()
+        remove_abandoned(path)
+        torch.save(checkpoint, contents := io.BytesIO())  # its own writer would not say that the disk is full
         with atomic_path(path) as temporary, temporary.open("wb") as file:
-            torch.save(checkpoint, file)
+            file.write(contents.getbuffer())
             file.flush()
             os.fsync(file.fileno())
 

@@ -1,5 +1,6 @@
 """The optimiser and the learning-rate schedule of a recipe."""
 
+import logging
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -8,6 +9,8 @@ from torch import nn, optim
 
 from capzoo.errors import CapzooError
 from capzoo.training.recipe import Recipe
+
+log = logging.getLogger(__name__)
 
 
 def make_optimizer(named: Iterable[tuple[str, nn.Parameter]], recipe: Recipe, *, fused: bool) -> optim.Optimizer:
@@ -51,6 +54,11 @@ class Schedule(optim.lr_scheduler.LRScheduler):
     def __init__(self, optimizer: optim.Optimizer, recipe: Recipe, total_steps: float, epoch_steps: float) -> None:
         if recipe.schedule == "cosine" and not 0 <= total_steps < math.inf:
             raise CapzooError("The cosine schedule needs an end: set --trainer.max_epochs or --trainer.max_steps.")
+        if 0 < total_steps < recipe.warmup_steps:
+            log.warning(
+                f"The run has {total_steps:,} steps and its warm-up {recipe.warmup_steps:,}, so the learning rate "
+                f"never reaches --recipe.lr. Set --recipe.warmup_steps {int(total_steps) // 10}, or train for longer."
+            )
         self.recipe, self.total_steps, self.epoch_steps = recipe, total_steps, epoch_steps
         self.best, self.waited, self.plateaus = -math.inf, 0, 0
         super().__init__(optimizer)

@@ -1,6 +1,7 @@
 """The default logger: it owns the run folder, and keeps the config and the curves in it."""
 
 import csv
+import errno
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -8,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from filelock import BaseFileLock
 from lightning.pytorch import Callback
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.utilities import rank_zero_only
 
-from capzoo.files import atomic_path, write_json, write_text
-from capzoo.runs import claim_run
+from capzoo.files import atomic_path, write_json, write_text, writing
+from capzoo.runs import LOCK, claim_run, lock_run
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +36,8 @@ class RunLogger(Logger, Callback):
         self._parent, self._resumed_step = parent, resumed_step
         self._folder, self._unwritten = resumed, False
         self._columns: list[str] | None = None
+        self._waiting: list[dict[str, Any]] = []  # rows that the file lacks
+        self._lock: BaseFileLock | None = None
 
     def claim(self) -> None:
         """Make a new run's folder. It waits until the data is ready, so that a run that never starts leaves none."""
@@ -43,6 +47,7 @@ class RunLogger(Logger, Callback):
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         if trainer.is_global_zero and not trainer.fast_dev_run:
             self.claim()
+            self._lock = lock_run(self.folder)
             log.info(f"Run folder: {self.folder}")
             self._unwritten = True
 
@@ -76,32 +81,55 @@ class RunLogger(Logger, Callback):
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        path, row = self.folder / METRICS_FILE, {"step": step, **{name: float(x) for name, x in metrics.items()}}
-        if self._columns is not None and row.keys() <= set(self._columns):
-            with path.open("a", newline="", encoding="utf-8") as file:
-                csv.DictWriter(file, self._columns).writerow(row)
-            return
-        rows: list[dict[str, Any]] = read_curves(self.folder)
-        if self._columns is None:
-            rows = [earlier for earlier in rows if earlier["step"] < self._resumed_step]
-            if rows and rows[-1]["step"] == step and rows[-1].keys() == row.keys():
-                rows.pop()  # a validation that was logged, but not saved, and has been run again
-        self._rewrite(path, [*rows, row])
+        self._waiting.append({"step": step, **{name: float(x) for name, x in metrics.items()}})
+        self._flush(warn=len(self._waiting) == 1)
 
     @rank_zero_only
     def finalize(self, status: str) -> None:
-        if self._folder is not None and not any(self._folder.iterdir()):
+        if self._waiting and status == "success":
+            self._flush(warn=True)
+        if self._lock is None:  # the folder may be another process's
+            return
+        self._lock.release()
+        self._lock = None
+        if self._folder is not None and all(path.name == LOCK for path in self._folder.iterdir()):
+            (self._folder / LOCK).unlink(missing_ok=True)
             self._folder.rmdir()
             with suppress(OSError):  # unless it holds other runs
                 self._parent.rmdir()
             self._folder = None
 
+    def _flush(self, *, warn: bool) -> None:
+        """On Windows, a spreadsheet that shows the file keeps others from writing it. That must not end the run."""
+        try:
+            self._write(self.folder / METRICS_FILE, self._waiting)
+        except OSError as error:
+            if error.errno != errno.EACCES:
+                raise
+            if warn:
+                log.warning(f"{error} Its new rows wait until then.")
+        else:
+            self._waiting = []
+
+    def _write(self, path: Path, new: list[dict[str, Any]]) -> None:
+        if self._columns is not None and all(row.keys() <= set(self._columns) for row in new):
+            with writing(path), path.open("a", newline="", encoding="utf-8") as file:
+                csv.DictWriter(file, self._columns).writerows(new)
+            return
+        rows: list[dict[str, Any]] = read_curves(self.folder)
+        if self._columns is None:
+            rows = [earlier for earlier in rows if earlier["step"] < self._resumed_step]
+            if rows and rows[-1]["step"] == new[0]["step"] and rows[-1].keys() == new[0].keys():
+                rows.pop()  # a validation that was logged, but not saved, and has been run again
+        self._rewrite(path, rows + new)
+
     def _rewrite(self, path: Path, rows: Sequence[dict[str, Any]]) -> None:
-        self._columns = list(dict.fromkeys(name for row in rows for name in row))
+        columns = list(dict.fromkeys(name for row in rows for name in row))
         with atomic_path(path) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
-            writer = csv.DictWriter(file, self._columns)
+            writer = csv.DictWriter(file, columns)
             writer.writeheader()
             writer.writerows({**row, "step": int(row["step"])} for row in rows)
+        self._columns = columns
 
 
 def read_curves(run: Path) -> list[dict[str, float]]:

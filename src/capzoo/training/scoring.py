@@ -17,6 +17,7 @@ from capzoo.metrics.api import score
 from capzoo.metrics.scorer import Scorer
 from capzoo.metrics.table import format_table
 from capzoo.metrics.tokenizer import TokenizerName
+from capzoo.terminal import escaped
 
 log = logging.getLogger(__name__)
 
@@ -83,16 +84,16 @@ class SavedScoring(Scoring):
         write_json(self.folder / "captions.json", [{"image_id": i, "caption": c} for i, c in self.captions.items()])
         log.info(f"Saved {len(self.captions):,} captions in {self.folder / 'captions.json'}")
         for example in self.examples[:EXAMPLES_SHOWN]:
-            print(f"{example.id}: {self.captions[example.id]}")
+            print(escaped(f"{example.id}: {self.captions[example.id]}"))
             if example.captions:
-                print(f"    a reference: {' '.join(example.captions[0].split())}")
+                print(f"    a reference: {escaped(' '.join(example.captions[0].split()))}")
 
     def score(self, tokenizer: TokenizerName) -> dict[str, Any]:
         references, setting = {example.id: example.captions for example in self.examples}, self.setting(self.examples)
         scores = score(self.captions, references, self.metrics, tokenizer=tokenizer, intervals=True, statistics=True)
         write_json(self.folder / "scores.json", scores | setting)
         method = "sampling" if setting["decoding"]["sample"] else f"beam {setting['decoding']['beam_size']}"
-        print(f"\n{setting['dataset']}, {setting['split']} split, {method}\n{format_table(scores)}")
+        print(f"\n{escaped(setting['dataset'])}, {setting['split']} split, {method}\n{format_table(scores)}")
         if failed := [name for name in self.metrics if name != "bleu" and name not in scores]:
             raise CapzooError(f"{' and '.join(failed)} failed. The captions and other scores are in {self.folder}.")
         return scores

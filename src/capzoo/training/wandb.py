@@ -10,7 +10,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import Logger
 
 from capzoo.datasets.images import load_image
-from capzoo.errors import CapzooError
+from capzoo.errors import CapzooError, first_line
 from capzoo.runs import best_checkpoint
 
 _STEP = "trainer/global_step"
@@ -61,7 +61,12 @@ def _is_online(options: WandB) -> bool:
 
 def require_login(options: WandB) -> None:
     """Without a login the client would ask for one, and a batch job would wait for ever."""
-    if _is_online(options) and not _client().login(prompt=False, verify=False):
+    wandb = _client()
+    try:
+        ready = not _is_online(options) or wandb.login(prompt=False, verify=False)
+    except wandb.Error as error:
+        raise CapzooError(f"W&B refused the login: {first_line(error)}\nMend WANDB_API_KEY, {_OR_OFFLINE}") from error
+    if not ready:
         raise CapzooError(f"You are not logged in to W&B. Run `wandb login`, set WANDB_API_KEY, {_OR_OFFLINE}")
 
 
