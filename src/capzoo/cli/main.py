@@ -21,7 +21,8 @@ COMMANDS = {
     "list": "list the pretrained models",
     "pull": "download a pretrained model",
     "export": "write a model as a bundle in a registry folder",
-    "import-xlan": "turn a checkpoint of the X-LAN authors into a bundle",
+    "import": "turn another project's checkpoint into a bundle",
+    "import-xlan": "the same, for the X-LAN authors' checkpoints alone",
 }
 
 

@@ -45,7 +45,7 @@ class StoredModel:
         found = self.description if isinstance(self.description, dict) else {}
         require_known_format(found, self.path)
         if found.get("format") != FORMAT or not all(isinstance(found.get(name), dict) for name in _SECTIONS):
-            raise CapzooError(f"{self.path} is not a capzoo model. For the X-LAN authors' files, see `import-xlan`.")
+            raise CapzooError(f"{self.path} is not a capzoo model. For other projects' files, see `capzoo import`.")
 
     @property
     def provenance(self) -> Provenance:

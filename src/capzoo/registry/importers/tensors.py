@@ -1,0 +1,108 @@
+"""Another project's tensors. Each is taken once, at a stated shape, so that what is left over shows."""
+
+import logging
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from capzoo.decoding.options import Decoding
+from capzoo.errors import CapzooError, some
+from capzoo.models.captioner import Captioner
+from capzoo.registry.importers.pickles import read_weights
+
+log = logging.getLogger(__name__)
+
+Weights = dict[str, Tensor]
+Model = TypeVar("Model", bound=Captioner)
+USUAL_HEADS = 8
+
+
+class Theirs:
+    """`known` ends each refusal. With `plain`, the file must be a state dict, and not a checkpoint that holds one."""
+
+    def __init__(self, path: Path, known: str, heads: int | None, *, plain: bool) -> None:
+        self.path, self._known, self._heads = path, known, heads
+        if not path.is_file():
+            raise CapzooError(f"There is no file {path}. Give the other project's weights, such as model-best.pth.")
+        found = read_weights(path)
+        found = found if plain else found.get("state_dict", found)
+        if not (found and isinstance(found, dict) and all(isinstance(x, Tensor | None) for x in found.values())):
+            raise self.refusal("it is not a plain state dict")
+        self.left = {str(name).removeprefix("module."): x for name, x in found.items() if x is not None}
+
+    def refusal(self, reason: str) -> CapzooError:
+        return CapzooError(f"{self.path} cannot be imported: {reason}.\n{self._known}")
+
+    def sides(self, name: str) -> tuple[int, int]:
+        if name not in self.left or self.left[name].ndim != 2 or not self.left[name].numel():
+            raise self.refusal(f"it has no matrix {name}")
+        rows, columns = self.left[name].shape
+        return rows, columns
+
+    def count(self, pattern: str) -> int:
+        """How many layers there are, given a tensor's name with {} for the layer's number."""
+        return next(i for i in range(len(self.left) + 1) if pattern.format(i) not in self.left)
+
+    def heads(self, width: int, recorded: object = None) -> int:
+        """For tensors that do not show it: the number that the training run recorded, or else the user's."""
+        heads = recorded if isinstance(recorded, int) else USUAL_HEADS if self._heads is None else self._heads
+        if self._heads is None and not isinstance(recorded, int):
+            log.warning(
+                f"The tensors do not show the number of heads. Taking the authors' {heads}; --heads changes it."
+            )
+        if heads < 1 or width % (2 * heads):
+            raise self.refusal(f"its width of {width} does not split into {heads} even heads. Check --heads")
+        return heads
+
+    def take(self, name: str, *shape: int) -> Tensor:
+        if name not in self.left:
+            raise self.refusal(f"it has no tensor {name}")
+        tensor = self.left.pop(name).float()
+        if tensor.shape != shape:
+            raise self.refusal(f"{name} has the shape {tuple(tensor.shape)}, where its other sizes imply {shape}")
+        if not tensor.isfinite().all():
+            raise self.refusal(f"{name} holds values that are not finite")
+        return tensor
+
+    def layer(self, name: str, ours: str, *shape: int) -> Weights:
+        """The weight and bias of a linear or normalisation layer, under our name for it."""
+        return self.joined([name], ours, *shape)
+
+    def joined(self, names: list[str], ours: str, *shape: int) -> Weights:
+        """Several linear layers of one input, as one."""
+        return {
+            f"{ours}.weight": torch.cat([self.take(f"{name}.weight", *shape) for name in names]),
+            f"{ours}.bias": torch.cat([self.take(f"{name}.bias", shape[0]) for name in names]),
+        }
+
+    def lstm(self, name: str, ours: str, width: int, **parts: int) -> Weights:
+        """An `nn.LSTMCell` as a `SplitLSTM`. `parts` are the widths of its inputs, in order.
+
+        They must include "word" and "context". The weights of any other come back as "from_NAME.weight".
+        """
+        from_input = self.take(f"{name}.weight_ih", 4 * width, sum(parts.values()))
+        split = dict(zip(parts, from_input.split(list(parts.values()), 1), strict=True))
+        from_state = torch.cat([split.pop("context"), self.take(f"{name}.weight_hh", 4 * width, width)], 1)
+        return {
+            f"{ours}.from_word.weight": split.pop("word"),
+            f"{ours}.from_word.bias": self.take(f"{name}.bias_ih", 4 * width),
+            f"{ours}.from_state.weight": from_state,
+            f"{ours}.from_state.bias": self.take(f"{name}.bias_hh", 4 * width),
+        } | {f"from_{part}.weight": weight for part, weight in split.items()}
+
+    def feed_forward(self, name: str, norm: str, ours: str, width: int, inner_width: int) -> Weights:
+        return (
+            self.layer(f"{name}.fc1", f"{ours}.expand", inner_width, width)
+            | self.layer(f"{name}.fc2", f"{ours}.reduce", width, inner_width)
+            | self.layer(f"{name}.{norm}", f"{ours}.norm", width)
+        )
+
+    def fill(self, model: Model, weights: Weights, steps: int) -> Model:
+        """Our model with these weights, which decodes for as many steps as theirs. No tensor may be left."""
+        if self.left:
+            raise self.refusal(f"our {type(model).__name__} has no place for {some(list(self.left), 3)}")
+        model.load_state_dict(weights)
+        model.decoding = Decoding(max_length=steps, min_length=0)
+        return model
