@@ -10,6 +10,7 @@ from capzoo.cli.init_from import model_from, new_model, stored_settings
 from capzoo.cli.recorded import recorded_config
 from capzoo.cli.settings import Settings
 from capzoo.cli.trainer import make_trainer, run
+from capzoo.decoding.constrained import required_phrases
 from capzoo.decoding.options import MAX_LENGTH, Decoding
 from capzoo.errors import CapzooError
 from capzoo.models.captioner import Captioner
@@ -108,6 +109,7 @@ def _model(settings: Settings, origin: StoredModel | None) -> tuple[Captioner, b
     )
     model.recipe, model.scst = sections["recipe"], sections["scst"]
     model.decoding = settings.decoding(Decoding(max_length=min(data.options["max_words"] + 1, MAX_LENGTH)))
+    required_phrases(model.decoding, model.vocabulary)  # an unknown word would otherwise stop the first validation
     return model, same
 
 

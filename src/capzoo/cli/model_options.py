@@ -18,6 +18,9 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     add("--trust_code", action="store_true", help="import the class that a model names, if it is not capzoo's")
     decoding = parser.add_argument_group("decoding (default: as the model stores it)")
     for name, text in HELP.items():
+        if name == "must_include":
+            decoding.add_argument(f"--{name}", nargs="+", action="extend", metavar="WORD", help=text)
+            continue
         kind: Any = boolean if TYPES[name] is bool else TYPES[name]
         decoding.add_argument(f"--{name}", type=kind, metavar="{true,false}" if kind is boolean else "N", help=text)
 

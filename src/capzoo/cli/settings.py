@@ -23,6 +23,7 @@ from capzoo.models.stored import StoredModel
 from capzoo.training.recipe import SCST, Recipe
 from capzoo.training.wandb import WandB
 
+_LISTS = (*ALSO_OPTIONS, "must_include")  # flags that take several values
 _json = partial(json.dumps, ensure_ascii=False, default=str)
 
 
@@ -104,7 +105,7 @@ class Settings:
             self._add_config(read_config(self.configs[-1]), self.configs[-1])
         elif isinstance(section := included(value, key), dict):
             self._add_config({key: section}) if key in SECTIONS else self._parts.append([flag, _json(section)])
-        elif key.removeprefix("data.") in ALSO_OPTIONS and values and not (value or "").startswith("["):
+        elif key.removeprefix("data.") in _LISTS and values and not (value or "").startswith("["):
             listed = self._lists[key] = [] if value == "null" else [*self._lists.get(key, []), *values]
             self._parts.append([flag, _json(listed)])
         elif key == "backbone" and value and ":" not in value:

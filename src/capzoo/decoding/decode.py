@@ -3,6 +3,8 @@
 import torch
 
 from capzoo.decoding.beam import beam_search
+from capzoo.decoding.constrained import constrained_beam_search
+from capzoo.decoding.diverse import diverse_beam_search
 from capzoo.decoding.options import Decoding
 from capzoo.decoding.sampling import greedy, sample
 from capzoo.decoding.steps import Decoded, Memory, Stepper
@@ -12,6 +14,10 @@ from capzoo.decoding.steps import Decoded, Memory, Stepper
 def decode(model: Stepper, memory: Memory, options: Decoding) -> Decoded:
     if options.sample:
         return sample(model, memory, options.n_best, options)
+    if options.must_include:
+        return constrained_beam_search(model, memory, options)
+    if options.beam_groups > 1:
+        return diverse_beam_search(model, memory, options)
     if options.beam_size == 1 and options.length_penalty == 0:
         return greedy(model, memory, options)
     return beam_search(model, memory, options)

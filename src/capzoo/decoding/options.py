@@ -1,6 +1,7 @@
 """The decoding options, which have the same names in every command and in Python."""
 
-from dataclasses import dataclass, fields, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from capzoo.errors import CapzooError
@@ -22,8 +23,13 @@ class Decoding:
     top_k: int = 0
     top_p: float = 1.0
     no_repeat_words: bool = False
+    beam_groups: int = 1
+    diversity_penalty: float = 0.5
+    must_include: Sequence[str] = field(default_factory=list, hash=False)
 
     def __post_init__(self) -> None:
+        words = [self.must_include] if isinstance(self.must_include, str) else list(self.must_include)
+        object.__setattr__(self, "must_include", [str(word) for word in words])  # a list, as JSON gives it back
         most_captions = MAX_BEAM if self.sample else self.beam_size
         for name, valid, wanted in (
             ("beam_size", 1 <= self.beam_size <= MAX_BEAM, f"from 1 to {MAX_BEAM}"),
@@ -35,16 +41,37 @@ class Decoding:
             ("temperature", self.temperature > 0, "above 0"),
             ("top_k", self.top_k >= 0, "0 or more"),
             ("top_p", 0 < self.top_p <= 1, "above 0, and at most 1"),
+            (
+                "beam_groups",
+                self.beam_groups >= 1 and self.beam_size % self.beam_groups == 0,
+                f"a divisor of --beam_size ({self.beam_size})",
+            ),
+            ("diversity_penalty", 0 <= self.diversity_penalty <= 1000, "from 0 to 1000"),
         ):
             if not valid:
                 raise CapzooError(f"--{name} must be {wanted}, not {getattr(self, name)}.")
+        ways = {"sample": self.sample, "beam_groups": self.beam_groups > 1, "must_include": self.must_include}
+        if len(chosen := [name for name, used in ways.items() if used]) > 1:
+            raise CapzooError(f"--{chosen[0]} and --{chosen[1]} are two ways of decoding. Choose one.")
+
+    @property
+    def rows(self) -> int:
+        """About how many captions of one image are decoded at once. Each required word doubles them."""
+        return min(max(self.beam_size << len(self.must_include), self.n_best), MAX_BEAM)
 
     def updated(self, **explicit: Any) -> "Decoding":
         """With the options that were given, which are those that are not None."""
         if unknown := explicit.keys() - HELP.keys():
             raise CapzooError(f"There is no decoding option {min(unknown)!r}. They are: {', '.join(HELP)}.")
         given = {name: value for name, value in explicit.items() if value is not None}
-        options = replace(self, **({"sample": False} if "beam_size" in given else {}) | given)
+        stored: dict[str, Any] = {"sample": False} if "beam_size" in given else {}
+        if given.get("sample") or given.get("must_include") or given.get("beam_groups", 1) > 1:
+            stored = {"sample": False, "beam_groups": 1, "must_include": []}  # an explicit way beats a stored one
+        options = replace(self, **stored | given)
+        if "diversity_penalty" in given and options.beam_groups == 1:
+            raise CapzooError(
+                "--diversity_penalty only affects diverse beam search. Add --beam_groups, or leave it out."
+            )
         if not options.sample and (idle := [n for n in ("temperature", "top_k", "top_p") if n in given]):
             raise CapzooError(f"--{idle[0]} only affects sampling. Add --sample true, or leave it out.")
         return options
@@ -58,9 +85,12 @@ HELP = {
     "length_penalty": "Rank finished captions by log-probability / length ** this; 0 is off.",
     "no_repeat_ngram_size": "No run of this many words occurs twice; 0 is off.",
     "no_repeat_words": "No word occurs twice, except English function words such as 'a' and 'with'.",
+    "beam_groups": "Diverse beam search: split the beam into this many groups, which avoid each other's words.",
+    "diversity_penalty": "Diverse beam search: what a word loses for each beam of an earlier group that chose it.",
+    "must_include": "Constrained beam search: words, or quoted phrases, that every caption must have.",
     "sample": "Draw words at random, and do not search.",
     "temperature": "Sampling: below 1 is more cautious.",
     "top_k": "Sampling: only among this many likeliest words; 0 is all.",
     "top_p": "Sampling: only among the likeliest words that hold this much probability.",
 }
-TYPES = {field.name: field.type for field in fields(Decoding)}
+TYPES = {each.name: each.type for each in fields(Decoding)} | {"must_include": list[str]}

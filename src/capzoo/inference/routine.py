@@ -43,7 +43,7 @@ def caption_photos(
     if is_photo(photos):
         raise CapzooError("This takes a list of images: write [image].")
     network: BatchCaptioner = in_eval_mode(model)
-    reader, size = PhotoReader(network.all_inputs, features), MOST_ROWS // max(options.beam_size, options.n_best)
+    reader, size = PhotoReader(network.all_inputs, features), MOST_ROWS // options.rows
 
     def read(photo: Photo) -> tuple[str, Any]:
         try:

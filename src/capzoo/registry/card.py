@@ -72,7 +72,7 @@ def measuring_command(name: str, description: dict[str, Any], split: str) -> str
     if backbone(description) is None:
         words += ["--data.features", "path/to/features"]
     for option, value in scores.get("decoding", {}).items():
-        if value != description["decoding"].get(option, getattr(Decoding, option, None)):
+        if value != description["decoding"].get(option, getattr(Decoding(), option, None)):
             words += [f"--{option}", str(value).lower()]
     if slow := [key for key in JAVA_METRICS if key in scores]:
         words += ["--metrics", ",".join([*DEFAULT_METRICS, *slow])]
