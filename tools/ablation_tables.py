@@ -1,6 +1,7 @@
 """The tables of docs/ablations.md, from each run's validation captions."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,31 +23,55 @@ def verdict(test: dict[str, Any], noise: float) -> str:
     return "**held**" if test["difference"] > 0 else "**reversed**"
 
 
-def tables(plan: dict[str, Any], folders: dict[str, Path], references: References) -> str:
-    """`folders` has the finished runs. A study is shown once all of its own are, and those of the seeds."""
-    if not folders.keys() >= set(plan["seeds"]):
-        return UNMEASURED
+def tables(plan: dict[str, Any], folders: dict[str, Path], references: References, earlier: str = "") -> str:
+    """`folders` has the finished runs. A claim whose runs are not among them keeps its row of the `earlier` tables."""
 
     def score(name: str, baseline: str | None = None) -> dict[str, Any]:
         results = json.loads((folders[name] / "captions.json").read_text(encoding="utf-8"))
         own = {result["image_id"]: references[result["image_id"]] for result in results}
         return capzoo.score(results, own, baseline=baseline and folders[baseline] / "captions.json")
 
-    seeds = [score(name)["cider_d"] for name in plan["seeds"]]
-    noise = max(seeds) - min(seeds)
-    parts = [
-        f"One config with {len(seeds)} seeds scores {', '.join(f'{100 * each:.1f}' for each in seeds)}: "
-        f"a spread of **{100 * noise:.1f}**."
-    ]
+    opening, kept = _read(earlier)
+    earlier_noise = noise = _noise(opening)
+    if folders.keys() >= set(plan["seeds"]):
+        seeds = [score(name)["cider_d"] for name in plan["seeds"]]
+        noise = max(seeds) - min(seeds)
+        opening = (
+            f"One config with {len(seeds)} seeds scores {', '.join(f'{100 * each:.1f}' for each in seeds)}: "
+            f"a spread of **{100 * noise:.1f}**."
+        )
+    parts = [opening] if noise is not None else []
     for study in plan["studies"]:
-        parts.append(f"### {study['title']}")
-        if not all(name in folders for _, *names in study["claims"] for name in names):
-            parts.append(UNMEASURED)
-            continue
-        trains = "model" not in study  # one model decoded in two ways has no seed to blame
-        rows = [_row(claim, score(ours, other), noise * trains) for claim, ours, other in study["claims"]]
-        parts.append(table(HEADER, rows))
+        own_noise = 0 if "model" in study else noise  # one model decoded in two ways has no seed to blame
+        rows = []
+        for claim, ours, other in study["claims"] if own_noise is not None else ():
+            if ours in folders and other in folders:
+                rows.append(_row(claim, score(ours, other), own_noise))
+            elif row := kept.get((study["title"], claim)):
+                rows.append(_judged_again(row, own_noise) if own_noise and _noise(opening) != earlier_noise else row)
+        parts += [f"### {study['title']}", table(HEADER, rows) if rows else UNMEASURED]
     return "\n\n".join(parts)
+
+
+def _read(earlier: str) -> tuple[str, dict[tuple[str, str], list[str]]]:
+    """The sentence on the seeds, and the rows by study and claim."""
+    opening, *studies = re.split(r"(?m)^### ", earlier)
+    rows = {}
+    for title, *lines in map(str.splitlines, studies):
+        cells = (line[2:-2].split(" | ") for line in lines if line.startswith("| "))
+        rows |= {(title, row[0]): row for row in cells}
+    return opening.strip(), rows
+
+
+def _noise(opening: str) -> float | None:
+    found = re.search(r"a spread of \*\*([\d.]+)\*\*", opening)
+    return float(found[1]) / 100 if found else None
+
+
+def _judged_again(row: list[str], noise: float) -> list[str]:
+    """A kept row's verdict must agree with the seeds' new spread."""
+    difference, *interval = (float(figure) / 100 for figure in re.findall(r"[-+][\d.]+", row[3]))
+    return [*row[:-1], verdict({"difference": difference, "interval": interval}, noise)]
 
 
 def _row(claim: str, scores: dict[str, Any], noise: float) -> list[str]:

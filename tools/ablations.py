@@ -14,7 +14,7 @@ from typing import Any
 import yaml
 from ablation_tables import tables
 from launcher import CHECKOUT, Launcher
-from pages import update_page
+from pages import generated_part, update_page
 
 from capzoo.datasets.readers import read_corpus
 from capzoo.errors import CapzooError
@@ -124,7 +124,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--plan", type=Path, default=Path(__file__).with_suffix(".yaml"))
     parser.add_argument("--runs", nargs="*", metavar="NAME", help="only these of the plan's runs")
     parser.add_argument("--jobs", type=int, default=2, help="runs at a time (default 2)")
-    parser.add_argument("--update", metavar="PAGE", type=Path, help="replace the generated part of this page")
+    parser.add_argument("--update", metavar="PAGE", type=Path, help="rewrite the rows of this page whose runs are done")
     options = parser.parse_args(argv)
     try:
         plan = yaml.safe_load(options.plan.read_text(encoding="utf-8"))
@@ -138,7 +138,8 @@ def main(argv: list[str] | None = None) -> None:
             raise CapzooError("\n".join(failures))
         if left := [name for name, run in runs.items() if not run.done]:
             print(f"Still to run: {', '.join(left)}", file=sys.stderr)
-        generated = tables(plan, {name: run.folder for name, run in runs.items() if run.done}, references)
+        earlier = generated_part(options.update, "ablations.py") if options.update else ""
+        generated = tables(plan, {name: run.folder for name, run in runs.items() if run.done}, references, earlier)
         print(generated)
         if options.update:
             update_page(options.update, "ablations.py", generated)

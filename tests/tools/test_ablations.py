@@ -9,7 +9,7 @@ import ablations
 import pytest
 import yaml
 from ablation_tables import tables, verdict
-from pages import END
+from pages import END, generated_part
 
 from capzoo.cli.settings import Settings
 from support.datasets import SMALL_RUN, karpathy_dataset
@@ -51,6 +51,29 @@ def test_rows_put_the_claimed_winner_first(tmp_path):
     assert (up.endswith("**held** |"), down.endswith("**reversed** |")) == (True, True)
     del folders["wrong"]
     assert tables({"studies": [study], "seeds": ["right"]}, folders, references).endswith("T\n\nNot measured yet.")
+
+
+def test_a_few_runs_leave_the_other_rows_as_they_were(tmp_path):
+    earlier = generated_part(Path(__file__).parents[2] / "docs" / "ablations.md", "ablations.py")
+    references = {i: [f"a {i} b {i} c"] for i in range(30)}
+    for name, caption in {"right": "a {0} b {0} c", "wrong": "x"}.items():
+        (tmp_path / name).mkdir()
+        results = [{"image_id": i, "caption": caption.format(i)} for i in references]
+        (tmp_path / name / "captions.json").write_text(json.dumps(results))
+    right, wrong = tmp_path / "right", tmp_path / "wrong"
+
+    def changed(**folders):
+        lines = zip(earlier.splitlines(), tables(PLAN, folders, references, earlier).splitlines(), strict=True)
+        return [new for old, new in lines if new != old]
+
+    assert changed() == changed(glied_full=right) == []
+    (row,) = changed(beam_5=right, beam_1=wrong)
+    assert row.startswith("| A beam of 5 beats greedy decoding | 1000.0 | 0.0 |")
+    (row,) = changed(glied_full=wrong, glied_base=right)
+    assert row.endswith("**reversed** |")
+    opening, *rows = changed(xlan_xlinear=right, xlan_xlinear_seed1=wrong, xlan_xlinear_seed2=wrong)
+    assert opening.endswith("a spread of **1000.0**.")
+    assert rows and all(row.endswith("no clear difference |") and "beam" not in row for row in rows)
 
 
 @pytest.mark.slow
