@@ -12,7 +12,7 @@ from capzoo.version import __version__ as __version__
 _PUBLIC = {
     "load": "registry.load",
     "score": "metrics.api",
-    "explain": "inference.routine",
+    "explain": "report.notebook",
     "CaptionResult": "inference.results",
     "CapzooError": "errors",
     "CaptionMetric": "metrics.torchmetric",
