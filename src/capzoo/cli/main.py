@@ -17,6 +17,7 @@ COMMANDS = {
     "predict": "caption images or features that have no references",
     "caption": "describe photos",
     "score": "score a results file against references",
+    "compare": "put results and their seeds in one table",
     "report": "compare models on one web page",
     "list": "list the pretrained models",
     "pull": "download a pretrained model",

@@ -1,0 +1,85 @@
+"""Several models, each with one run or more, scored on the same images."""
+
+import logging
+import statistics
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from capzoo.errors import CapzooError, some
+from capzoo.metrics.scorer import Results, Scorer
+from capzoo.metrics.significance import gap, holm, image_shares
+from capzoo.metrics.statistics import describe
+
+logger = logging.getLogger(__name__)
+
+
+class Comparison:
+    """`runs` has the captions of each model's runs, by the model's name. They must all be for the same images."""
+
+    def __init__(self, scorer: Scorer, runs: Mapping[str, Sequence[Results]], metrics: Sequence[str]) -> None:
+        self.evaluations = {name: [scorer.evaluate(run, metrics) for run in own] for name, own in runs.items()}
+        every = [evaluation for own in self.evaluations.values() for evaluation in own]
+        self.signature, self.images = every[0].signature, len(every[0].ids)
+        self.keys = [key for key in every[0].scores() if all(key in each.scores() for each in every)]
+        for name, own in runs.items():
+            if any(run in own[:number] for number, run in enumerate(own)):
+                logger.warning("Two runs of %s have the same captions. Check that their seeds differ.", name)
+
+    def runs(self, name: str) -> int:
+        return len(self.evaluations[name])
+
+    @cached_property
+    def models(self) -> dict[str, dict[str, dict[str, Any]]]:
+        """By model and score: the `mean`, the sample standard deviation `sd` (None for one run), and the `runs`."""
+        scores = {name: [run.scores() for run in own] for name, own in self.evaluations.items()}
+        return {name: _summaries(own, self.keys) for name, own in scores.items()}
+
+    @cached_property
+    def statistics(self) -> dict[str, dict[str, dict[str, Any]]]:
+        """The same, for the captions' length, variety and faults."""
+        described = {name: [describe(run.captions) for run in own] for name, own in self.evaluations.items()}
+        return {name: _summaries(own, list(own[0])) for name, own in described.items()}
+
+    def tests(self, baseline: str) -> list[dict[str, Any]]:
+        """Each other model against the baseline. A score's p-values are corrected for the number of those models."""
+        others = [name for name in self.evaluations if name != baseline and self.images > 1]
+        tests = []
+        for key in self.keys if others else ():
+            gaps = [gap(self._shares[name][key], self._shares[baseline][key]) for name in others]
+            for name, each, corrected in zip(others, gaps, holm([each.p_value for each in gaps]), strict=True):
+                seeded = self.runs(name) > 1 or self.runs(baseline) > 1
+                tests.append(
+                    {
+                        "model": name,
+                        "baseline": baseline,
+                        "metric": key,
+                        "difference": each.difference,
+                        "interval": each.interval,
+                        "p_value": corrected,
+                        "p_uncorrected": each.p_value,
+                        "counts": "seeds and images" if seeded else "images",
+                    }
+                )
+        return tests
+
+    @cached_property
+    def _shares(self) -> dict[str, dict[str, np.ndarray]]:
+        shares = {name: list(map(image_shares, own)) for name, own in self.evaluations.items()}
+        return {name: {key: np.stack([run[key] for run in own]) for key in self.keys} for name, own in shares.items()}
+
+
+def chosen_baseline(names: Sequence[str], baseline: str | None) -> str:
+    if baseline is not None and baseline not in names:
+        raise CapzooError(f"--baseline {baseline} is not among the names. Choose from {some(names, 16)}.")
+    return names[0] if baseline is None else baseline
+
+
+def _summaries(runs: Sequence[Mapping[str, float]], keys: Sequence[str]) -> dict[str, dict[str, Any]]:
+    columns = {key: [run[key] for run in runs] for key in keys}
+    return {
+        key: {"mean": statistics.fmean(own), "sd": statistics.stdev(own) if len(own) > 1 else None, "runs": own}
+        for key, own in columns.items()
+    }

@@ -1,0 +1,119 @@
+"""Whether two models differ by more than the luck of their training seeds and of the test images.
+
+Every run is scored on the same images, so seeds and images are crossed random effects (Clark, 1973). The variance of a
+difference of means has a part from each, and Satterthwaite's formula gives the degrees of freedom of their sum.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from capzoo.metrics.evaluation import Evaluation
+
+LEVEL = 0.05
+_ANGLES = np.linspace(0, math.pi / 2, 2049)
+_MOST_FREEDOM = 2000  # beyond this, t is as good as normal, and too narrow for those angles
+
+
+class Spread(NamedTuple):
+    """An estimated variance, and its degrees of freedom."""
+
+    variance: float
+    freedom: float
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A model's mean score minus a baseline's. `spreads` estimate its variance, and the most cautious one counts."""
+
+    difference: float
+    spreads: list[Spread]
+
+    @property
+    def p_value(self) -> float:
+        if abs(self.difference) < 1e-12:
+            return 1.0
+        tails = (t_tail(self.difference / math.sqrt(each.variance), each.freedom) for each in self.spreads)
+        return max(tails, default=0.0)
+
+    @property
+    def interval(self) -> list[float]:
+        margin = max((t_critical(each.freedom) * math.sqrt(each.variance) for each in self.spreads), default=0.0)
+        return [self.difference - margin, self.difference + margin]
+
+
+def image_shares(evaluation: Evaluation) -> dict[str, np.ndarray]:
+    """For each score, a value for each image, whose mean is the score. It needs two images or more.
+
+    For a mean over images, such as CIDEr-D, these are the images' own scores. BLEU and METEOR are not means, so all
+    are computed as jackknife pseudo-values, from how the score moves when an image is left out.
+    """
+    without = replace(evaluation, rows={name: rows.sum(axis=0) - rows for name, rows in evaluation.rows.items()})
+    left_out, shares = list(without.per_image().values()), {}
+    for key, score in evaluation.scores().items():
+        scores = np.array([each[key] for each in left_out])
+        shares[key] = score + (len(scores) - 1) * (scores.mean() - scores)
+    return shares
+
+
+def gap(ours: np.ndarray, theirs: np.ndarray) -> Gap:
+    """Compare two models by their `image_shares`, each (runs, images).
+
+    A model with one run is taken to vary between seeds as the other does. If both have one, only the images count.
+    """
+    differences = ours.mean(axis=0) - theirs.mean(axis=0)
+    images = Spread(differences.var(ddof=1) / len(differences), len(differences) - 1)
+    seeded = [runs for runs in (ours, theirs) if len(runs) > 1]
+    weights = [1 / len(ours), 1 / len(theirs)] if len(seeded) == 2 else [1 / len(ours) + 1 / len(theirs)]
+    parts, counted_twice = [], 0.0
+    for runs, weight in zip(seeded, weights, strict=False):
+        parts.append(Spread(weight * runs.mean(axis=1).var(ddof=1), len(runs) - 1))
+        counted_twice += weight * _residual_variance(runs) / len(differences)
+    # A run's luck on single images widens both the spread of the runs and that of the images.
+    parts.append(Spread(max(0.0, images.variance - counted_twice), images.freedom))
+    # A few seeds may agree by chance, so the test is never surer than one of the images alone.
+    return Gap(float(differences.mean()), [each for each in (_sum(parts), images) if each.variance > 1e-24])
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's correction: below 0.05, the chance that any true null hypothesis among these is rejected is 5% at most."""
+    order = np.argsort(p_values)
+    corrected = np.empty(len(order))
+    corrected[order] = np.maximum.accumulate(np.asarray(p_values)[order] * np.arange(len(order), 0, -1))
+    return corrected.clip(max=1).tolist()
+
+
+def t_tail(t: float, freedom: float) -> float:
+    """The chance that Student's t is at least this far from zero."""
+    freedom = min(freedom, _MOST_FREEDOM)
+    return float(np.interp(math.atan(abs(t) / math.sqrt(freedom)), _ANGLES, _tails(freedom)))
+
+
+def t_critical(freedom: float) -> float:
+    """The t whose two tails hold `LEVEL`."""
+    freedom = min(freedom, _MOST_FREEDOM)
+    return math.sqrt(freedom) * math.tan(np.interp(-LEVEL, -_tails(freedom), _ANGLES))
+
+
+def _tails(freedom: float) -> np.ndarray:
+    """With t = sqrt(freedom) * tan(angle), the angle's density is proportional to cos(angle) ** (freedom - 1).
+
+    SciPy has this function, but torchmetrics and transformers import SciPy whenever it is installed.
+    """
+    density = np.cos((_ANGLES[1:] + _ANGLES[:-1]) / 2) ** (freedom - 1)
+    beyond = np.append(np.cumsum(density[::-1])[::-1], 0)
+    return beyond / beyond[0]
+
+
+def _residual_variance(runs: np.ndarray) -> float:
+    """What is left of (runs, images) after each run's mean and each image's."""
+    residuals = runs - runs.mean(axis=0) - runs.mean(axis=1, keepdims=True) + runs.mean()
+    return float((residuals**2).sum() / ((runs.shape[0] - 1) * (runs.shape[1] - 1)))
+
+
+def _sum(parts: Sequence[Spread]) -> Spread:
+    total = sum(part.variance for part in parts)
+    return Spread(total, 1 / sum((part.variance / total) ** 2 / part.freedom for part in parts) if total else 1)
