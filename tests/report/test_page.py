@@ -5,16 +5,16 @@ import json
 import os
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from capzoo.datasets.corpus import Example
-from capzoo.decoding.options import Decoding
 from capzoo.inference.explanation import Explanation
 from capzoo.registry.bundle import write_bundle
 from capzoo.report.entry import Entry
@@ -25,27 +25,6 @@ from support.registry import stored
 
 MARKUP = "</script><script>window.ran=1</script><img src=x onerror=window.ran=1> {{7*7}} \"'&amp; <!--"
 REFERENCES = {"0.png": "a black dog runs fast", "1.png": "two dogs sleep on grass", f"{MARKUP}.png": f"c++ {MARKUP}"}
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = os.environ.get("CAPZOO_TEST_CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
-    if not chromium:
-        pytest.skip("there is no chromium on the PATH, or in CAPZOO_TEST_CHROMIUM")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a file. The test fails if the page asks for anything else, or has an error."""
-    page, problems = browser.new_page(offline=True), []
-    page.on("request", lambda request: request.url.startswith(("file:", "data:")) or problems.append(request.url))
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("console", lambda message: problems.append(message.text))
-    yield lambda path: page.goto(Path(path).absolute().as_uri()) and page
-    page.close()
-    assert problems == []
 
 
 @pytest.fixture
@@ -59,7 +38,7 @@ def page(visit, tmp_path):
         for example, text in zip(examples, captions, strict=True):
             weights = np.eye(len(boxes))[np.arange(len(text.split())) % len(boxes)]
             found[example.id] = Explanation(text, text.split(), {"regions": weights}, boxes, grid)
-        return Entry(name, "XLAN", "scenes", Decoding(), found, [])
+        return Entry(name, "XLAN", found, [])
 
     entries = [
         entry("grid", ["a black cat", "two dogs sleep on grass", "a bird"], np.zeros((8, 4)), (2, 4)),
@@ -140,12 +119,61 @@ def test_the_command_shows_the_scores_and_captions_of_test(capzoo_cli, trained_r
     scores, captions = (json.loads(Path("out", name).read_text()) for name in ("scores.json", "captions.json"))
     page = visit("new/report.html")
     expected = [scores["cider_d"], *scores["intervals"]["cider_d"]]
-    cell = page.locator("#scores tbody tr").first.locator("td").nth(5).text_content()
+    cell = page.locator("#scores tbody tr").first.locator("td").nth(6).text_content()
     assert re.findall(r"[\d.]+", cell) == [f"{100 * each:.1f}" for each in expected]
-    assert "p = 0.001" in page.locator("#pairs td").last.text_content()
+    assert "p ≤ 0.001" in page.locator(".differences:visible td").last.text_content()
     assert page.locator(".caption[data-grid]").all_text_contents() == [each["caption"] for each in captions[:5]]
     assert page.locator(".caption:not([data-grid]):not(:has(span))").count() == 5
-    assert page.locator("#curves").evaluate("image => image.naturalWidth") > 0
+    assert page.locator("#curves img").evaluate_all("all => all.map(image => image.naturalWidth > 0)") == [True] * 2
+
+
+def test_results_stand_beside_a_model_in_the_tables_of_compare(capzoo_cli, trained_run, visit):
+    for beam in (1, 2):
+        capzoo_cli("test", "--ckpt_path", trained_run, "--output", f"beam{beam}", "--beam_size", beam)
+    saved = json.loads(Path("beam1/captions.json").read_text())
+    Path("plain.csv").write_text("image,caption\n" + "".join(f"{e['image_id']},One red circle.\n" for e in saved))
+    names = ["Plain=plain.csv", "Seeds=beam1,beam2"]
+    text = capzoo_cli("compare", *names, "Live=beam2", "--baseline", "Seeds").out.replace("*", "")
+    for live in (trained_run, "beam2"):
+        capzoo_cli("report", *names, f"Live={live}", "--baseline", "Seeds", "--beam_size", 2, "--photos", 2)
+        page = visit("report.html")
+        assert page.locator("#scores bdi").all_text_contents() == ["Plain", "Seeds", "Live"]
+        assert page.locator(".caption").all_text_contents()[:2] == ["One red circle.", saved[0]["caption"]]
+        assert page.locator(".photo img").count() == 2
+        assert page.locator("#scores tbody tr").nth(1).locator("td").nth(6).text_content() in text
+        differences = page.locator(".differences:visible td").all_text_contents()
+        assert len(differences) == 12
+        assert all("{} ({} to {}, p {} {})".format(*re.split(" to | p | ", cell)) in text for cell in differences)
+    Path("few.json").write_text(json.dumps(saved[1:]))
+    assert "signatures differ" in capzoo_cli("report", trained_run, "few.json", fails=True).err
+
+
+def test_glied_brings_its_attributes(capzoo_cli, tmp_path):
+    write_bundle(stored(model := tiny_model("glied", regions=False)), Path("glied"))
+    root = karpathy_dataset(tmp_path / "data")
+    Path("lines.txt").write_text("first\nsecond\nthird\n")
+    capzoo_cli("report", "glied", "lines.txt", "--data.root", root)
+    shown = re.findall(r'data-attributes="(\S+) (\d+%)', html := Path("report.html").read_text(encoding="utf-8"))
+    assert shown and all(word in model.vocabulary.words for word, _ in shown)
+    assert re.search(r'"name">9.png<.*?"auto">(first|second|third)<', html, re.DOTALL)[1] == "first"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse a file name that is not text")
+def test_names_and_captions_that_are_not_whole_text(capzoo_cli, visit):
+    odd = os.fsdecode(b"caf\xe9")
+    Path(odd).mkdir()
+    for name in (odd, "plain"):
+        Image.new("RGB", (30, 20), "red").save(Path(odd, f"{name}.png"))
+    Path(odd, "captions.json").write_text(json.dumps({f"{odd}.png": ["a dog \ud83d"], "plain.png": ["a cat"]}))
+    Path(f"{odd}.json").write_text(json.dumps({f"{odd}.png": "half \ud83d", "plain.png": "a cat"}))
+    capzoo_cli("report", f"{odd}.json", "--references", odd, "--output", f"{odd}.html")
+    page = visit(f"{odd}.html")
+    assert page.locator(".name").all_text_contents() == ["caf\ufffd.png", "plain.png"]
+    assert (page.locator(".caption").first.text_content(), page.locator(".photo img").count()) == ("half \ufffd", 2)
+    Path("splits.json").write_text(json.dumps({"train": ["plain.png"], "val": [], "test": [f"{odd}.png"]}))
+    write_bundle(stored(tiny_model("xlan", regions=False)), Path("model"))
+    capzoo_cli("report", f"{odd}=model", "--data.root", odd, "--data.splits", "splits.json")
+    assert visit("report.html").locator(".references li").text_content() == "a dog \ufffd"
 
 
 def test_a_model_of_regions_stands_beside_one_of_photos(capzoo_cli, tmp_path):
@@ -158,7 +186,7 @@ def test_a_model_of_regions_stands_beside_one_of_photos(capzoo_cli, tmp_path):
     for name, regions in (("of_regions", True), ("of_photos", False)):
         write_bundle(stored(tiny_model("xlan", regions=regions)), Path(name))
     capzoo_cli("report", "of_regions", "of_photos", *data)
-    html = Path("report.html").read_text()
+    html = Path("report.html").read_text("utf-8")
     assert (html.count('class="caption"'), html.count('data-grid="4 4"'), 'id="curves"' in html) == (6, 3, False)
     shutil.rmtree(tmp_path / "data" / "images")
     assert "3 of the gallery's photos" in capzoo_cli("report", "of_regions", *data).err
@@ -175,7 +203,7 @@ def test_a_model_that_may_have_seen_the_images_is_named(capzoo_cli, tmp_path):
     runs = [f"runs/xlan/version_{n}" for n in range(3)]
     first, second = (json.loads(Path(run, "split.json").read_text()) for run in runs[:2])
     said = capzoo_cli("report", *runs).err
-    drawn, listed = re.findall('class="warning">(.*)</p>', Path("report.html").read_text())
+    drawn, listed = re.findall('class="warning">(.*)</p>', Path("report.html").read_text("utf-8"))
     assert drawn.startswith(runs[1])
     assert f"trained on {len(set(first['test']) & set(second['train']))} of these" in drawn
     assert (listed.startswith(runs[2]), "may have trained" in listed, listed in said) == (True, True, True)

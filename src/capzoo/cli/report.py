@@ -1,4 +1,4 @@
-"""Compare models on one self-contained web page: scores, paired tests, training curves, captions and attention."""
+"""Compare models on one self-contained web page: scores, tests, training curves, captions and attention."""
 
 from __future__ import annotations
 
@@ -8,15 +8,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from capzoo.cli.model_options import add_model_options, boolean, chosen_device, decoding_options
+from capzoo.cli.named_paths import named_paths
 from capzoo.cli.parsing import command_parser
+from capzoo.cli.score import TOKENIZERS
 from capzoo.errors import CapzooError
 from capzoo.files import as_text, write_text
 from capzoo.metrics.names import DEFAULT_METRICS, parse_metrics
 from capzoo.runs import run_of
+from capzoo.terminal import escaped
 
 if TYPE_CHECKING:
     from capzoo.data.datamodule import CaptionDataModule
     from capzoo.models.stored import StoredModel
+    from capzoo.report.sources import NamedResults, Subject
 
 MOST_MODELS, MOST_PHOTOS = 16, 10_000
 DATA_OPTIONS: dict[str, Any] = {
@@ -29,58 +33,81 @@ DATA_OPTIONS: dict[str, Any] = {
 
 def main(argv: list[str]) -> None:
     options = _parser().parse_intermixed_args(argv)
-    names, metrics = list(dict.fromkeys(options.models)), parse_metrics(options.metrics)
-    if len(names) > MOST_MODELS:
-        raise CapzooError(f"A report takes {MOST_MODELS} models at most, not {len(names)}.")
+    named, metrics = named_paths(options.models), parse_metrics(options.metrics)
+    if len(named) > MOST_MODELS:
+        raise CapzooError(f"A report takes {MOST_MODELS} models at most, not {len(named)}.")
     if not 0 <= options.photos <= MOST_PHOTOS:
         raise CapzooError(f"--photos must be from 0 to {MOST_PHOTOS:,}.")
     output = _writable(options.output)
 
+    from capzoo.metrics.comparison import chosen_baseline
+    from capzoo.report.page import render
+    from capzoo.report.sources import find_results, subject_of_results
+
+    baseline = chosen_baseline(list(named), options.baseline and as_text(options.baseline))
+    runs = [(name, find_results(path, options.split) or path) for name, paths in named.items() for path in paths]
+    saved = [(name, run) for name, run in runs if not isinstance(run, str)]
+    if models := [(name, run) for name, run in runs if isinstance(run, str)]:
+        subject = _subject_of_models(models, saved, options)
+    else:
+        subject = subject_of_results(saved, _given(options), options.split, options.tokenizer)
+    page = render(
+        subject.title,
+        sorted(subject.entries, key=lambda entry: list(named).index(entry.name)),
+        subject.examples,
+        metrics=metrics,
+        tokenizer=subject.tokenizer,
+        most_photos=options.photos,
+        warnings=subject.warnings,
+        baseline=baseline,
+    )
+    write_text(output, page)
+    print(f"Saved {escaped(output)} ({output.stat().st_size / 1e6:.1f} MB)")
+
+
+def _subject_of_models(named: list[tuple[str, str]], saved: NamedResults, options: argparse.Namespace) -> Subject:
+    """Run the models. Saved results are read first, so that a mistake in them costs no captioning."""
     from capzoo.registry.load import resolve
     from capzoo.report.entry import make_entry
-    from capzoo.report.page import render
+    from capzoo.report.sources import Subject, entries_beside, warnings_of
     from capzoo.training.seen import warn_if_seen
 
-    stored, device = [resolve(name) for name in names], chosen_device(options)
+    names, split = [name for name, _ in named], options.split or "test"
+    stored, device = [resolve(path) for _, path in named], chosen_device(options)
     modules = _data(stored, options)
     models = [each.build(trust_code=options.trust_code) for each in stored]
     for model in models:
         model.decoding = model.decoding.updated(**decoding_options(options))
-    entries = [
-        make_entry(as_text(name), model.to(device), data, options.split, run_of(each.path))
+    tokenizer = options.tokenizer or models[0].vocabulary.tokenizer
+    beside = entries_beside(saved, modules[0], split, tokenizer)
+    entries = beside + [
+        make_entry(name, model.to(device), data, split, run_of(each.path))
         for name, model, data, each in zip(names, models, modules, stored, strict=True)
     ]
-    examples = [e for e in modules[0].examples[options.split] if all(e.id in each.explanations for each in entries)]
+    examples = [e for e in modules[0].examples[split] if all(e.id in each.explanations for each in entries)]
     doubts = [
-        warn_if_seen(as_text(name), each.provenance, data, options.split, examples).warning
+        warn_if_seen(name, each.provenance, data, split, examples).warning
         for name, each, data in zip(names, stored, modules, strict=True)
     ]
-    title = f"{as_text(modules[0].corpus.name)}, {options.split} split"
-    tokenizer = models[0].vocabulary.tokenizer
-    page = render(
-        title,
-        entries,
-        examples,
-        metrics=metrics,
-        tokenizer=tokenizer,
-        most_photos=options.photos,
-        warnings=list(filter(None, doubts)),
-    )
-    write_text(output, page)
-    print(f"Saved {as_text(output)} ({output.stat().st_size / 1e6:.1f} MB)")
+    warnings = [*dict.fromkeys(filter(None, doubts)), *warnings_of(saved)]
+    return Subject(f"{modules[0].corpus.name}, {split} split", entries, examples, tokenizer, warnings)
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = command_parser("report", __doc__)
     add = parser.add_argument
-    add("models", metavar="MODEL", nargs="+", help="registry names, bundles, checkpoints or run folders")
+    paths = "a registry name, bundle, checkpoint or run folder, or results as in `capzoo compare`; several are seeds"
+    add("models", metavar="[NAME=]MODEL[,MODEL...]", nargs="+", help=paths)
     add("--output", metavar="FILE.html", default="report.html", help="default: report.html")
-    add("--split", choices=("test", "val"), default="test")
+    add("--split", choices=("test", "val"), help="default: test or, for results alone, whatever images they have")
+    add("--baseline", metavar="NAME", help="the model that the others are tested against (default: the first)")
+    add("--tokenizer", choices=TOKENIZERS, help="default: the first model's, or the one that results record, or ptb")
     add("--photos", type=int, metavar="N", default=1000, help="in the gallery (default 1000); the scores cover all")
     add("--metrics", default=DEFAULT_METRICS, help="with commas, of bleu, rouge_l, cider_d, meteor and spice")
     data = parser.add_argument_group("data, as in `capzoo test` (default: what the first model recorded)")
     for name, kind in DATA_OPTIONS.items():
-        data.add_argument(f"--data.{name}", type=kind, metavar={str: "PATH", int: "N"}.get(kind, "{true,false}"))
+        flags = [f"--data.{name}", *["--references"] * (name == "root")]
+        data.add_argument(*flags, type=kind, metavar={str: "PATH", int: "N"}.get(kind, "{true,false}"))
     add_model_options(parser)
     return parser
 
@@ -95,12 +122,16 @@ def _writable(name: str) -> Path:
     return path
 
 
+def _given(options: argparse.Namespace) -> dict[str, Any]:
+    return {name: value for name in DATA_OPTIONS if (value := getattr(options, f"data.{name}")) is not None}
+
+
 def _data(stored: list[StoredModel], options: argparse.Namespace) -> list[CaptionDataModule]:
     """A DataModule for each model, all of the same images. Only the models that read regions get any."""
     from capzoo.cli.recorded import recorded_data, recorded_regions
     from capzoo.data.datamodule import CaptionDataModule
 
-    given = {name: value for name in DATA_OPTIONS if (value := getattr(options, f"data.{name}")) is not None}
+    given = _given(options)
     shared: dict[str, Any] = recorded_data(stored[0], given) | given | {"augment": False, "also": []}
     records = [each.provenance.get("data", {}) for each in stored]
     if not (shared.get("root") or shared.get("captions") or records[0].get("scenes")):

@@ -1,10 +1,10 @@
-"""Training curves, as a picture."""
+"""Training curves, as pictures."""
 
 import io
+import textwrap
 from collections.abc import Sequence
 
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
 from capzoo.report.drawing import plain_text
 from capzoo.report.entry import Entry
@@ -17,22 +17,27 @@ CURVES = [
 ]
 
 
-def curves_png(entries: Sequence[Entry]) -> bytes | None:
-    """A chart for each curve that any run has."""
-    runs = [entry for entry in entries if entry.curves]
-    charts = [chart for chart in CURVES if any(chart[0] in row for run in runs for row in run.curves)]
-    if not charts:
-        return None
-    with plain_text():
-        figure = Figure((4.5 * len(charts), 3.4 + 0.2 * len(runs)), layout="constrained")
-        for axes, (key, title, scale) in zip(figure.subplots(1, len(charts), squeeze=False)[0], charts, strict=True):
-            for number, run in enumerate(runs):
-                rows = [row for row in run.curves if key in row]
+def curve_pngs(entries: Sequence[Entry]) -> dict[str, bytes]:
+    """By title, a chart for each curve that any run has. A model has one colour, for all its runs and charts."""
+    names = list(dict.fromkeys(entry.name for entry in entries if entry.curves))
+    pngs = {}
+    for key, title, scale in CURVES:
+        runs = [(entry.name, rows) for entry in entries if (rows := [row for row in entry.curves if key in row])]
+        if not runs:
+            continue
+        labels = {name: textwrap.fill(name, 40, max_lines=3) for name, _ in runs}
+        legend_lines = sum(label.count("\n") + 1 for label in labels.values())
+        with plain_text():
+            figure = Figure((4.5, 3.2 + 0.2 * legend_lines), layout="constrained")
+            axes, lines = figure.subplots(), {}
+            for name, rows in runs:
                 steps, values = [row["step"] for row in rows], [scale * row[key] for row in rows]
-                axes.plot(steps, values, color=f"C{number}", marker="." if len(rows) < 50 else None, linewidth=1.2)
+                number, marker = names.index(name), "." if len(rows) < 50 else None
+                dashes = "-" if number < 10 else "--"  # Matplotlib has ten colours
+                (lines[name],) = axes.plot(steps, values, dashes, color=f"C{number}", marker=marker, linewidth=1.2)
             axes.set(title=title, xlabel="step")
             axes.spines[["top", "right"]].set_visible(False)
-        lines = [Line2D([], [], color=f"C{number}") for number in range(len(runs))]
-        figure.legend(lines, [run.name for run in runs], loc="outside lower left", frameon=False)
-        figure.savefig(png := io.BytesIO(), format="png", dpi=130)
-    return png.getvalue()
+            figure.legend(list(lines.values()), list(labels.values()), loc="outside lower left", frameon=False)
+            figure.savefig(png := io.BytesIO(), format="png", dpi=150)
+        pngs[title] = png.getvalue()
+    return pngs

@@ -5,7 +5,7 @@ import hashlib
 import io
 import logging
 from collections.abc import Mapping, Sequence
-from itertools import combinations
+from dataclasses import replace
 from typing import Any
 
 import jinja2
@@ -16,17 +16,19 @@ from capzoo.datasets.images import load_image
 from capzoo.errors import CapzooError
 from capzoo.files import as_text
 from capzoo.inference.explanation import Explanation
+from capzoo.metrics.comparison import Comparison
 from capzoo.metrics.scorer import Scorer
-from capzoo.metrics.statistics import describe
-from capzoo.metrics.table import LABELS
 from capzoo.metrics.tokenizer import TokenizerName
-from capzoo.report.curves import curves_png
+from capzoo.report.curves import curve_pngs
 from capzoo.report.entry import Entry
 from capzoo.report.heat import LIGHT, VEIL, shown_weights
+from capzoo.report.tables import MARK, Cell, Table, difference_table, labels, points, score_table
+from capzoo.tokens import SPECIAL_WORDS
 
 log = logging.getLogger(__name__)
 
 THUMBNAIL_SIDE = 288
+MOST_ATTRIBUTES = 3  # for each word
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("capzoo.report"),
@@ -46,63 +48,101 @@ def render(
     tokenizer: TokenizerName,
     most_photos: int,
     warnings: Sequence[str] = (),
+    baseline: str | None = None,
 ) -> str:
     """Every entry has a caption for every example. The scores cover them all, and the gallery the first few."""
-    scorer = Scorer({example.id: example.captions for example in examples}, tokenizer)
-    evaluations = [
-        scorer.evaluate({example.id: captions[example.id] for example in examples}, [*metrics, "cider_d"])
-        for captions in (entry.captions for entry in entries)
-    ]
-    scores = [each.scores() for each in evaluations]
-    models = [
-        {"entry": entry, "scores": own, "intervals": each.intervals(), "style": describe(each.captions)}
-        for entry, each, own in zip(entries, evaluations, scores, strict=True)
-    ]
-    pairs = [
-        {"names": (entries[i].name, entries[j].name), "tests": evaluations[i].paired_test(evaluations[j])}
-        for i, j in combinations(range(len(entries)), 2)
-    ]
-    per_image, curves = [each.per_image() for each in evaluations], curves_png(entries)
-    cards = [_card(example, entries, per_image) for example in examples[:most_photos]]
+    runs: dict[str, list[Entry]] = {}
+    for entry in entries:
+        runs.setdefault(entry.name, []).append(entry)
+    comparison = Comparison(
+        Scorer({example.id: example.captions for example in examples}, tokenizer),
+        {name: [{e.id: run.explanations[e.id].caption for e in examples} for run in own] for name, own in runs.items()},
+        [*metrics, "cider_d"],
+    )
+    baseline, shown = baseline or entries[0].name, [own[0] for own in runs.values()]
+    per_image = [own[0].per_image() for own in comparison.evaluations.values()]
+    cards = [_card(example, shown, per_image) for example in examples[:most_photos]]
     if missing := sum(card["photo"] is None for card in cards):
         log.warning(f"{missing:,} of the gallery's photos cannot be read. Name their folder with --data.images.")
     script = _TEMPLATES.get_template("page.js").render(light=list(LIGHT), veil=VEIL)
-    return _TEMPLATES.get_template("page.html").render(
+    page = _TEMPLATES.get_template("page.html").render(
         title=title,
         warnings=warnings,
         images=len(examples),
-        signature=evaluations[0].signature,
-        labels={key: label for key, label in LABELS.items() if all(key in own for own in scores)},
-        models=models,
-        pairs=pairs,
-        curves=curves and _base64(curves),
+        signature=comparison.signature,
+        about={entry.name: entry.about for entry in shown},
+        best=_best({name: points(own["cider_d"]["mean"]) for name, own in comparison.models.items()}),
+        scores=_scores(comparison, baseline),
+        mark=MARK,
+        baseline=baseline,
+        differences={name: difference_table(comparison, name) for name in runs},
+        curves={name: _base64(png) for name, png in curve_pngs(entries).items()},
+        seeded=len(entries) > len(runs),
+        attentive=any(caption["words"] for card in cards for caption in card["captions"]),
         cards=cards,
         script=script,
         script_hash=_base64(hashlib.sha256(script.encode()).digest()),
     )
+    return as_text(page)  # half an emoji, or a stray byte in a file's name, becomes the replacement character
+
+
+def _scores(comparison: Comparison, baseline: str) -> Table:
+    """The table of `capzoo compare`, with each single run's intervals and two statistics of the captions."""
+    table, rows = score_table(comparison, baseline), {}
+    for name, (runs, *cells) in table.rows.items():
+        if comparison.runs(name) == 1:
+            intervals = comparison.evaluations[name][0].intervals()
+            texts = (" to ".join(map(points, intervals[key])) for key in labels(comparison))
+            cells = [replace(cell, details=(text,)) for cell, text in zip(cells, texts, strict=True)]
+        length, words = (comparison.statistics[name][key]["mean"] for key in ("length", "vocabulary"))
+        rows[name] = [runs, *cells, Cell(f"{length:.1f}", length), Cell(f"{words:,.0f}", words)]
+    note = " Under a single run's score is its 95% interval over images." * (1 in map(comparison.runs, rows))
+    return Table([*table.headings, "Mean length", "Words used"], rows, table.note + note)
+
+
+def _best(scores: Mapping[str, str]) -> list[str]:
+    """The names with the highest of these figures as they are shown, or none if all are equal."""
+    highest = max(scores.values(), key=float)
+    return [name for name, score in scores.items() if score == highest and len(set(scores.values())) > 1]
 
 
 def _card(
     example: Example, entries: Sequence[Entry], per_image: Sequence[Mapping[ImageId, Mapping[str, float]]]
 ) -> dict[str, Any]:
+    scores = {entry.name: own[example.id]["cider_d"] for entry, own in zip(entries, per_image, strict=True)}
+    best = _best({name: f"{100 * score:.0f}" for name, score in scores.items()})
     captions = [
-        {"model": entry.name, "score": scores[example.id]["cider_d"], **_words(entry.explanations[example.id])}
-        for entry, scores in zip(entries, per_image, strict=True)
+        {"model": e.name, "score": scores[e.name], "best": e.name in best, **_words(e.explanations[example.id])}
+        for e in entries
     ]
-    name = as_text(str(example.id))
-    return {"name": name, "photo": _thumbnail(example.path), "captions": captions, "references": example.captions}
+    return {
+        "name": str(example.id),
+        "photo": _thumbnail(example.path),
+        "captions": captions,
+        "has_attributes": any(word["attributes"] for caption in captions for word in caption["words"]),
+        "references": example.captions,
+    }
 
 
 def _words(explanation: Explanation) -> dict[str, Any]:
-    """Each word with the text before it and its weights, a byte for each; and the grid or boxes that they belong to."""
-    placed = "regions" in explanation.weights
-    weights = shown_weights(explanation) if placed else [None] * len(explanation.words)
+    """Each word that has weights, a byte for each region, with the text before it; and the regions' grid or boxes."""
     words, rest = [], explanation.caption
-    for word, row in zip(explanation.words, weights, strict=True):
-        before, _, rest = rest.partition(word)
-        words.append({"before": before, "text": word, "weights": None if row is None else _bytes(row)})
+    for t, row in enumerate(shown_weights(explanation) if "regions" in explanation.weights else ()):
+        before, text, rest = rest.partition(explanation.words[t])
+        words.append(
+            {"before": before, "text": text, "weights": _bytes(row), "attributes": _attributes(explanation, t)}
+        )
     boxes = _bytes(explanation.boxes) if explanation.boxes is not None and not explanation.grid else None
-    return {"words": words, "grid": explanation.grid, "boxes": boxes}
+    return {"words": words, "rest": rest, "grid": explanation.grid, "boxes": boxes}
+
+
+def _attributes(explanation: Explanation, t: int) -> str:
+    """The detected attributes that weighed most for word t, as in "dog 41%, grass 12%"."""
+    if "attributes" not in explanation.weights:
+        return ""
+    weights, names = explanation.weights["attributes"][t], explanation.attributes
+    heaviest = [i for i in np.argsort(-weights) if names[i] not in SPECIAL_WORDS][:MOST_ATTRIBUTES]
+    return ", ".join(f"{names[i]} {weights[i]:.0%}" for i in heaviest)
 
 
 def _thumbnail(path: str) -> dict[str, Any] | None:

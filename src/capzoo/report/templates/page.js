@@ -1,8 +1,11 @@
 "use strict";
-const LIGHT = {{ light }}, VEIL = {{ veil }};
-const BOX_PIXELS = 255;
 const byId = (id) => document.getElementById(id);
-const cards = [...byId("gallery").children];
+const gallery = byId("gallery"), bar = byId("controls");
+const cards = [...gallery.children];
+
+{% include "search.js" %}
+
+{% include "attention.js" %}
 
 // The score table
 
@@ -17,67 +20,82 @@ for (const button of byId("scores").querySelectorAll("button")) {
   });
 }
 
-// The gallery
+function showDifferences() {
+  document.querySelectorAll(".differences").forEach((table, i) => (table.hidden = i !== byId("baseline").selectedIndex));
+}
+
+// The gallery's order
 
 function sortCards() {
-  const [kind, model] = byId("order").value.split(" ");
-  const rank = (card) => {
-    const scores = card.dataset.scores.split(" ").map(Number);
-    return { best: -scores[model], worst: scores[model], gap: Math.min(...scores) - Math.max(...scores) }[kind] ?? 0;
-  };
-  const ranks = new Map(cards.map((card) => [card, rank(card)]));
-  byId("gallery").append(...[...cards].sort((a, b) => ranks.get(a) - ranks.get(b)));
-}
-
-// Only letters of scripts that part their words with spaces make a match too short to be a word.
-const LETTER = "[\\p{Script=Latin}\\p{Script=Greek}\\p{Script=Cyrillic}\\p{N}]";
-const wholeWord = (word) => new RegExp(`(?<!${LETTER})${word.replace(/[.*+?^${}()|[\]\\]/g, "\\$&")}(?!${LETTER})`, "iu");
-
-function searchCards() {
-  const patterns = byId("search").value.split(/\s+/).filter(Boolean).map(wholeWord);
+  const [kind, model] = byId("order").value.split(" "), ranks = new Map();
+  byId("pair").hidden = kind !== "gap";
   for (const card of cards) {
-    const text = [...card.querySelectorAll(byId("scope").value)].map((part) => part.textContent).join(" ");
-    card.hidden = !patterns.every((pattern) => pattern.test(text));
+    const scores = card.dataset.scores.split(" ").map(Number);
+    const gap = scores[byId("first").value] - scores[byId("second").value], label = card.querySelector(".gap");
+    ranks.set(card, { best: -scores[model], worst: scores[model], gap: -Math.abs(gap) }[kind] ?? 0);
+    label.hidden = kind !== "gap";
+    if (kind !== "gap") continue;
+    const ahead = byId(gap > 0 ? "first" : "second").selectedOptions[0].text, points = Math.round(100 * Math.abs(gap));
+    label.textContent = points ? `${ahead} is ahead by ${points}` : "The two score the same";
   }
-  const shown = cards.filter((card) => !card.hidden).length;
-  byId("count").value = `${shown.toLocaleString("en")} of ${cards.length.toLocaleString("en")} photos`;
+  gallery.append(...[...cards].sort((a, b) => ranks.get(a) - ranks.get(b)));
 }
 
-byId("order").addEventListener("change", sortCards);
-byId("search").addEventListener("input", searchCards);
-byId("scope").addEventListener("change", searchCards);
-searchCards();
+// The controls. The address keeps their values, so Back, a reload and a shared link all show the same photos.
 
-// Attention: one canvas, a pixel for each cell, which the browser stretches over the photo.
+const ACTIONS = {
+  search: searchCards, scope: searchCards, order: sortCards, first: sortCards, second: sortCards, baseline: showDifferences,
+};
+const controls = Object.keys(ACTIONS).map(byId).filter(Boolean);
+const defaults = new Map(controls.map((control) => [control, control.value]));
 
-const shade = document.createElement("canvas");
-const bytes = (text) => Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
-
-function boxHeat(boxes, weights) {
-  const heat = new Uint8Array(BOX_PIXELS * BOX_PIXELS);
-  for (const i of [...weights.keys()].sort((a, b) => weights[a] - weights[b])) {
-    const [left, top, right, bottom] = boxes.subarray(4 * i, 4 * i + 4);
-    for (let y = top; y < bottom; y++) heat.fill(weights[i], y * BOX_PIXELS + left, y * BOX_PIXELS + right);
+function restore() {
+  const saved = new URLSearchParams(location.hash.slice(1));
+  for (const control of controls) {
+    control.value = saved.get(control.id) ?? defaults.get(control);
+    if (control.selectedIndex === -1) control.value = defaults.get(control);
   }
-  return heat;
+  for (const action of new Set(Object.values(ACTIONS))) action();
 }
 
-function light(word) {
-  document.querySelector(".lit")?.classList.remove("lit");
-  shade.remove();
-  if (!word?.dataset?.weights) return false;
-  const { grid, boxes } = word.parentElement.dataset, weights = bytes(word.dataset.weights);
-  [shade.height, shade.width] = grid ? grid.split(" ").map(Number) : [BOX_PIXELS, BOX_PIXELS];
-  const pixels = new ImageData(shade.width, shade.height);
-  (grid ? weights : boxHeat(bytes(boxes), weights)).forEach((heat, i) => {
-    pixels.data.set([...LIGHT.map((part) => (part * heat) / 255), 255 * VEIL], 4 * i);
+for (const control of controls) {
+  control.addEventListener("input", () => {
+    ACTIONS[control.id]();
+    if (bar.contains(control)) scrollBy(0, Math.min(0, belowBar(gallery)));
+    const changed = controls.filter((each) => each.value !== defaults.get(each));
+    history.replaceState(null, "", `#${new URLSearchParams(changed.map((each) => [each.id, each.value]))}`);
   });
-  shade.getContext("2d").putImageData(pixels, 0, 0);
-  word.closest("article").querySelector(".photo").append(shade);
-  word.classList.add("lit");
-  return true;
+}
+addEventListener("hashchange", restore);
+restore();
+
+// The pinned bar, and the keys
+
+function belowBar(element) {
+  return element.getBoundingClientRect().top - bar.getBoundingClientRect().bottom;
 }
 
-document.addEventListener("mouseover", (event) => light(event.target) || light(document.activeElement));
-document.addEventListener("focusin", (event) => light(event.target));
-document.addEventListener("focusout", () => light(null));
+new ResizeObserver(() => document.documentElement.style.setProperty("--bar", `${bar.offsetHeight}px`)).observe(bar);
+
+function stepCards(step) {
+  const shown = [...gallery.children].filter((card) => !card.hidden), focused = document.activeElement.closest("article");
+  const inView = (card) => belowBar(card) > -card.offsetHeight && card.getBoundingClientRect().top < innerHeight;
+  const next = focused && inView(focused) ? shown[shown.indexOf(focused) + step] : shown.find(inView) ?? shown[0];
+  next?.focus({ preventScroll: true });
+  next?.scrollIntoView();
+}
+
+document.addEventListener("keydown", (event) => {
+  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+  const keys = event.target === byId("search")
+    ? { Enter: () => stepCards(0) }
+    : { j: () => stepCards(1), k: () => stepCards(-1), "/": focusSearch };
+  if (!keys[event.key]) return;
+  event.preventDefault();
+  keys[event.key]();
+});
+
+function focusSearch() {
+  byId("search").focus({ preventScroll: bar.getBoundingClientRect().bottom < innerHeight });
+  byId("search").select();
+}
