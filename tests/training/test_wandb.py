@@ -5,10 +5,12 @@ import os
 import signal
 import struct
 import sys
+from pathlib import Path
 from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
+import yaml
 from PIL import Image
 
 import capzoo
@@ -102,6 +104,30 @@ def test_an_offline_run_holds_the_config_curves_table_and_model(capzoo_cli, tmp_
     (folder,) = {os.path.dirname(each.local_path) for each in artifacts["model"].manifest.contents}
     weights = capzoo.load(folder).state_dict()
     assert all(weights[name].equal(x) for name, x in checkpoint(run, "best")["state_dict"].items())
+
+
+def test_a_trial_of_the_example_sweep(capzoo_cli, tmp_path, few_scenes, offline, monkeypatch):
+    """An agent needs a server, so this takes its steps: a file of parameters, three variables, and the command."""
+    from wandb.sdk.launch.sweeps.utils import create_sweep_command_args, load_sweep_config
+
+    sweep = load_sweep_config(str(Path(__file__).parents[2] / "docs" / "examples" / "sweep.yaml"))
+    drawn = {name: {"value": own.get("max") or own["values"][-1]} for name, own in sweep["parameters"].items()}
+    (tmp_path / "trial.yaml").write_text(yaml.safe_dump({"wandb_version": 1, **drawn}))
+    for name, value in {"SWEEP_ID": "sweep1", "RUN_ID": "trial1", "SWEEP_PARAM_PATH": "trial.yaml"}.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    macros = {"${program}": [sweep["program"]], "${args}": create_sweep_command_args({"args": drawn})["args"]}
+    program, *words = (word for part in sweep["command"] for word in macros.get(part, [part]))
+    small = (
+        "--backbone.name scenes --data.min_count 1 --model.width 16 --trainer.max_epochs 1 --trainer.accelerator cpu"
+    )
+    capzoo_cli(*words, "--data.root", few_scenes, *small.split(), "--wandb.examples", 0, "--wandb.log_model", "false")
+
+    (folder,) = run_in(tmp_path).glob("wandb/offline-run-*")
+    started, config = records(folder, "run")[0], yaml.safe_load((run_in(tmp_path) / "config.yaml").read_text())
+    assert (program, started.run_id, started.sweep_id) == ("capzoo", "trial1", "sweep1")
+    assert (config["recipe"]["lr"], config["model"]["init_args"]["dropout"]) == (0.005, 0.5)
+    assert values(started.config.update)["recipe.lr"] == 0.005
+    assert history(folder, sweep["metric"]["name"]) == curve(run_in(tmp_path), "val/cider_d") != []
 
 
 def test_regions_have_no_pictures(capzoo_cli, tmp_path, few_scenes, offline):
