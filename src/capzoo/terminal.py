@@ -4,6 +4,7 @@ import io
 import logging
 import re
 import sys
+from contextlib import suppress
 
 # Control characters, line separators, overrides of the writing direction, and halves of surrogate pairs.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -28,4 +29,5 @@ def set_up_streams() -> None:
     """Output that goes to a file or a pipe is UTF-8 on every system. A terminal gets escapes for what it lacks."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
+            with suppress(OSError):  # a host program has put a pipe where the stream had a file
+                stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
