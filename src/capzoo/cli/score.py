@@ -1,4 +1,4 @@
-"""Score a results file against references. Needs neither torch nor, for the default metrics, Java."""
+"""Score a results file against references or photos. The default metrics need neither torch nor Java."""
 
 import argparse
 import json
@@ -8,7 +8,7 @@ from typing import Any
 from capzoo.cli.parsing import command_parser
 from capzoo.errors import CapzooError
 from capzoo.files import write_json
-from capzoo.metrics.names import DEFAULT_METRICS, JAVA_METRICS, metric_names
+from capzoo.metrics.names import DEFAULT_METRICS, MODEL_HELP, SCORE_KEYS, metric_names
 
 TOKENIZERS = ("ptb", "unicode", "characters", "none")
 _TOKENIZER_HELP = "ptb suits English, unicode other languages, characters those without spaces, and none tokenised text"
@@ -25,8 +25,11 @@ def main(argv: list[str]) -> None:
     parser = command_parser("score", __doc__)
     add = parser.add_argument
     add("results", metavar="RESULTS", type=Path, help="any caption file, or one caption on each line")
-    add("references", metavar="REFERENCES", type=Path, help="a caption file or a dataset folder")
-    add("--metrics", default=",".join(DEFAULT_METRICS), help="meteor and spice may be added (default: %(default)s)")
+    add("references", metavar="REFERENCES", type=Path, nargs="?", help="a caption file or a dataset folder")
+    add("--metrics", default=",".join(DEFAULT_METRICS), help=f"of {', '.join(SCORE_KEYS)} (default: %(default)s)")
+    add("--images", metavar="DIR", type=Path, help="the photos, for the metrics that compare captions with them")
+    for name, text in MODEL_HELP.items():
+        add(f"--{name}", metavar="NAME", help=text)
     add("--tokenizer", default="ptb", choices=TOKENIZERS, help=_TOKENIZER_HELP)
     add("--split", metavar="train|val|test", help="use only this split of the references, as `capzoo test` does")
     add("--frequencies_from", metavar="REFERENCES", type=Path, help="fix CIDEr-D's document frequencies from these")
@@ -36,7 +39,7 @@ def main(argv: list[str]) -> None:
     add("--per_image", metavar="FILE", type=Path, help="write each image's scores to this JSON file")
     add("--json", action="store_true", help="print JSON on pycocoevalcap's scale, not a table")
     add_data_options(parser)
-    options = parser.parse_args(argv)
+    options = parser.parse_intermixed_args(argv)
     inputs = (options.results, options.references, options.baseline, options.frequencies_from, options.captions)
     if options.per_image and options.per_image.resolve() in [Path(path).resolve() for path in inputs if path]:
         parser.error(f"--per_image would overwrite the input {options.per_image}; name a new file")
@@ -55,6 +58,9 @@ def main(argv: list[str]) -> None:
         statistics=options.statistics or not options.json,
         per_image=options.per_image is not None,
         split=options.split,
+        images=options.images,
+        clip_model=options.clip_model,
+        siglip_model=options.siglip_model,
         **data_options(options),
     )
     per_image = scores.pop("per_image", None)
@@ -62,7 +68,7 @@ def main(argv: list[str]) -> None:
     if options.per_image:
         write_json(options.per_image, per_image)
     complete = scores.get("comparison", scores)
-    if failed := [name for name in metric_names(options.metrics) if name in JAVA_METRICS and name not in complete]:
+    if failed := [name for name in metric_names(options.metrics) if SCORE_KEYS[name][0] not in complete]:
         raise CapzooError(f"{' and '.join(failed)} failed, for the reason above. The other scores are complete.")
 
 

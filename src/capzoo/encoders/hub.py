@@ -63,7 +63,7 @@ def hub_file(name: str, file: str) -> Path:
 
 def preprocessing(name: str, size: int | None) -> Preprocessing:
     _tower_name(name)
-    theirs = _read_json(name, "preprocessor_config.json")
+    theirs = read_json(name, "preprocessor_config.json")
     side = theirs.get("crop_size") or theirs["size"]
     side = side if isinstance(side, int) else side.get("height") or side["shortest_edge"]
     method = Image.Resampling(theirs.get("resample", Image.Resampling.BICUBIC)).name.lower()
@@ -77,7 +77,7 @@ def create_tower(name: str, *, pretrained: bool) -> ImageTower:
     model_class = getattr(transformers, tower)
     if pretrained:
         return ImageTower(load_pretrained(model_class, name))
-    config = _read_json(name, "config.json")
+    config = read_json(name, "config.json")
     return ImageTower(model_class(model_class.config_class(**config.get("vision_config", config) | _ATTENTION)))
 
 
@@ -86,7 +86,7 @@ def load_pretrained(model_class: Any, name: str) -> Any:
     downloaded = False
     with suppress(RemoteEntryNotFoundError):  # weights in several files are left to `transformers`
         downloaded = hub_file(name, "model.safetensors").exists()
-    with _quiet(bars=not downloaded):
+    with quiet(bars=not downloaded):
         model, report = model_class.from_pretrained(
             name, dtype=torch.float32, local_files_only=downloaded, output_loading_info=True, **_ATTENTION
         )
@@ -95,19 +95,23 @@ def load_pretrained(model_class: Any, name: str) -> Any:
     return model
 
 
+def model_type(name: str) -> str | None:
+    return read_json(name, "config.json").get("model_type")
+
+
 def _tower_name(name: str) -> str:
-    kind = _read_json(name, "config.json").get("model_type")
+    kind = model_type(name)
     if kind not in _TOWERS:
         raise ValueError(f"it is a {kind} model, and not SigLIP, CLIP or DINOv2")
     return _TOWERS[kind]
 
 
-def _read_json(name: str, file: str) -> dict[str, Any]:
+def read_json(name: str, file: str) -> dict[str, Any]:
     return json.loads(hub_file(name, file).read_bytes())
 
 
 @contextmanager
-def _quiet(*, bars: bool) -> Iterator[None]:
+def quiet(*, bars: bool) -> Iterator[None]:
     """Loading one tower of two would list every weight of the other as unexpected."""
     from transformers.utils import logging
 

@@ -1,7 +1,10 @@
 """`capzoo.score`."""
 
+import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,9 +12,11 @@ from typing import Any
 from capzoo.caption_files.entries import Entry, Options
 from capzoo.datasets.readers.assemble import Captions, read_captions
 from capzoo.errors import CapzooError
+from capzoo.metrics.evaluation import Evaluation
+from capzoo.metrics.image_text import Images, PhotoScorer, warn_if_trained_on
 from capzoo.metrics.inputs import checked_references, checked_results, id_key, require_same_images
-from capzoo.metrics.names import DEFAULT_METRICS, parse_metrics
-from capzoo.metrics.results import matched, read_matched, results_of_records
+from capzoo.metrics.names import DEFAULT_METRICS, WITHOUT_REFERENCES, parse_metrics
+from capzoo.metrics.results import matched, read_matched, read_results, results_of_records
 from capzoo.metrics.scorer import Scorer
 from capzoo.metrics.statistics import describe
 from capzoo.metrics.suitability import text_warnings
@@ -25,7 +30,7 @@ ReferencesSource = Mapping[Any, Sequence[str]] | str | PathLike[str]
 
 def score(
     results: ResultsSource,
-    references: ReferencesSource,
+    references: ReferencesSource | None = None,
     metrics: str | Sequence[str] = DEFAULT_METRICS,
     *,
     tokenizer: TokenizerName = "ptb",
@@ -42,14 +47,19 @@ def score(
     image_column: str | None = None,
     caption_column: str | None = None,
     encoding: str | None = None,
+    images: Images | None = None,
+    clip_model: str | None = None,
+    siglip_model: str | None = None,
 ) -> dict[str, Any]:
     """Score captions. Returns the scores by name, on pycocoevalcap's scale, and their `signature`.
 
     Args:
         results: {id: caption}, a list of COCO results records, or the path of a file in any form that references take.
-        references: {id: [captions]}, or the path of a caption file or dataset folder.
-        metrics: any of bleu, rouge_l, cider_d, meteor and spice. The last two need Java. If one of them fails while
-            it runs, the reason is logged and its key is missing.
+        references: {id: [captions]}, or the path of a caption file or dataset folder. clip_score and siglip_score
+            need none.
+        metrics: any of bleu, rouge_l and cider_d; meteor and spice, which need Java; and clip_score, ref_clip_score
+            and siglip_score, which need the photos. If one of the last five fails while it runs, the reason is logged
+            and its key is missing.
         tokenizer: `ptb` for English, `unicode` for other languages, `characters` for those without spaces, or `none`
             for text that is already tokenised.
         frequencies_from: other references that fix CIDEr-D's document frequencies.
@@ -60,27 +70,43 @@ def score(
         split: `train`, `val` or `test`. Only that split's references are used, as `capzoo test` uses them.
         captions, splits, restval, split_seed, image_column, caption_column, encoding: how the references are read,
             as in `CaptionDataModule`.
+        images: the folder of the photos, or {id: photo}. By default, the dataset folder that holds the references.
+        clip_model, siglip_model: other models for the image-text scores, by their Hub names or folders.
     """
-    metrics, options = parse_metrics(metrics), Options(image_column, caption_column, encoding)
+    if images is None and isinstance(references, str | PathLike) and Path(references).expanduser().is_dir():
+        images = references
+    metrics = parse_metrics(metrics, photos=images is not None)
+    options = Options(image_column, caption_column, encoding)
     layout = {"captions": _path(captions), "splits": _path(splits), "restval": restval, "split_seed": split_seed}
-    known = load_references(references, options, split, **layout)
+    if references is None:
+        _require_no_references(metrics, split=split, frequencies_from=frequencies_from)
+    known = None if references is None else load_references(references, options, split, **layout)
     ours = load_results(results, known, options)
     theirs = None if baseline is None else load_results(baseline, known, options)
-    corpus = None if frequencies_from is None else load_references(frequencies_from, options).by_id()
-    scorer = Scorer(references if isinstance(references, Mapping) else known.by_id(), tokenizer, corpus)
     if theirs is not None:
         require_same_images(ours, theirs)
-    texts = {"references": [text for entry in known.entries for text in entry.captions], "results": list(ours.values())}
-    texts |= {"baseline's captions": list(theirs.values())} if theirs else {}
-    for warning in text_warnings(texts, tokenizer, "--tokenizer"):
-        logger.warning("%s", warning)
+    file_names = {str(entry.id): entry.name for entry in known.entries} if known else {}
+    photos = PhotoScorer({} if images is None else images, clip_model, siglip_model, file_names)
+    warn_if_trained_on(_recorded_backbones(results), metrics, clip_model, siglip_model)
 
-    evaluation = scorer.evaluate(ours, metrics)
+    evaluate: Callable[[dict[str, str], Sequence[str]], Evaluation]
+    if known is None:
+        evaluate = partial(photos.evaluate, tokenizer=tokenizer)
+    else:
+        corpus = None if frequencies_from is None else load_references(frequencies_from, options).by_id()
+        scorer = Scorer(references if isinstance(references, Mapping) else known.by_id(), tokenizer, corpus, photos)
+        evaluate = scorer.evaluate
+        texts = {"references": [text for entry in known.entries for text in entry.captions]}
+        texts |= {"results": list(ours.values())} | ({"baseline's captions": list(theirs.values())} if theirs else {})
+        for warning in text_warnings(texts, tokenizer, "--tokenizer"):
+            logger.warning("%s", warning)
+
+    evaluation = evaluate(ours, metrics)
     scores: dict[str, Any] = {**evaluation.scores(), "signature": evaluation.signature}
     if intervals:
         scores["intervals"] = evaluation.intervals()
     if theirs is not None:
-        scores["comparison"] = evaluation.paired_test(scorer.evaluate(theirs, metrics))
+        scores["comparison"] = evaluation.paired_test(evaluate(theirs, metrics))
     if statistics:
         scores["statistics"] = describe(evaluation.captions)
     if per_image:
@@ -107,12 +133,32 @@ def load_references(source: ReferencesSource, options: Options, split: str | Non
     return references
 
 
-def load_results(source: ResultsSource, references: Captions, options: Options) -> dict[str, str]:
-    """One caption for each image, under the references' ids."""
+def load_results(source: ResultsSource, references: Captions | None, options: Options) -> dict[str, str]:
+    """One caption for each image, under the references' ids if there are references."""
     if isinstance(source, str | PathLike):
-        return read_matched(Path(source).expanduser(), references, options.image_column, options.encoding)
+        path, reading = Path(source).expanduser(), (options.image_column, options.encoding)
+        return read_matched(path, references, *reading) if references else read_results(path, *reading)
     results = checked_results(source.items()) if isinstance(source, Mapping) else results_of_records(source)
-    return matched(results, references)
+    return matched(results, references) if references else results
+
+
+def _require_no_references(metrics: Sequence[str], **options: Any) -> None:
+    needing = [name for name in metrics if name not in WITHOUT_REFERENCES]
+    if needing := needing + [f"--{name}" for name, value in options.items() if value is not None]:
+        raise CapzooError(
+            f"{needing[0]} needs references. Name them after the results, or score against the photos alone with "
+            "--metrics siglip_score --images DIR."
+        )
+
+
+def _recorded_backbones(results: ResultsSource) -> list[str]:
+    """Those of the model that wrote the results, where they lie in a folder of `capzoo test`."""
+    if isinstance(results, str | PathLike) and Path(results).name == "captions.json":
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            return list(
+                map(str, json.loads(Path(results).expanduser().with_name("scores.json").read_bytes())["backbones"])
+            )
+    return []
 
 
 def _path(path: str | PathLike[str] | None) -> Path | None:

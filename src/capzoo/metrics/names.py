@@ -10,19 +10,31 @@ SCORE_KEYS = {
     "cider_d": ("cider_d",),
     "meteor": ("meteor",),
     "spice": ("spice",),
+    "clip_score": ("clip_score",),
+    "ref_clip_score": ("ref_clip_score",),
+    "siglip_score": ("siglip_score",),
 }
 DEFAULT_METRICS = ("bleu", "rouge_l", "cider_d")
 JAVA_METRICS = ("meteor", "spice")
+IMAGE_METRICS = {"clip_score": "clip", "ref_clip_score": "clip", "siglip_score": "siglip"}  # with their kind of model
+WITHOUT_REFERENCES = ("clip_score", "siglip_score")
+CLIP, SIGLIP = "openai/clip-vit-base-patch32", "google/siglip-base-patch16-224"
+MODEL_HELP = {
+    "clip_model": f"the Hub name or folder of clip_score's model (default: {CLIP})",
+    "siglip_model": f"the Hub name or folder of siglip_score's model (default: {SIGLIP})",
+}
 
 
-def parse_metrics(metrics: str | Sequence[str]) -> tuple[str, ...]:
-    """Check names, given as a list or with commas, and that whatever they need is installed. Call before long work."""
+def parse_metrics(metrics: str | Sequence[str], *, photos: bool = False) -> tuple[str, ...]:
+    """Check names, given as a list or with commas, and that whatever they need is there. Call before long work."""
     from capzoo.metrics import java, spice  # they bring NumPy, which `--help` and `list` do not need
 
     names = metric_names(metrics)
     for name in names:
         if name in JAVA_METRICS:
             java.require(name)
+        if name in IMAGE_METRICS and not photos:
+            raise CapzooError(f"{name} needs the photos. Use `capzoo score` with --images DIR, or `capzoo test`.")
     if "spice" in names:
         spice.require()
     return names

@@ -12,6 +12,7 @@ from capzoo.metrics.arrays import starts_of
 from capzoo.metrics.bleu import bleu_statistics
 from capzoo.metrics.cider import cider_d
 from capzoo.metrics.evaluation import Evaluation, averaged
+from capzoo.metrics.image_text import PhotoScorer
 from capzoo.metrics.inputs import checked_references, checked_results, id_key
 from capzoo.metrics.meteor import meteor_statistics
 from capzoo.metrics.names import DEFAULT_METRICS, JAVA_METRICS, metric_names
@@ -35,6 +36,7 @@ class Scorer:
         tokenizer: how references and results are split into words.
         frequencies_from: other references, such as the training split's, that fix CIDEr-D's document frequencies.
             By default they come from the references of the images being scored.
+        photos: computes the metrics that read the photos.
     """
 
     def __init__(
@@ -42,9 +44,10 @@ class Scorer:
         references: Mapping[Any, Sequence[str]],
         tokenizer: TokenizerName = "ptb",
         frequencies_from: Mapping[Any, Sequence[str]] | None = None,
+        photos: PhotoScorer | None = None,
     ) -> None:
         tokenize("", tokenizer)  # refuses an unknown name now
-        self.tokenizer = tokenizer
+        self.tokenizer, self._photos = tokenizer, photos
         self._references = checked_references(references)
         self._ids = {id_key(image): image for image in self._references}
         self._corpus = None if frequencies_from is None else list(checked_references(frequencies_from).values())
@@ -79,7 +82,10 @@ class Scorer:
                 rows[name] = _java_rows(name, captions, prepared.tokens)
             except CapzooError as error:
                 logger.error("%s", error)
-        return Evaluation([self._ids[key] for key in keys], captions, rows, self._signature(prepared))
+        ids = [self._ids[key] for key in keys]
+        if self._photos:
+            rows |= self._photos.rows(names, {key: texts[key] for key in keys}, [self._references[id] for id in ids])
+        return Evaluation(ids, captions, rows, self._signature(prepared, names))
 
     def _keys_to_score(self, results: Mapping[str, str]) -> list[str]:
         """The results' images in the references' order, so that the order of results never changes a score."""
@@ -107,7 +113,7 @@ class Scorer:
         if empty := [key for key, caption in zip(keys, captions, strict=True) if not caption]:
             logger.warning("Captions with no words score 0: image %s.", some(empty))
 
-    def _signature(self, prepared: "_Prepared") -> str:
+    def _signature(self, prepared: "_Prepared", metrics: Sequence[str]) -> str:
         sizes = sorted(set(map(len, prepared.tokens)))
         scored = len(prepared.tokens)
         fields = {
@@ -115,6 +121,7 @@ class Scorer:
             "images": scored if scored == len(self._ids) else f"{scored}/{len(self._ids)}",
             "refs": sizes[0] if len(sizes) == 1 else f"{sizes[0]}-{sizes[-1]}",
             "df": "scored" if self._corpus is None else f"fixed-{len(self._corpus)}",
+            **(self._photos.signature(metrics) if self._photos else {}),
             "capzoo": __version__,
         }
         return "|".join(f"{name}:{value}" for name, value in fields.items())

@@ -5,6 +5,7 @@ from typing import Any
 
 LABELS = {f"bleu{n}": f"BLEU-{n}" for n in range(1, 5)}
 LABELS |= {"meteor": "METEOR", "rouge_l": "ROUGE-L", "cider_d": "CIDEr-D", "spice": "SPICE"}
+LABELS |= {"clip_score": "CLIP-S", "ref_clip_score": "RefCLIP-S", "siglip_score": "SigLIP"}
 
 
 def format_table(scores: Mapping[str, Any]) -> str:
