@@ -5,11 +5,8 @@ Stored models and feature caches of these three sizes depend on timm's layout. O
 
 import re
 
-import timm
 import torch
 from safetensors.torch import load_file
-from timm.layers import resample_abs_pos_embed
-from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
 
 from capzoo.encoders.hub import hub_file
@@ -28,6 +25,10 @@ _RENAMES = {
 
 
 def create_dinov2(name: str, size: int, *, pretrained: bool, antialias: bool) -> torch.nn.Module:
+    import timm
+    from timm.layers import resample_abs_pos_embed
+    from timm.models.vision_transformer import VisionTransformer
+
     with torch.device("meta" if pretrained else "cpu"):
         network = timm.create_model(ARCHITECTURES[name], img_size=size, num_classes=0)
     assert isinstance(network, VisionTransformer)

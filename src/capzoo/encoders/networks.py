@@ -1,17 +1,16 @@
-"""Create a backbone's network from its name."""
+"""Create a backbone's network from its name. timm is slow to import, so only its own networks import it."""
 
 import copy
 import difflib
 import hashlib
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
 
-import timm
 import torch
-from timm.models import ResNet
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
@@ -33,6 +32,8 @@ def resolve(name: str, size: int | None) -> tuple[str, Preprocessing]:
         name = os.path.abspath(folder) if os.path.isdir(folder := os.path.expanduser(name)) else name
         with _loading(name):
             return name, hub.preprocessing(name, size)
+    import timm
+
     try:
         found = timm.models.get_pretrained_cfg(dinov2.ARCHITECTURES.get(name, name), allow_unregistered=False)
     except RuntimeError:
@@ -77,6 +78,8 @@ def _create(name: str, preprocessing: Preprocessing, pretrained: bool) -> nn.Mod
         return dinov2.create_dinov2(name, preprocessing.size, pretrained=pretrained, antialias=antialias)
     if hub.is_hub_name(name):
         return hub.create_tower(name, pretrained=pretrained)
+    import timm
+
     found = timm.models.get_pretrained_cfg(name)
     resized = found is not None and found.fixed_input_size and found.input_size[-1] != preprocessing.size
     size: dict[str, Any] = {"img_size": preprocessing.size} if resized else {}
@@ -118,9 +121,14 @@ def compute_dtype(precision: Precision, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if precision == "bfloat16" and native else torch.float32
 
 
+def is_timm(network: Network, family: str) -> bool:
+    """Whether it is of this class of `timm.models`. If timm was never imported, it cannot be."""
+    return "timm.models" in sys.modules and isinstance(network, getattr(sys.modules["timm.models"], family))
+
+
 def for_inference(network: Network, dtype: torch.dtype = torch.float32) -> Network:
     """A faster equal of a frozen network: channels-last, and a ResNet's BatchNorms folded into its convolutions."""
-    if not isinstance(network, ResNet):
+    if not is_timm(network, "ResNet"):
         return network if dtype == torch.float32 else copy.deepcopy(network).to(dtype)
     network = copy.deepcopy(network)
     for module in list(network.modules()):

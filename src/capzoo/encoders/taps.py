@@ -7,11 +7,9 @@ from functools import partial
 from typing import NamedTuple
 
 import torch
-from timm.models import VGG, ResNet
-from timm.models.resnet import BasicBlock, Bottleneck
 from torch import Tensor, nn
 
-from capzoo.encoders.networks import Network
+from capzoo.encoders.networks import Network, is_timm
 
 
 class Tap(NamedTuple):
@@ -75,13 +73,13 @@ def find_taps(network: Network) -> tuple[dict[str, Tap], list[Stage]]:
     """
     levels = list({level["reduction"]: level["module"] for level in getattr(network, "feature_info", [])}.values())
     taps = {}
-    if isinstance(network, VGG):
+    if is_timm(network, "VGG"):
         levels.pop()  # captioning papers read VGG before its last pooling
         taps["map"] = Tap(levels[-1], "output")
     modules = dict(network.named_modules())
     below = [module for module in reversed(levels[:-1]) if module in modules]
     taps |= {name: Tap(module, "output") for name, module in zip(("map2", "map3"), below, strict=False)}
-    if isinstance(network, ResNet):
+    if is_timm(network, "ResNet"):
         inputs, stages = _resnet_stages(network)
         if stages:
             taps["skip"] = Tap(f"layer4.{len(network.get_submodule('layer4')._modules) - 1}", "input")
@@ -92,6 +90,8 @@ def find_taps(network: Network) -> tuple[dict[str, Tap], list[Stage]]:
 
 
 def _resnet_stages(network: Network) -> tuple[list[str], list[Stage]]:
+    from timm.models.resnet import BasicBlock, Bottleneck
+
     block, name = network.layer4[-1], f"layer4.{len(network.layer4) - 1}"
     if not isinstance(block, BasicBlock | Bottleneck) or block.downsample is not None or block.se is not None:
         return [], []
