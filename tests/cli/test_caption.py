@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -88,6 +89,8 @@ def test_decoding_options_beat_the_stored_ones(caption, photos):
         ("--sample maybe", "true or false"),
         ("--temperature 2", "--sample true"),
         ("--n_best 9", "--beam_size"),
+        ("--output captions.xlsx", ".csv, .jsonl or .json"),
+        ("--overwrite", "--output and --sidecars"),
         ("--beam 2", "unrecognized"),
         ("--device toaster", "--device toaster"),
         ("--device cuda:99", "--device cuda:99"),
@@ -104,3 +107,43 @@ def test_the_default_model_is_the_registrys(capzoo_cli, caption, trained_run, ph
     output = capzoo_cli("caption", photos[0])
     assert output.out == caption(photos[0]).out
     assert "xlan-scenes" in output.err
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl", "new/out.json"])
+def test_the_same_command_goes_on_where_it_stopped(caption, photos, monkeypatch, name):
+    whole = Path(name).with_stem("whole")
+    assert caption("photos", photos[0], "--output", whole).out == ""
+    read, seen, fatal = PhotoReader.read, [], [photos[-1]]
+
+    def watched(reader, photo):
+        if photo in fatal:
+            raise KeyboardInterrupt
+        return seen.append(photo) or read(reader, photo)
+
+    monkeypatch.setattr(PhotoReader, "read", watched)
+    caption("photos", "--output", name, fails=True)
+    fatal.clear(), seen.clear()
+    assert "16 of the 20" in caption("photos", "--output", name).err
+    assert sorted(seen) == photos[16:] and Path(name).read_bytes() == whole.read_bytes()
+    monkeypatch.setattr("capzoo.registry.load.build", None)  # with nothing left to do, no model is loaded
+    assert "20 of the 20" in caption("photos", "--output", name).err
+
+
+def test_sidecars_replace_nothing_unless_asked(caption, trained_run, photos):
+    first, second = (Path(photo).with_suffix(".txt") for photo in photos[:2])
+    first.write_text("my own words")
+    expected = [f"{text.capitalize()}.\n" for text in capzoo.load(trained_run).caption(photos[:2])]
+    caption(*photos[:2], "--sidecars", "--sentences", "--output", "out.jsonl")
+    assert [first.read_text(), second.read_text()] == ["my own words", expected[1]]
+    assert len(Path("out.jsonl").read_text().splitlines()) == 2
+    caption(*photos[:2], "--sidecars", "--sentences", "--overwrite")
+    assert first.read_text() == expected[0]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_odd_names_cannot_steer_the_terminal(caption, photos):
+    shutil.copy(photos[0], "a\x1b[2J\ncaf\udce9.png")
+    Path("bad\n\x1b.png").write_text("not a photo")
+    output = caption("a\x1b[2J\ncaf\udce9.png", "bad\n\x1b.png", "--sidecars", fails=True)
+    assert output.out.startswith("a\\x1b[2J\\ncaf\ufffd.png: ") and r"bad\n\x1b.png: " in output.err
+    assert Path("a\x1b[2J\ncaf\udce9.txt").is_file()

@@ -139,3 +139,22 @@ def test_the_test_command_scores_once(capzoo_cli, trained_run, monkeypatch):
 def test_every_model_captions_without_dropout_in_training_mode(photos, name):
     model = tiny_model(name, regions=False)
     assert scores(model, photos[:2]) == scores(model.train(), photos[:2])
+
+
+def test_the_next_photos_are_decoded_while_the_network_runs(photos, monkeypatch):
+    model, read, last_is_read = tiny_model("pat"), PhotoReader.read, threading.Event()
+    expected, memory_of = scores(model, photos), model.memory_of
+    monkeypatch.setattr("capzoo.inference.routine.MOST_PHOTOS", 3)
+    monkeypatch.setattr(PhotoReader, "read", lambda self, x: (x == photos[-1] and last_is_read.set(), read(self, x))[1])
+    monkeypatch.setattr(model, "memory_of", lambda x: last_is_read.wait(30) and memory_of(x))
+    assert scores(model, photos) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_generator_may_reuse_its_array(photos):
+    def frames():
+        frame = np.array(Image.open(photos[0]))
+        for photo in photos:
+            frame[:] = Image.open(photo)
+            yield frame
+
+    assert scores(tiny_model("pat"), frames()) == scores(tiny_model("pat"), photos)

@@ -6,18 +6,23 @@ import argparse
 import json
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from capzoo.cli.model_options import add_model_options, chosen_device, decoding_options
+from capzoo.cli.model_options import add_model_options, chosen_device, decoding_options, prompting
 from capzoo.cli.parsing import command_parser
+from capzoo.cli.start_up import quick_imports
 from capzoo.errors import CapzooError
 from capzoo.files import as_text
 from capzoo.progress import progress_bar
 from capzoo.terminal import escaped
 
 if TYPE_CHECKING:
+    from capzoo.inference.output import OutputFile, Record, Sidecars
     from capzoo.inference.results import CaptionResult
+    from capzoo.registry.foreign import Foreign
     from capzoo.report.figure_folder import FigureFolder
 
 log = logging.getLogger(__name__)
@@ -25,43 +30,47 @@ log = logging.getLogger(__name__)
 
 def main(argv: list[str]) -> None:
     options = _parser().parse_intermixed_args(argv)
+    if options.overwrite and options.output is None and not options.sidecars:
+        raise CapzooError("--overwrite applies to --output and --sidecars. Add one of them, or leave it out.")
     photos, failures = _find_photos(options.images)
     if not photos:
         raise CapzooError("There is nothing to caption. Give image files, or folders that hold some.")
-    paths = _model_paths(options.model)  # a wrong name fails before the slow imports, and before a folder is made
+    models = _locate(options)  # a wrong name fails before the slow imports, and before a folder is made
     figures = None if options.attention is None else _figure_folder(options.attention)
     photos = [photo for photo in photos if not (figures and figures.made(photo))]
-    device = chosen_device(options)
-
-    from capzoo.inference.routine import MOST_PHOTOS, caption_photos
-    from capzoo.registry.load import load
-
-    model = load(paths, trust_code=options.trust_code).to(device)
-    decoding = model.decoding.updated(**decoding_options(options))
-    outcomes = caption_photos(model, photos, decoding, options.features, explain=figures is not None)
-    records: list[dict[str, Any]] = []
-    try:
-        with progress_bar("Captioning", len(photos), leave=False, show=len(photos) > MOST_PHOTOS) as bar:
-            for photo, outcome in zip(photos, outcomes, strict=True):
-                with bar.external_write_mode():
-                    if isinstance(outcome, CapzooError):
-                        log.error(outcome)
-                    else:
-                        records.append(_record(photo, outcome, decoding.n_best > 1, figures, show=not options.json))
-                bar.update()
-    finally:  # an interruption keeps what is done
-        if options.json:
-            print(json.dumps(records, indent=1))
-    if failures := failures + len(photos) - len(records):
-        raise CapzooError(f"{failures:,} of the {failures + len(records):,} inputs got no caption, as said above.")
+    records: list[Record] = []
+    done = 0
+    with ExitStack() as stack:
+        places = _places(options, stack)
+        todo = _not_yet_saved(photos, places)
+        if options.json:  # an interruption keeps what is done
+            stack.callback(lambda: print(json.dumps(records, indent=1)))
+        for record in _records(todo, models, figures, options) if todo else ():
+            for place in places:
+                if not place.has(record["image"]):
+                    place.add(record)
+            if options.json:
+                records.append(record)
+            elif options.output is None:
+                _show(record)
+            done += 1
+    if done and options.output:
+        log.info(f"Saved {done:,} captions in {escaped(options.output)}")
+    if failures := failures + len(todo) - done:
+        raise CapzooError(f"{failures:,} of the {failures + done:,} inputs got no caption, as said above.")
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = command_parser("caption", __doc__)
     add = parser.add_argument
     add("images", metavar="IMAGE_OR_FOLDER", nargs="+", help="folders are searched with their subfolders")
-    add("--model", action="append", help="several make an ensemble (default: the best on validation in `capzoo list`)")
+    add("--model", action="append", help="a name from `capzoo list`, a path or hf://NAME; several make an ensemble")
+    add("--match", action="store_true", help="add how well each caption fits its photo, from 0 to 1, by SigLIP")
+    add("--sentences", action="store_true", help="start each caption with a capital, and end it with a full stop")
     add("--json", action="store_true", help='print [{"image": ..., "caption": ...}]')
+    add("--output", metavar="FILE", help="add the captions to this .csv, .jsonl or .json file, where it lacks them")
+    add("--sidecars", action="store_true", help="write NAME.txt beside each photo that has none")
+    add("--overwrite", action="store_true", help="replace the --output file and the sidecars that exist")
     add("--attention", metavar="DIR", help="save a figure for each photo here, of what the model weighed at each word")
     add("--data.features", dest="features", metavar="PATH", help="the photos' regions, for a model that reads those")
     add_model_options(parser)
@@ -94,20 +103,76 @@ def _find_photos(names: list[str]) -> tuple[list[str], int]:
     return photos, failures
 
 
-def _model_paths(names: list[str] | None) -> list[Path]:
-    from capzoo.registry.catalogue import best_for_photos, locate
+def _locate(options: argparse.Namespace) -> list[Path | Foreign]:
+    from capzoo.registry.catalogue import best_for_photos
+    from capzoo.registry.foreign import Foreign, locate_any
 
-    return [locate(name) for name in names] if names else [best_for_photos()]
+    models = [locate_any(name) for name in options.model] if options.model else [best_for_photos()]
+    if options.attention is not None and any(isinstance(model, Foreign) for model in models):
+        raise CapzooError("--attention does not apply to a vision-language model. Leave it out.")
+    return models
 
 
-def _record(
-    photo: str, result: CaptionResult, several: bool, figures: FigureFolder | None, show: bool
-) -> dict[str, Any]:
+def _places(options: argparse.Namespace, stack: ExitStack) -> list[OutputFile | Sidecars]:
+    from capzoo.inference.output import Fields, Sidecars, output_file, output_path
+
+    places: list[OutputFile | Sidecars] = []
+    if options.output is not None:
+        fields = Fields(options.match, options.n_best or 1, options.attention is not None)
+        places.append(stack.enter_context(output_file(output_path(options.output), fields, options.overwrite)))
+    return [*places, Sidecars(options.overwrite)] if options.sidecars else places
+
+
+def _not_yet_saved(photos: list[str], places: list[OutputFile | Sidecars]) -> list[str]:
+    if not places:
+        return photos
+    photos = list({os.path.abspath(photo): photo for photo in photos}.values())
+    todo = [photo for photo in photos if not all(place.has(photo) for place in places)]
+    if kept := len(photos) - len(todo):
+        log.info(f"{kept:,} of the {len(photos):,} photos have their captions already. --overwrite would replace them.")
+    return todo
+
+
+def _records(
+    photos: list[str], models: list[Path | Foreign], figures: FigureFolder | None, options: argparse.Namespace
+) -> Iterator[Record]:
+    """Each photo's record. A photo that fails is logged. While the caller has a record, the progress bar is hidden."""
+    # timm imports wandb where it finds it, for its own training script. A user's class might really need it.
+    with quick_imports(without=() if options.trust_code else ("wandb",)):
+        device = chosen_device(options)
+
+        from capzoo.inference.routine import MOST_PHOTOS, caption_photos
+        from capzoo.registry.load import build, resolve_all
+
+        model = build(resolve_all(models, **prompting(options)), trust_code=options.trust_code).to(device)
+    decoding = model.decoding.updated(**decoding_options(options))
+    extras = {"explain": figures is not None, "match": options.match, "sentences": options.sentences}
+    outcomes = caption_photos(model, photos, decoding, options.features, **extras)
+    several = (options.n_best or 1 if options.output else decoding.n_best) > 1  # a file's columns are fixed by now
+    with progress_bar("Captioning", len(photos), leave=False, show=len(photos) > MOST_PHOTOS) as bar:
+        for photo, outcome in zip(photos, outcomes, strict=True):
+            with bar.external_write_mode():
+                if isinstance(outcome, CapzooError):
+                    log.error(escaped(outcome))
+                else:
+                    yield _record(photo, outcome, several, figures)
+            bar.update()
+
+
+def _record(photo: str, result: CaptionResult, several: bool, figures: FigureFolder | None) -> Record:
     record: dict[str, Any] = {"image": photo, "caption": result.caption}
+    if result.match is not None:
+        record["match"] = round(result.match, 6)
     if several:
         record["n_best"] = [candidate._asdict() for candidate in result.n_best]
-    for caption, score in result.n_best if show else ():
-        print(escaped(f"{as_text(photo)}: {caption}") + (f" ({score:.2f})" if several else ""), flush=True)
     if figures and result.explanation and (path := figures.save(result.explanation, photo)):
         record["attention"] = str(path)
     return record
+
+
+def _show(record: Record) -> None:
+    lines = [f"{each['caption']} ({each['score']:.2f})" for each in record.get("n_best", ())] or [record["caption"]]
+    if "match" in record:
+        lines[0] += f" (match {record['match']:.3f})"
+    for line in lines:
+        print(escaped(f"{as_text(record['image'])}: {line}"), flush=True)

@@ -11,11 +11,11 @@ from capzoo.cli.settings import Settings
 from capzoo.cli.trainer import make_trainer, run
 from capzoo.data.datamodule import CaptionDataModule
 from capzoo.datasets.corpus import Example
-from capzoo.decoding.options import Decoding
 from capzoo.errors import CapzooError
-from capzoo.metrics.names import DEFAULT_METRICS, parse_metrics
+from capzoo.metrics.names import DEFAULT_METRICS, MODEL_HELP, parse_metrics
+from capzoo.models.module import CaptionModule
 from capzoo.models.stored import StoredModel
-from capzoo.registry.load import build, resolve
+from capzoo.registry.load import build, resolve_all
 from capzoo.runs import best_checkpoint, newest_run, run_of, runs_folder
 from capzoo.training.scoring import SavedScoring
 from capzoo.training.seen import warn_if_seen
@@ -26,12 +26,15 @@ log = logging.getLogger(__name__)
 def evaluate(command: str, description: str | None, argv: list[str]) -> None:
     settings = Settings(command, description, argv)
     names, given = settings.given.get("ckpt_path") or [_newest(settings)], settings.given_data
-    stored = [resolve(name) for name in ([names] if isinstance(names, str) else names)]
+    prompting = {name: settings.given.get(name) for name in ("prompt", "tiles")}
+    stored = resolve_all(
+        [names] if isinstance(names, str) else names, tokenizer=given.get("tokenizer", "ptb"), **prompting
+    )
     if command == "predict" and not given.keys() & {"root", "images", "features"}:
         raise CapzooError("Say what to caption: --data.root FOLDER for images, or --data.features PATH.")
     extended = bool(settings.given.get("extend_vocabulary"))  # as the config of a run that added words says
     settings.complete({} if command == "predict" else {"data": recorded_data(stored[0], given, extended)}, stored[0])
-    metrics = parse_metrics(",".join(settings.config.get("metrics") or DEFAULT_METRICS))
+    metrics = parse_metrics(",".join(settings.config.get("metrics") or DEFAULT_METRICS), photos=True)
     model = build(stored, trust_code=all(trusted(each, settings) for each in stored))
     model.decoding = settings.decoding(model.decoding)
     data, options = settings.data, settings.trainer
@@ -41,7 +44,8 @@ def evaluate(command: str, description: str | None, argv: list[str]) -> None:
     output = Path(settings.config["output"] or _default_output(stored, options) / command).expanduser()
     output.mkdir(parents=True, exist_ok=True)  # a folder that cannot be written should fail before the work
     split = "val" if command == "validate" else "test"
-    model.scoring = SavedScoring(output, metrics, partial(_setting, stored, data, split, model.decoding))
+    judges = {name: settings.config.get(name) for name in MODEL_HELP}
+    model.scoring = SavedScoring(output, metrics, partial(_setting, stored, data, split, model), **judges)
     options |= {"logger": False, "enable_checkpointing": False}
     if options["limit_predict_batches"] is None:
         options["limit_predict_batches"] = options["limit_test_batches"]
@@ -50,11 +54,12 @@ def evaluate(command: str, description: str | None, argv: list[str]) -> None:
 
 
 def _setting(
-    stored: list[StoredModel], data: CaptionDataModule, split: str, decoding: Decoding, scored: list[Example]
+    stored: list[StoredModel], data: CaptionDataModule, split: str, model: CaptionModule, scored: list[Example]
 ) -> dict[str, Any]:
     seen: list[Any] = [warn_if_seen(str(each.path), each.provenance, data, split, scored).images for each in stored]
     count = None if None in seen else len(set().union(*seen))
-    return {"dataset": data.corpus.name, "split": split, "decoding": asdict(decoding), "seen_in_training": count}
+    setting = {"dataset": data.corpus.name, "split": split, "decoding": asdict(model.decoding)}
+    return setting | {"seen_in_training": count} | model.record
 
 
 def _newest(settings: Settings) -> Path:
@@ -68,4 +73,4 @@ def _newest(settings: Settings) -> Path:
 
 def _default_output(stored: list[StoredModel], trainer: dict[str, Any]) -> Path:
     runs = runs_folder(trainer["default_root_dir"])
-    return runs / "ensemble" if len(stored) > 1 else run_of(stored[0].path) or runs / stored[0].path.stem
+    return runs / "ensemble" if len(stored) > 1 else run_of(stored[0].path) or runs / stored[0].short_name

@@ -11,11 +11,16 @@ from capzoo.errors import CapzooError
 if TYPE_CHECKING:
     import torch
 
+PROMPT_HELP = "what a vision-language model (hf://NAME) is asked, or the text that it continues"
+TILES_HELP = "let a vision-language model read each photo in tiles too: it sees small text, and takes far longer"
+
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--device", help="such as cpu, cuda:1 or mps (default: a GPU if there is one)")
     add("--trust_code", action="store_true", help="import the class that a model names, if it is not capzoo's")
+    add("--prompt", metavar="TEXT", help=PROMPT_HELP)
+    add("--tiles", action="store_true", help=TILES_HELP)
     decoding = parser.add_argument_group("decoding (default: as the model stores it)")
     for name, text in HELP.items():
         if name == "must_include":
@@ -33,6 +38,11 @@ def boolean(text: str) -> bool:
 
 def decoding_options(options: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(options, name) for name in HELP}
+
+
+def prompting(options: Any) -> dict[str, Any]:
+    """The options that only a vision-language model takes, as keywords of `resolve_all`."""
+    return {"prompt": options.prompt, "tiles": options.tiles}
 
 
 def chosen_device(options: argparse.Namespace) -> torch.device:

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from capzoo.cli.model_options import add_model_options, boolean, chosen_device, decoding_options
+from capzoo.cli.model_options import add_model_options, boolean, chosen_device, decoding_options, prompting
 from capzoo.cli.named_paths import named_paths
 from capzoo.cli.parsing import command_parser
 from capzoo.cli.score import TOKENIZERS
@@ -67,13 +67,13 @@ def main(argv: list[str]) -> None:
 
 def _subject_of_models(named: list[tuple[str, str]], saved: NamedResults, options: argparse.Namespace) -> Subject:
     """Run the models. Saved results are read first, so that a mistake in them costs no captioning."""
-    from capzoo.registry.load import resolve
+    from capzoo.registry.load import resolve_all
     from capzoo.report.entry import make_entry
     from capzoo.report.sources import Subject, entries_beside, warnings_of
     from capzoo.training.seen import warn_if_seen
 
     names, split = [name for name, _ in named], options.split or "test"
-    stored, device = [resolve(path) for _, path in named], chosen_device(options)
+    stored, device = resolve_all([path for _, path in named], **prompting(options)), chosen_device(options)
     modules = _data(stored, options)
     models = [each.build(trust_code=options.trust_code) for each in stored]
     for model in models:

@@ -12,12 +12,14 @@ from lightning.pytorch import Trainer, seed_everything
 from lightning.pytorch.cli import LightningArgumentParser
 
 from capzoo.cli.configs import SECTIONS, find_config, included, read_config
+from capzoo.cli.model_options import PROMPT_HELP, TILES_HELP
 from capzoo.cli.trainer import TRAINER_DEFAULTS, brief, set_up_process
 from capzoo.data.datamodule import CaptionDataModule
 from capzoo.data.record import ALSO_OPTIONS, PATH_OPTIONS
 from capzoo.decoding import options
 from capzoo.encoders.config import BackboneConfig
 from capzoo.errors import CapzooError
+from capzoo.metrics.names import MODEL_HELP, SCORE_KEYS
 from capzoo.models.captioner import Captioner
 from capzoo.models.stored import StoredModel
 from capzoo.training.recipe import SCST, Recipe
@@ -162,8 +164,12 @@ def _parser(command: str, description: str | None) -> LightningArgumentParser:
         return parser
     add("--ckpt_path", action="append", help="The model; several make an ensemble. Default: the newest run.")
     parser.add_argument("--output", type=str | None, help="The folder for captions.json and scores.json.")
+    add("--prompt", help=PROMPT_HELP)
+    add("--tiles", action="store_true", help=TILES_HELP)
     if command != "predict":
-        parser.add_argument("--metrics", type=str, nargs="+", help="Of bleu, rouge_l, cider_d, meteor and spice.")
+        parser.add_argument("--metrics", type=str, nargs="+", help=f"Of {', '.join(SCORE_KEYS)}.")
+        for name, text in MODEL_HELP.items():
+            parser.add_argument(f"--{name}", help=text)
     return parser
 
 

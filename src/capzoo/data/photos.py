@@ -11,7 +11,8 @@ import torch
 from capzoo.data.inputs import Inputs
 from capzoo.datasets.images import Photo, load_image, photo_name
 from capzoo.encoders.base import Features
-from capzoo.encoders.pixels import to_pixels
+from capzoo.encoders.config import Preprocessing
+from capzoo.encoders.pixels import stack_pixels, to_pixels
 from capzoo.errors import CapzooError
 from capzoo.features.supply import RegionSupply
 
@@ -19,32 +20,37 @@ FeaturesPath = str | os.PathLike[str] | None
 
 
 class PhotoReader:
-    """Gives each model its pixels or, with `features`, the regions that are stored under the photo's file name."""
+    """Gives each model its pixels or, with `features`, the regions that are stored under the photo's file name.
 
-    def __init__(self, all_inputs: Sequence[Inputs], features: FeaturesPath = None) -> None:
-        self.all_inputs = all_inputs
+    The pixels for each of `also` follow those of the models.
+    """
+
+    def __init__(
+        self, all_inputs: Sequence[Inputs], features: FeaturesPath = None, also: Sequence[Preprocessing] = ()
+    ) -> None:
+        self.all_inputs, self._preprocessings = all_inputs, list(also)
         self._regions = RegionSupply(Path(features).expanduser()) if features else None
         if self._regions:
             list(self._regions.open([inputs.encoder for inputs in all_inputs]))
         else:
-            self._preprocessings = [inputs.encoder.preprocessing for inputs in all_inputs]
+            self._preprocessings[:0] = [inputs.encoder.preprocessing for inputs in all_inputs]
 
     def read(self, photo: Photo) -> Any:
         """One photo's part of a batch, for `collate`. It is a step of its own, so that a bad photo costs no other."""
         is_path = isinstance(photo, str | os.PathLike)
         photo = os.path.expanduser(photo) if is_path else photo  # type: ignore[arg-type]
-        if not self._regions:
-            picture = load_image(photo, max(preprocessing.size for preprocessing in self._preprocessings))
-            return [to_pixels(picture, preprocessing) for preprocessing in self._preprocessings]
-        if not is_path:
+        if self._regions and not is_path:
             raise CapzooError(f"Regions are found by a photo's file name. Give a path, and not {photo_name(photo)}.")
-        load_image(photo)
+        picture = load_image(photo, max((preprocessing.size for preprocessing in self._preprocessings), default=None))
+        pixels = [to_pixels(picture, preprocessing) for preprocessing in self._preprocessings]
+        if not self._regions:
+            return pixels
         if isinstance(found := self._regions.key(str(photo)), CapzooError):
             raise found
-        return found.key
+        return [found.key, *pixels]
 
     def collate(self, photos: Sequence[Any], device: torch.device) -> list[Features]:
-        if not self._regions:
-            return [{"pixels": torch.stack(pixels).to(device)} for pixels in zip(*photos, strict=True)]
-        activations = self._regions.regions(photos)(np.arange(len(photos)))
-        return [{name: x.to(device) for name, x in activations.items()}] * len(self.all_inputs)
+        columns, batches = list(zip(*photos, strict=True)), []
+        if self._regions:
+            batches = [self._regions.regions(columns.pop(0))(np.arange(len(photos)))] * len(self.all_inputs)
+        return [{name: x.to(device) for name, x in batch.items()} for batch in [*batches, *map(stack_pixels, columns)]]

@@ -34,6 +34,7 @@ class Places(NamedTuple):
 class Encoder(ABC):
     name: str
     stored_network: nn.Module | None = None  # weights that a checkpoint must hold, since no download has them
+    cacheable = True  # whether it makes activations that the feature cache can hold
 
     @property
     @abstractmethod

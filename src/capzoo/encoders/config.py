@@ -47,3 +47,6 @@ class Preprocessing:
     std: tuple[float, ...]
     interpolation: str
     antialias_positions: bool  # how position embeddings are resized: timm antialiases, DINOv2's own code does not
+
+    def resized_shape(self, width: int, height: int) -> tuple[int, int]:
+        return self.size, self.size

@@ -12,7 +12,7 @@ import torch
 
 from capzoo.encoders.base import Features
 from capzoo.encoders.config import Preprocessing
-from capzoo.encoders.pixels import read_pixels
+from capzoo.encoders.pixels import read_pixels, stack_pixels
 from capzoo.features.store import FeatureStore, map_values
 
 
@@ -71,4 +71,4 @@ class PixelFeed:
         self.paths, self.preprocessing, self.augment = paths, preprocessing, augment
 
     def __call__(self, indices: np.ndarray) -> Features:
-        return {"pixels": torch.stack([read_pixels(self.paths[i], self.preprocessing, self.augment) for i in indices])}
+        return stack_pixels([read_pixels(self.paths[i], self.preprocessing, self.augment) for i in indices])

@@ -43,7 +43,7 @@ class ImageSupply:
         self, encoder: Any, features: Sequence[str], images: Images, device: torch.device, training: bool
     ) -> Generator[None, None, Feed]:
         keys, paths = zip(*images, strict=True)
-        if self.augment or encoder.finetune or not self.cache:
+        if self.augment or not (self.cache and encoder.cacheable) or encoder.finetune:
             return PixelFeed(paths, encoder.preprocessing, augment=self.augment and training)
         cache = BackboneCache(encoder, features)
         yield from cache.fill(dict(images), device)

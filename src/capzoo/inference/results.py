@@ -19,3 +19,4 @@ class CaptionResult:
     n_best: list[Candidate]  # best first, so the first is `caption`
     image: ImageId = ""  # the photo's path, or its id in a dataset
     explanation: Explanation | None = None  # only where attention was asked for
+    match: float | None = None  # from 0 to 1, how well `caption` fits the photo; only where that was asked for

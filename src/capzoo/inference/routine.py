@@ -1,6 +1,9 @@
 """From photos, or from a dataset's batches, to results. Of a model, this needs only what `BatchCaptioner` lists."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Any, Protocol, TypeVar
 
@@ -15,9 +18,12 @@ from capzoo.decoding.options import Decoding
 from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
 from capzoo.inference.explanation import Explanation
-from capzoo.inference.results import CaptionResult
+from capzoo.inference.match import Matcher
+from capzoo.inference.results import Candidate, CaptionResult
+from capzoo.inference.sentences import as_sentence
 
 MOST_PHOTOS, MOST_ROWS = 16, 1024  # in one batch; the second bounds the memory that a wide beam takes
+MOST_READERS = 4  # threads, each of which holds one photo at its full size
 
 Outcome = CaptionResult | CapzooError
 Module = TypeVar("Module", bound=nn.Module)
@@ -25,6 +31,7 @@ Module = TypeVar("Module", bound=nn.Module)
 
 class BatchCaptioner(Protocol):
     decoding: Decoding
+    explains: bool
 
     @property
     def all_inputs(self) -> list[Inputs]: ...
@@ -37,13 +44,35 @@ class BatchCaptioner(Protocol):
 
 
 def caption_photos(
-    model: Any, photos: Iterable[Photo], options: Decoding, features: FeaturesPath = None, *, explain: bool = False
+    model: Any,
+    photos: Iterable[Photo],
+    options: Decoding,
+    features: FeaturesPath = None,
+    *,
+    explain: bool = False,
+    match: bool = False,
+    sentences: bool = False,
 ) -> Iterator[Outcome]:
     """Each photo's result, or the error that names it, in order. A batch is yielded as soon as it is done."""
     if is_photo(photos):
         raise CapzooError("This takes a list of images: write [image].")
     network: BatchCaptioner = in_eval_mode(model)
-    reader, size = PhotoReader(network.all_inputs, features), MOST_ROWS // options.rows
+    if explain and not network.explains:
+        raise CapzooError("A vision-language model gives no attention weights. Use one of `capzoo list`.")
+    matcher = Matcher(network.all_inputs, network.device) if match else None
+    reader = PhotoReader(network.all_inputs, features, matcher.preprocessings if matcher else ())
+    size = min(MOST_PHOTOS, MOST_ROWS // options.rows)
+
+    def caption(activations: list[Features]) -> list[CaptionResult]:
+        if matcher:
+            activations, vectors = matcher.look(activations)
+        results = network.caption_batch(activations, options, explain)
+        if matcher:
+            matcher.judge(vectors, results)
+        for result in results if sentences else ():
+            result.caption = as_sentence(result.caption)
+            result.n_best = [Candidate(as_sentence(text), score) for text, score in result.n_best]
+        return results
 
     def read(photo: Photo) -> tuple[str, Any]:
         try:
@@ -56,7 +85,7 @@ def caption_photos(
     def run(batch: list[tuple[str, Any]]) -> Sequence[Outcome]:
         names, contents = zip(*batch, strict=True)
         try:
-            return _named(network.caption_batch(reader.collate(contents, network.device), options, explain), names)
+            return _named(caption(reader.collate(contents, network.device)), names)
         except (MemoryError, RuntimeError) as error:
             if type(error) not in (MemoryError, torch.OutOfMemoryError) and "allocate" not in str(error):
                 raise
@@ -64,8 +93,8 @@ def caption_photos(
             return [_out_of_memory(names[0])]
         return [outcome for photo in batch for outcome in run([photo])]
 
-    waiting = map(read, photos)
-    while batch := list(islice(waiting, min(MOST_PHOTOS, size))):
+    waiting = _read_ahead(read, photos, size)
+    while batch := list(islice(waiting, size)):
         readable = [photo for photo in batch if not isinstance(photo[1], CapzooError)]
         outcomes = iter(run(readable) if readable else ())
         yield from (content if isinstance(content, CapzooError) else next(outcomes) for _, content in batch)
@@ -97,6 +126,22 @@ def succeeded(outcome: Outcome) -> CaptionResult:
 def in_eval_mode(model: Module) -> Module:
     """The model, or a twin in eval mode that shares its weights. Other threads never see the model's mode change."""
     return _twin(model).eval() if any(module.training for module in model.modules()) else model
+
+
+def _read_ahead(read: Callable[[Photo], Any], photos: Iterable[Photo], ahead: int) -> Iterator[Any]:
+    """Threads decode a list of files while the network runs. A stream or an array may change, so it is read in turn."""
+    if not isinstance(photos, Sequence) or not all(isinstance(photo, str | os.PathLike) for photo in photos):
+        yield from map(read, photos)
+        return
+    pool = ThreadPoolExecutor(min(MOST_READERS, os.cpu_count() or 1))
+    try:
+        tasks = (pool.submit(read, photo) for photo in photos)
+        started = deque(islice(tasks, ahead))
+        while started:
+            started.extend(islice(tasks, 1))
+            yield started.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _twin(module: Any) -> Any:

@@ -23,6 +23,8 @@ from capzoo.training.scoring import Scoring
 
 
 class CaptionModule(LightningModule, ABC):
+    explains = True  # whether `caption_batch` can add attention weights
+
     def __init__(self) -> None:
         super().__init__()
         self.decoding, self.scoring = Decoding(), Scoring()
@@ -40,14 +42,28 @@ class CaptionModule(LightningModule, ABC):
     def vocabulary(self) -> Vocabulary:
         return self.all_inputs[0].vocabulary
 
-    def caption(self, images: Iterable[Photo], *, features: FeaturesPath = None, **decoding: Any) -> list[Any]:
+    @property
+    def record(self) -> dict[str, Any]:
+        """What is saved beside this model's scores, besides its decoding options."""
+        return {"backbones": [inputs.encoder.name for inputs in self.all_inputs]}
+
+    def caption(
+        self, images: Iterable[Photo], *, features: FeaturesPath = None, sentences: bool = False, **decoding: Any
+    ) -> list[Any]:
         """A caption for each photo or, with `n_best` above 1, a list of captions for each. See `caption_results`."""
-        results = self.caption_results(images, features=features, **decoding)
+        results = self.caption_results(images, features=features, sentences=sentences, **decoding)
         several = self.decoding.updated(**decoding).n_best > 1
         return [[each.caption for each in result.n_best] if several else result.caption for result in results]
 
     def caption_results(
-        self, images: Iterable[Photo], *, features: FeaturesPath = None, return_errors: bool = False, **decoding: Any
+        self,
+        images: Iterable[Photo],
+        *,
+        features: FeaturesPath = None,
+        return_errors: bool = False,
+        match: bool = False,
+        sentences: bool = False,
+        **decoding: Any,
     ) -> list[Any]:
         """A `CaptionResult` for each photo. Several threads may call this at once, and the model keeps its mode.
 
@@ -55,9 +71,12 @@ class CaptionModule(LightningModule, ABC):
             images: Paths, PIL images, bytes, open files or arrays of pixels.
             features: The file or folder of the photos' regions, for a model that reads precomputed ones.
             return_errors: Put a bad photo's `CapzooError` in its place in the list, rather than raise it.
+            match: Add how well each caption fits its photo, from 0 to 1, in SigLIP's judgement.
+            sentences: Start each caption with a capital, and end it with a full stop.
             decoding: Any decoding options.
         """
-        outcomes = caption_photos(self, images, self.decoding.updated(**decoding), features)
+        options = self.decoding.updated(**decoding)
+        outcomes = caption_photos(self, images, options, features, match=match, sentences=sentences)
         return list(outcomes if return_errors else map(succeeded, outcomes))
 
     def predict_step(self, batch: Batch, batch_idx: int) -> list[CaptionResult]:

@@ -52,6 +52,10 @@ class StoredModel:
         return self.description["provenance"]
 
     @property
+    def short_name(self) -> str:
+        return self.path.stem
+
+    @property
     def backbone(self) -> dict[str, Any] | None:
         """The backbone's description. A model of precomputed regions has none."""
         return self.description["encoder"] if "name" in self.description["encoder"] else None

@@ -14,6 +14,7 @@ from capzoo.errors import CapzooError
 from capzoo.files import write_json
 from capzoo.inference.results import CaptionResult
 from capzoo.metrics.api import score
+from capzoo.metrics.image_text import warn_if_trained_on
 from capzoo.metrics.scorer import Scorer
 from capzoo.metrics.table import format_table
 from capzoo.metrics.tokenizer import TokenizerName
@@ -68,13 +69,14 @@ class SavedScoring(Scoring):
 
     Args:
         setting: Given the examples that are scored, what to record beside their scores.
+        judges: The `clip_model` and `siglip_model` of `capzoo.score`.
     """
 
     def __init__(
-        self, folder: Path, metrics: Sequence[str], setting: Callable[[list[Example]], dict[str, Any]]
+        self, folder: Path, metrics: Sequence[str], setting: Callable[[list[Example]], dict[str, Any]], **judges: Any
     ) -> None:
         super().__init__()
-        self.folder, self.metrics, self.setting = folder, metrics, setting
+        self.folder, self.metrics, self.setting, self.judges = folder, metrics, setting, judges
 
     def gather(self, trainer: Trainer) -> None:
         super().gather(trainer)
@@ -90,7 +92,11 @@ class SavedScoring(Scoring):
 
     def score(self, tokenizer: TokenizerName) -> dict[str, Any]:
         references, setting = {example.id: example.captions for example in self.examples}, self.setting(self.examples)
-        scores = score(self.captions, references, self.metrics, tokenizer=tokenizer, intervals=True, statistics=True)
+        photos = {"images": {example.id: example.path for example in self.examples}, **self.judges}
+        warn_if_trained_on(setting.get("backbones", ()), self.metrics, **self.judges)
+        scores = score(
+            self.captions, references, self.metrics, tokenizer=tokenizer, intervals=True, statistics=True, **photos
+        )
         write_json(self.folder / "scores.json", scores | setting)
         method = "sampling" if setting["decoding"]["sample"] else f"beam {setting['decoding']['beam_size']}"
         print(f"\n{escaped(setting['dataset'])}, {setting['split']} split, {method}\n{format_table(scores)}")

@@ -1,0 +1,166 @@
+"""A pretrained image-to-text model of `transformers`, such as SmolVLM, BLIP or GIT, as a model that only captions."""
+
+import os
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from PIL import Image
+
+from capzoo.data.inputs import Inputs
+from capzoo.data.vocabulary import Vocabulary
+from capzoo.decoding.options import Decoding
+from capzoo.encoders import hub
+from capzoo.encoders.base import Features
+from capzoo.encoders.networks import compute_dtype
+from capzoo.encoders.whole_photos import WholePhotos
+from capzoo.errors import CapzooError, first_line
+from capzoo.inference.generation import PromptedDecoding, generate
+from capzoo.inference.results import CaptionResult
+from capzoo.metrics.tokenizer import TokenizerName
+from capzoo.models.module import CaptionModule
+from capzoo.models.stored import StoredModel
+
+DEFAULT_PROMPT = "A short image caption:"  # for a chat model, whose answer to it ends at the first full stop
+MOST_ROWS = 8  # photos times beams; `transformers` keeps every step's logits
+_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
+_generating = threading.Lock()  # tokenizers, and some networks, keep state during a call
+
+
+class VisionLanguageModel(CaptionModule):
+    """No code from its repository runs. `tokenizer` is the scorer's, and has no part in captioning."""
+
+    explains = False
+
+    def __init__(self, name: str, revision: str | None = None, tokenizer: TokenizerName = "ptb") -> None:
+        super().__init__()
+        self.name, self._photos = name, WholePhotos(name)
+        self.inputs = Inputs(Vocabulary([], tokenizer), self._photos)
+        try:
+            self._load(revision)
+        except Exception as error:  # the hub client, transformers and safetensors each raise their own kinds
+            raise CapzooError(
+                f"Could not load {name} as a vision-language model: {first_line(error)}\n"
+                "It must be an image-to-text model that `transformers` loads without remote code."
+            ) from error
+        self._is_chat = bool(getattr(self._processor, "chat_template", None))
+        self.decoding = PromptedDecoding(prompt=DEFAULT_PROMPT if self._is_chat else "")
+        self.eval()
+
+    @property
+    def all_inputs(self) -> list[Inputs]:
+        return [self.inputs]
+
+    @property
+    def record(self) -> dict[str, Any]:
+        precision = str(self.network.dtype).removeprefix("torch.")
+        return {"model": self.name, "revision": self.revision, "prompt": self.decoding.prompt, "precision": precision}  # type: ignore[attr-defined]
+
+    def caption_batch(self, activations: Sequence[Features], options: Decoding, explain: bool) -> list[CaptionResult]:
+        assert isinstance(options, PromptedDecoding)
+        pictures, results = self._photos.pictures(activations[0]), []
+        size = 1 if options.tiles else max(1, MOST_ROWS // max(options.beam_size, options.n_best))
+        for start in range(0, len(pictures), size):
+            with _generating, hub.quiet(bars=False):
+                try:
+                    inputs = self._inputs(pictures[start : start + size], options).to(self.device, self.network.dtype)
+                    results += generate(self.network, self._tokenizer, inputs, options, self._ends(options))
+                except (ValueError, TypeError, IndexError) as error:
+                    raise CapzooError(
+                        f"{self.name} cannot caption with these options: {first_line(error)}\n"
+                        "Check --prompt, --tiles and --max_length."
+                    ) from error
+        return results
+
+    def configure_optimizers(self) -> Any:
+        raise CapzooError(f"{self.name} is a vision-language model, which capzoo cannot train.")
+
+    def _inputs(self, pictures: list[Image.Image], options: PromptedDecoding) -> Any:
+        """A chat model gets the prompt as the user's message, and any other as the text that it continues."""
+        splits = hasattr(getattr(self._processor, "image_processor", None), "do_image_splitting")
+        tiling = {"do_image_splitting": options.tiles} if splits else {}
+        if options.tiles and not splits:
+            raise ValueError("it has no setting for tiles")
+        if self._is_chat:
+            text = {"type": "text", "text": options.prompt}
+            chats = [[{"role": "user", "content": [{"type": "image", "image": each}, text]}] for each in pictures]
+            settings = {"add_generation_prompt": True, "tokenize": True, "return_dict": True, "return_tensors": "pt"}
+            return self._processor.apply_chat_template(chats, **settings, processor_kwargs={"padding": True, **tiling})
+        if not options.prompt:
+            return self._processor(images=pictures, return_tensors="pt", **tiling)
+        if self.network.config.model_type == "vision-encoder-decoder":
+            raise ValueError("it takes no prompt")
+        inputs = self._processor(images=pictures, text=[options.prompt] * len(pictures), return_tensors="pt", **tiling)
+        if self.network.config.model_type == "git":  # its processor closes the text, which would end the caption
+            inputs.update({name: inputs[name][:, :-1] for name in ("input_ids", "attention_mask")})
+            inputs.pop("token_type_ids", None)
+        return inputs
+
+    def _ends(self, options: PromptedDecoding) -> list[int]:
+        config, tokenizer = self.network.config, self._tokenizer
+        if config.model_type == "blip":
+            return [config.text_config.sep_token_id]
+        own = self.network.generation_config.eos_token_id
+        ends = own if isinstance(own, list) else [tokenizer.eos_token_id if own is None else own]
+        if self._is_chat and options.prompt == DEFAULT_PROMPT:
+            ends = [*ends, *tokenizer.encode(".", add_special_tokens=False)[-1:]]
+        return [token for token in ends if token is not None]
+
+    def _load(self, revision: str | None) -> None:
+        import transformers
+
+        self.revision, downloaded = (None, True) if os.path.isdir(self.name) else _commit(self.name, revision)
+        where: Any = {"revision": self.revision or "main", "local_files_only": downloaded, "trust_remote_code": False}
+        with hub.quiet(bars=not downloaded):
+            config = transformers.AutoConfig.from_pretrained(self.name, **where)
+            if type(config) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+                raise ValueError(f"a {config.model_type} model does not write captions")
+            self._processor: Any = transformers.AutoProcessor.from_pretrained(self.name, **where)
+            if isinstance(self._processor, transformers.ProcessorMixin):
+                self._tokenizer = self._processor.tokenizer  # type: ignore[attr-defined]
+            else:  # older repositories name only the two halves
+                self._processor = transformers.AutoImageProcessor.from_pretrained(self.name, **where)
+                self._tokenizer = transformers.AutoTokenizer.from_pretrained(self.name, **where)
+            self._tokenizer.padding_side = "left"
+            # Weights that were published in 16 bits keep that size where the machine computes in bfloat16.
+            machine = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+            dtype = compute_dtype("float32" if config.dtype in (None, torch.float32) else "bfloat16", machine)
+            # attn_implementation is reset, because a config could name a kernel to download.
+            self.network, report = transformers.AutoModelForImageTextToText.from_pretrained(
+                self.name, dtype=dtype, attn_implementation=None, output_loading_info=True, **where
+            )
+        if report["missing_keys"]:
+            raise ValueError(f"its files lack {min(report['missing_keys'])}")
+
+
+class StoredVisionLanguageModel(StoredModel):
+    """Stands where a checkpoint does, for the commands that only caption. Nothing is known of its training."""
+
+    def __init__(self, name: str, revision: str | None, tokenizer: TokenizerName = "ptb", **prompting: Any) -> None:
+        self.path, self.weights, self._source, self._prompting = Path(name), {}, (name, revision, tokenizer), prompting
+        sections = {"vocabulary": {"tokenizer": tokenizer}, "encoder": WholePhotos(name).describe(), "provenance": {}}
+        self.description = {"model": {"class_path": name}, **sections}
+
+    @property
+    def short_name(self) -> str:
+        return self.path.name
+
+    def build(self, *, trust_code: bool = False) -> VisionLanguageModel:
+        model = VisionLanguageModel(*self._source)
+        model.decoding = model.decoding.updated(**self._prompting)
+        return model
+
+
+def _commit(name: str, revision: str | None) -> tuple[str, bool]:
+    """The commit that a revision stands for, so that all files are of one version, and whether its weights are here."""
+    cached = try_to_load_from_cache(name, "config.json", revision=revision)
+    config = cached if isinstance(cached, str) else hf_hub_download(name, "config.json", revision=revision)
+    folder = Path(config).parent
+    files = [folder / file for file in _WEIGHTS if (folder / file).exists()]
+    if files and files[0].suffix == ".json":  # a download may have stopped between two shards
+        shards = hub.read_json(str(folder), files[0].name)["weight_map"].values()
+        return folder.name, all((folder / shard).exists() for shard in shards)
+    return folder.name, bool(files)

@@ -1,0 +1,174 @@
+import csv
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from capzoo.datasets.readers import read_corpus
+from capzoo.errors import CapzooError
+from capzoo.inference.output import Fields, OutputFile, Sidecars, output_file
+from capzoo.inference.sentences import as_sentence
+from capzoo.metrics.api import score
+
+SUFFIXES = [".csv", ".jsonl", ".json"]
+CAPTIONS = {
+    "=1+1.jpg": "=cmd is written on a wall",
+    "café, noir.jpg": "un café, très noir",
+    "in/@home.jpg": "-5 degrees; a sign } says ]",
+    "'+x.jpg": "'=quoted already",
+    "猫.jpg": "一只猫 🐈",
+}
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(path, captions=CAPTIONS, overwrite=False):
+    """As the command does. Returns the photos that the file lacked."""
+    file = OutputFile(Path(path), Fields(match=True, n_best=2), overwrite)
+    lacking = [photo for photo in captions if not file.has(photo)]
+    for photo in lacking:
+        n_best = [{"caption": captions[photo], "score": -1.0}, {"caption": "+ another one", "score": -2.0}]
+        file.add({"image": photo, "caption": captions[photo], "match": 0.125, "n_best": n_best})
+    return lacking
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_file_that_was_cut_at_any_byte_is_completed(suffix):
+    path = Path("out" + suffix)
+    captions = dict(list(CAPTIONS.items())[2::2])
+    write(path, captions)
+    whole, redone = path.read_bytes(), []
+    for size in range(len(whole) + 1):
+        path.unlink(), path.write_bytes(whole[:size])
+        redone.append(len(write(path, captions)))
+        assert path.read_bytes() == whole, whole[:size]
+    assert redone == sorted(redone, reverse=True) and set(redone) == {0, 1, 2}
+
+
+def test_json_is_valid_after_each_record():
+    file = OutputFile(Path("out.json"), Fields(), False)
+    for count, photo in enumerate(CAPTIONS, 1):
+        file.add({"image": photo, "caption": CAPTIONS[photo]})
+        assert [each["image"] for each in json.loads(Path("out.json").read_bytes())] == list(CAPTIONS)[:count]
+
+
+def test_a_spreadsheet_sees_accents_and_no_formula():
+    write("out.csv")
+    assert Path("out.csv").read_bytes().startswith(b"\xef\xbb\xbfimage,caption,match,alternative_1\r\n")
+    with open("out.csv", encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.reader(file))
+    assert rows[1] == ["'=1+1.jpg", "'=cmd is written on a wall", "0.125", "'+ another one"]
+    assert not any(cell.startswith(tuple("=+-@")) for row in rows for cell in row)
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("folder", [".", "in", "elsewhere"])
+def test_fit_and_score_read_it_back_unchanged(suffix, folder):
+    captions = CAPTIONS | {f"in/{n}.jpg": f'a sign says "stop" {n}' for n in range(10)}
+    for name in ("in", "elsewhere"):
+        Path(name).mkdir()
+    for photo in captions:
+        Path(photo).touch()
+    path = Path(folder, "out" + suffix)
+    write(path, captions)
+    read = {os.path.relpath(e.path): e.captions for split in read_corpus(path).splits.values() for e in split}
+    assert read == {os.path.normpath(photo): (caption,) for photo, caption in captions.items()}
+    references = {os.path.basename(photo): [caption] for photo, caption in captions.items()}
+    assert score(path, references, "rouge_l", tokenizer="none")["rouge_l"] == 1
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_odd_names_are_written_and_recognised(suffix):
+    captions = dict.fromkeys(["caf\udce9.jpg", "caf\udce8.jpg", "two\nlines.jpg", "\tb.jpg"], "\x1b[2J half \ud83d")
+    assert write("out" + suffix, captions) == list(captions)
+    Path("out" + suffix).read_text(encoding="utf-8")
+    assert write("out" + suffix, captions | {"new.jpg": "z"}) == ["new.jpg"]
+
+
+def test_a_photo_is_recognised_under_another_path():
+    write("out.csv")
+    assert write("out.csv", {os.path.abspath("猫.jpg"): "", "./in/../=1+1.jpg": "", "in/猫.jpg": ""}) == ["in/猫.jpg"]
+
+
+def test_corrections_by_hand_are_kept():
+    Path("out.csv").write_bytes(b"image,caption\na.jpg,my own words")
+    file = OutputFile(Path("out.csv"), Fields(), False)
+    assert file.has("a.jpg")
+    file.add({"image": "b.jpg", "caption": "a dog"})
+    assert Path("out.csv").read_bytes() == b'image,caption\na.jpg,my own words\r\n"b.jpg","a dog"\r\n'
+
+
+@pytest.mark.parametrize(
+    "name, content",
+    [
+        ("a.csv", b"name,price\nhat,3\n"),
+        ("a.csv", b'"notes"'),
+        ("a.csv", b"image,caption\na.jpg,without a match\n"),
+        ("a.csv", b"image,caption,match,alternative_1\ncaf\xe9.jpg,cp1252,1,x\n"),
+        ("a.csv", b"image,caption,match,alternative_1\na.jpg,half typed"),
+        ("a.json", b'{"image": "a.jpg"}'),
+        ("a.json", b'[{"image_id": 1, "caption": "x"}]'),
+        ("a.json", b"[" * 100_000),
+        ("a.jsonl", b'{"image": "a.jpg", "label": 3}'),
+        ("a.jsonl", b"my notes"),
+    ],
+    ids=range(10),
+)
+def test_another_file_is_replaced_only_when_asked(name, content):
+    Path(name).write_bytes(content)
+    with pytest.raises(CapzooError, match="--overwrite"):
+        write(name)
+    OutputFile(Path(name), Fields(), True)  # a model that then fails to load must cost nothing
+    assert Path(name).read_bytes() == content
+    write(name, overwrite=True), write("new" + name)
+    assert Path(name).read_bytes() == Path("new" + name).read_bytes()
+
+
+def test_a_second_writer_is_refused():
+    with output_file(Path("out.csv"), Fields(), False), pytest.raises(CapzooError, match="Another capzoo"):
+        output_file(Path("out.csv").absolute(), Fields(), False).__enter__()
+    with output_file(Path("out.csv"), Fields(), False):
+        assert os.listdir() == []
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_a_full_disk_names_the_file():
+    file = OutputFile(Path("out.csv"), Fields(), False)
+    os.symlink("/dev/full", "out.csv")
+    with pytest.raises(CapzooError, match=r"out\.csv: No space"):
+        file.add({"image": "a.jpg", "caption": "a dog"})
+
+
+def test_photos_of_one_stem_get_a_sidecar_each():
+    captions = {"dog.jpg": "a dog", "dog.png": "a pup", "a.b.jpg": "a bee"} | {f"{n}.jpg": "a cat" for n in range(9)}
+    for photo in captions:
+        Path(photo).touch()
+    sidecars = Sidecars(False)
+    for photo, caption in captions.items():
+        assert not sidecars.has(photo)
+        sidecars.add({"image": photo, "caption": caption})
+    assert {"dog.jpg.txt", "dog.png.txt", "a.b.txt"} < set(os.listdir())
+    read = {Path(e.path).name: e.captions[0] for split in read_corpus(Path()).splits.values() for e in split}
+    assert read == captions
+
+
+@pytest.mark.parametrize(
+    "caption, sentence",
+    [
+        ("a dog's toy in NYC", "A dog's toy in NYC."),
+        ("élan vital ,", "Élan vital."),
+        ("2 dogs", "2 dogs."),
+        ("iPhone on a desk", "iPhone on a desk."),
+        ('"stop!"', '"Stop!"'),
+        ("A dog.", "A dog."),
+        ("一只猫", "一只猫。"),
+        ("", ""),
+    ],
+)
+def test_sentences(caption, sentence):
+    assert as_sentence(caption) == sentence

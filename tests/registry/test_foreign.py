@@ -1,0 +1,27 @@
+import pytest
+
+import capzoo
+from capzoo.registry.foreign import Foreign, locate_any
+from support.image_text import noisy_photos, save_captioner
+from support.registry import COMMIT
+
+
+@pytest.fixture(autouse=True)
+def hub_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+
+
+def test_a_registry_on_the_hub_stays_one_beside_a_config(server, registry):
+    (registry / "config.json").write_text('{"model_type": "blip"}')
+    assert locate_any("hf://org/repo").name == "tiny"
+
+
+def test_a_model_of_transformers_records_its_commit_and_then_works_offline(server, tmp_path):
+    server.folder, photos = tmp_path / "blip", noisy_photos(tmp_path / "photos")
+    save_captioner("blip", server.folder)
+    assert locate_any("hf://org/repo@main") == Foreign("org/repo", "main")
+    model = capzoo.load("hf://org/repo")
+    assert model.record["revision"] == COMMIT
+    server.requests.clear()
+    assert capzoo.load("hf://org/repo").caption(photos, max_length=3) == model.caption(photos, max_length=3)
+    assert server.requests == []
