@@ -48,7 +48,7 @@ def test_a_vision_transformer_gives_its_class_token_and_averaged_patches():
     assert_close(regions[:, 0], tokens[:, 0], atol=2e-3, rtol=2e-3)
     assert_close(regions[:, 2], tokens[:, [3, 4, 7, 8]].mean(1), atol=2e-3, rtol=2e-3)  # the top right quarter
     with pytest.raises(CapzooError, match="vision Transformer"):
-        backbone.shape("map")
+        backbone.shape("inner1")
 
 
 @pytest.mark.slow

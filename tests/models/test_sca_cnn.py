@@ -185,9 +185,6 @@ def test_impossible_settings_are_refused_by_name(arguments):
 
 
 @pytest.mark.parametrize("model", ["SCACNN", "PositionAwareTransformer"])
-def test_sources_without_a_convolutional_map_are_refused_with_the_reason(model):
+def test_precomputed_regions_are_refused_with_the_reason(model):
     with pytest.raises(capzoo.CapzooError, match="needs a convolutional map"):
         getattr(capzoo, model)(capzoo.Inputs.for_regions(WORDS, 12))
-    transformer = Backbone.from_config(BackboneConfig("test_vit", pretrained=False))
-    with pytest.raises(capzoo.CapzooError, match="is a vision Transformer"):
-        getattr(capzoo, model)(capzoo.Inputs(Vocabulary(WORDS), transformer))

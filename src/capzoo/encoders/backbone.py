@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from capzoo.encoders import networks
@@ -94,10 +95,10 @@ class Backbone(Encoder):
         if feature == "regions":
             height, width, channels = self._shapes["map"]
             return (self.pooled_is_region + height * width, channels)
-        if feature != "pooled" and self._is_transformer:
+        if feature.startswith("inner") and self._is_transformer:
             raise CapzooError(
-                f"This model reads convolutional maps, and {self.name} is a vision Transformer, which has none. "
-                "Use a backbone such as --backbone.name resnet50.a1_in1k."
+                f"This model runs the backbone's last convolutions again, and {self.name} is a vision Transformer. "
+                "Use --model.layers 1, or a backbone such as --backbone.name resnet50.a1_in1k."
             )
         if feature not in self._shapes:
             raise CapzooError(
@@ -153,7 +154,9 @@ class Backbone(Encoder):
     ) -> Features:
         activations = list(activations)
         top, found = run_tapped(network, self._normalised(pixels).to(dtype), {"map", *activations})
-        maps = {name: _channels_first(network, x).float() for name, x in ({"map": top} | found).items()}
+        maps = {"map": _channels_first(network, found.pop("map", top)).float()}
+        for name, x in found.items():
+            maps[name] = _patches(x, maps["map"].shape[-1]) if x.ndim == 3 else _channels_first(network, x).float()
         side = min(maps["map"].shape[-1], self.grid or (TOKEN_GRID if top.ndim == 3 else math.inf))
         limits = {"map": side, "map2": 2 * side, "map3": 2 * side}
         result = {name: _shrink(x, limits.get(name, math.inf)).permute(0, 2, 3, 1) for name, x in maps.items()}
@@ -220,6 +223,12 @@ def _channels_first(network: networks.Network, x: Tensor) -> Tensor:
         return x[:, -side * side :].unflatten(1, (side, side)).permute(0, 3, 1, 2)
     channels_last = getattr(network, "output_fmt", "NCHW") == "NHWC" and x.shape[1] == x.shape[2]
     return x.permute(0, 3, 1, 2) if channels_last else x
+
+
+def _patches(tokens: Tensor, side: int) -> Tensor:
+    """A Transformer's inner tokens as a map. Each is normalised, since a few grow far larger than all the others."""
+    patches = F.layer_norm(tokens[:, -side * side :].float(), tokens.shape[-1:])
+    return patches.mT.unflatten(2, (side, side))
 
 
 def _shrink(x: Tensor, side: float) -> Tensor:

@@ -36,6 +36,11 @@ class ImageTower(nn.Module):
         super().__init__()
         self.model = model
 
+    def block_names(self) -> list[str]:
+        """The Transformer's layers, lowest first. Each kind of model keeps them under another name."""
+        name, blocks = next((name, each) for name, each in self.named_modules() if isinstance(each, nn.ModuleList))
+        return [f"{name}.{i}" for i in range(len(blocks))]
+
     def forward_features(self, x: Tensor) -> Tensor:
         """The pooled vector, and then the patches: (B, 1 + patches, C)."""
         config = self.model.config

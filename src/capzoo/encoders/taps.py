@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from capzoo.encoders.hub import ImageTower
 from capzoo.encoders.networks import Network, is_timm
 
 
@@ -66,11 +67,14 @@ def _keep(name: str, tap: Tap, module: nn.Module, inputs: tuple[Tensor, ...], ou
 
 
 def find_taps(network: Network) -> tuple[dict[str, Tap], list[Stage]]:
-    """The maps that a convolutional network offers, and its last stages, lowest first.
+    """The maps that a network offers, and its last stages, lowest first.
 
     "map2" and "map3" are the pyramid levels below the top "map". "inner1" is the input of the last stage and "inner2"
     that of the stage before it. The top map has a tap only where it is not the network's own last output.
+    A vision Transformer has one resolution, so its levels are the tokens two thirds and one third of the way up.
     """
+    if blocks := _transformer_blocks(network):
+        return {name: Tap(blocks[len(blocks) * n // 3], "input") for name, n in (("map2", 2), ("map3", 1))}, []
     levels = list({level["reduction"]: level["module"] for level in getattr(network, "feature_info", [])}.values())
     taps = {}
     if is_timm(network, "VGG"):
@@ -87,6 +91,12 @@ def find_taps(network: Network) -> tuple[dict[str, Tap], list[Stage]]:
         inputs, stages = _plain_stages(network, levels[-1] if levels else "")
     taps |= {f"inner{depth}": Tap(module, "input") for depth, module in enumerate(reversed(inputs), 1)}
     return taps, stages
+
+
+def _transformer_blocks(network: Network) -> list[str]:
+    if any(is_timm(network, kind) for kind in ("VisionTransformer", "Beit", "Eva")):
+        return [f"blocks.{i}" for i in range(len(network.blocks))]
+    return network.block_names() if isinstance(network, ImageTower) else []
 
 
 def _resnet_stages(network: Network) -> tuple[list[str], list[Stage]]:
