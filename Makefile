@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST_VENV ?= .venv-oldest
 
-.PHONY: install demo test test-slow test-oldest lint bench ablations
+.PHONY: install demo test test-slow test-oldest lint bench ablations zoo
 
 install: $(VENV)/.installed
 
@@ -44,3 +44,7 @@ bench: install
 # make ablations DATA=path/to/flickr8k
 ablations: install
 	$(BIN)/python tools/ablations.py "$(or $(DATA),$(error Say where Flickr8k is: make ablations DATA=path/to/flickr8k))" --update docs/ablations.md $(ARGS)
+
+# Every architecture on equal terms: make zoo DATA=path/to/coco
+zoo: install
+	$(BIN)/python tools/zoo_comparison.py "$(or $(DATA),$(error Say where the dataset is: make zoo DATA=path/to/coco))" $(ARGS)
