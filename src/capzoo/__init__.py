@@ -23,6 +23,10 @@ _PUBLIC = {
     "Rows": "layers.rows",
     "Captions": "layers.captions",
     "Step": "decoding.steps",
+    "AdditiveAttention": "layers.additive",
+    "MultiHeadAttention": "layers.multi_head",
+    "XLinearAttention": "layers.xlinear",
+    "check_model": "models.contract",
     "plain_forms": "kernels.switch",
     **{name: f"models.{file}" for name, file in _PAPERS.items()},
 }

@@ -9,6 +9,7 @@ from capzoo.kernels.deferred import Linear
 from capzoo.kernels.joint import joint_scores_and_mean
 from capzoo.layers.masking import masked_softmax
 from capzoo.layers.rows import Rows
+from capzoo.layers.transformer import check_heads
 
 CELU_ALPHA = 1.3
 
@@ -30,8 +31,9 @@ class PairedEmbedding(nn.Module):
 
 
 class XLinearAttention(nn.Module):
-    def __init__(self, width: int, heads: int, *, elu: bool, dropout: float) -> None:
+    def __init__(self, width: int, heads: int, *, elu: bool = True, dropout: float = 0.1) -> None:
         super().__init__()
+        check_heads(width, heads)
         head, middle = width // heads, width // heads // 2
         self.query = PairedEmbedding(width, heads, elu)  # q meets the keys, and u the values
         self.key_value = PairedEmbedding(width, heads, elu)

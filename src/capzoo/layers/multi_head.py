@@ -1,0 +1,31 @@
+"""Multi-head attention (Vaswani et al., 2017), with the interface of the additive and X-Linear blocks."""
+
+from torch import Tensor, nn
+
+from capzoo.kernels.deferred import Linear
+from capzoo.layers.rows import Rows
+from capzoo.layers.transformer import attend_by_image, check_heads, split_heads
+
+
+class MultiHeadAttention(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        check_heads(width, heads)
+        self.heads = heads
+        self.query, self.key_value, self.output = (
+            Linear(width, width),
+            nn.Linear(width, 2 * width),
+            Linear(width, width),
+        )
+
+    def prepare(self, regions: Tensor) -> tuple[Tensor, Tensor]:
+        """The keys and values (B, H, N, D / H) of regions (B, N, D), once for each image."""
+        keys, values = split_heads(self.key_value(regions), 2, self.heads)
+        return keys, values
+
+    def forward(
+        self, query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, rows: Rows
+    ) -> tuple[Tensor, Tensor]:
+        """Queries (R, D) -> the attended values (R, D), and the weights (R, H, N)."""
+        attended, weights = attend_by_image(self.query(query), keys, values, mask, rows)
+        return self.output(attended), weights
