@@ -19,7 +19,11 @@ from benchmarks.speed.rows import LAPTOP, Row, comparisons, scalings
 from benchmarks.speed.turns import Turn, alternate
 from benchmarks.speed.work import MOST_TURNS
 
-PEERS = {"xlan": ("JDAI-CV/image-captioning", "main.py"), "luo": ("ruotianluo/ImageCaptioning.pytorch", "captioning")}
+PEERS = {
+    "xlan": ("JDAI-CV/image-captioning", "main.py"),
+    "luo": ("ruotianluo/ImageCaptioning.pytorch", "captioning"),
+    "meshed": ("aimagelab/meshed-memory-transformer", "models/transformer"),
+}
 FLICKR8K_EPOCH = 6000 // LAPTOP.images
 
 
@@ -31,7 +35,7 @@ def main() -> int:
         logging.getLogger(name).setLevel(logging.ERROR)
     print(machine(options), flush=True)
     with tempfile.TemporaryDirectory() as scratch:
-        peers = comparisons(Path(scratch), options.xlan, options.luo, options.flickr8k)
+        peers = comparisons(Path(scratch), options.xlan, options.luo, options.flickr8k, options.meshed)
         beside = "Work | capzoo, s | Peer, s | Times faster (range) | capzoo, MB | Peer, MB"
         tenfold = "Laptop X-LAN | Usual, s | Tenfold, s | Times longer (range) | Usual, MB | Tenfold, MB"
         failed = table(beside, peers, options) + table(tenfold, scalings(), options)

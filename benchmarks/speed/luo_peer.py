@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+import yaml
 from torch import Tensor, nn
 
 from benchmarks.speed.turns import Clock
@@ -51,6 +52,31 @@ def decode_transformer(checkout: Path, work: Work, clock: Clock, *, cached: bool
     _decode(model, work, clock, "map")
 
 
+def attention_model(checkout: Path, work: Work, clock: Clock, *, config: str) -> None:
+    """Up-Down or AoANet, with the switches of the peer's own `config`: a training step, or a beam search."""
+    options, sizes = yaml.safe_load((checkout / "configs" / config).read_text(encoding="utf-8")), work.sizes
+    options |= {"rnn_size": sizes["width"], "input_encoding_size": sizes["word_width"], "num_heads": sizes.get("heads")}
+    options |= {"att_hid_size": sizes.get("attention_width", 1), "att_feat_size": work.features[-1]}
+    model = _model(checkout, work, **options)
+    if work.beam_size:
+        script_lengths(work, model.eval(), "get_logprobs_state", model.logit, 0)
+        with torch.no_grad():
+            for features, _ in batches(*work.data(), "regions", "test"):
+                regions, search = features["regions"], {"beam_size": work.beam_size, "sample_n": 1}
+                check_lengths(work, model(regions.mean(1), regions, mode="sample", opt=search)[0])
+                clock.tick()
+    losses, smoothing = importlib.import_module("captioning.modules.losses"), options.get("label_smoothing")
+    criterion = losses.LabelSmoothing(smoothing=smoothing) if smoothing else losses.LanguageModelCriterion()
+    optimizer = torch.optim.Adam(model.parameters(), options["learning_rate"])
+    for features, batch in batches(*work.data(), "regions", "train"):
+        regions, words, real = features["regions"], with_zero_as_end(batch.words), torch.from_numpy(batch.words != PAD)
+        optimizer.zero_grad()
+        criterion(model(regions.mean(1), regions, words[:, :-1]), words[:, 1:], real).backward()
+        nn.utils.clip_grad_value_(model.parameters(), work.clip)
+        optimizer.step()
+        clock.tick()
+
+
 def _model(checkout: Path, work: Work, **options: Any) -> Any:
     torch.manual_seed(0)
     sys.path.insert(0, str(checkout))
@@ -59,7 +85,7 @@ def _model(checkout: Path, work: Work, **options: Any) -> Any:
     sizes |= dict.fromkeys(["fc_feat_size", "att_feat_size"], work.features[-1])
     text = {"vocab_size": work.vocabulary - 1, "vocab": {str(i): f"w{i}" for i in range(1, work.vocabulary)}}
     options |= {"seq_length": 17, "max_length": 17, "num_layers": 1, "drop_prob_lm": work.sizes["dropout"]}
-    return importlib.import_module("captioning.models").setup(SimpleNamespace(**sizes, **text, **options))
+    return importlib.import_module("captioning.models").setup(SimpleNamespace(**sizes | text | options))
 
 
 @torch.no_grad()

@@ -31,6 +31,7 @@ def run(work: Work, clock: Clock) -> None:
         max_epochs=10_000,
         limit_val_batches=0,
         gradient_clip_val=work.clip,
+        gradient_clip_algorithm=work.settings["trainer"].get("gradient_clip_algorithm"),
         callbacks=[_Ticks(work, clock)],
         logger=False,
         enable_checkpointing=False,

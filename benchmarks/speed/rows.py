@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.speed import extraction, luo_peer, ours, plain_sca, xlan_peer
+from benchmarks.speed import extraction, luo_peer, meshed_peer, ours, plain_sca, xlan_peer
 from benchmarks.speed.turns import Side
 from benchmarks.speed.work import Work
 
@@ -24,12 +24,27 @@ class Row(NamedTuple):
     other: Side | None  # the peer, if it was given, or ours on ten times the work
 
 
-def comparisons(scratch: Path, xlan: Path | None, luo: Path | None, flickr8k: str | None) -> dict[str, Row]:
+def comparisons(
+    scratch: Path, xlan: Path | None, luo: Path | None, flickr8k: str | None, meshed: Path | None = None
+) -> dict[str, Row]:
     def beside_xlan(title: str, work: Work) -> Row:
         return Row(title, partial(ours.run, work), xlan and partial(xlan_peer.run, xlan, scratch, work))
 
     def beside_luo(title: str, work: Work, peer: Callable[..., None]) -> Row:
         return Row(title, partial(ours.run, work), luo and partial(peer, luo, work))
+
+    def beside_meshed(title: str, work: Work) -> Row:
+        return Row(title, partial(ours.run, work), meshed and partial(meshed_peer.run, meshed, work))
+
+    def training_and_beam(name: str, title: str, beside: Callable[[str, Work], Row]) -> dict[str, Row]:
+        work = Work(f"paper/{name}", images=10)
+        return {
+            f"{name}_train": beside(f"{title} training step, 10 images", work),
+            f"{name}_beam": beside(f"{title} beam 3, 36 images", replace(work, images=36, beam_size=3)),
+        }
+
+    def beside_config(config: str) -> Callable[[str, Work], Row]:
+        return partial(beside_luo, peer=partial(luo_peer.attention_model, config=config))
 
     return {
         "xlan_train": beside_xlan("X-LAN training step, 10 images", XLAN),
@@ -48,6 +63,10 @@ def comparisons(scratch: Path, xlan: Path | None, luo: Path | None, flickr8k: st
         "transformer_cached": beside_luo(
             "the same, beside its `cached_transformer`", TRANSFORMER, partial(luo_peer.decode_transformer, cached=True)
         ),
+        **training_and_beam("up_down", "Up-Down", beside_config("updown/updown.yml")),
+        **training_and_beam("aoanet", "AoANet", beside_config("aoa.yml")),
+        **training_and_beam("x_transformer", "X-Transformer", beside_xlan),
+        **training_and_beam("meshed_memory", "Meshed-Memory", beside_meshed),
         "sca_cnn_train": Row(
             "SCA-CNN C-S training step, 3 images", partial(ours.run, SCA_CNN), partial(plain_sca.train, SCA_CNN)
         ),

@@ -100,16 +100,22 @@ def script_lengths(work: Work, reader: Any, method: str, output: nn.Module, end:
     read = getattr(type(reader), method)
 
     def note(self: Any, words: Tensor, *arguments: Any) -> Any:
-        last["words"] = words
+        last["words"] = words.flatten()
         return read(self, words, *arguments)
 
     def bias(_: nn.Module, __: Any, logits: Tensor) -> None:
         left = to_come[last["words"]]
         words = favoured[torch.where(left < 0, lengths[: len(left)], left)]
-        logits.detach().scatter_add_(1, words, torch.full(words.shape, 25.0))
+        logits.detach().view(len(words), -1).scatter_add_(1, words, torch.full(words.shape, 25.0))
 
     reader.__class__ = type(type(reader).__name__, (type(reader),), {method: note})  # so that its eval twin has it too
     output.register_forward_hook(bias)
+
+
+def round_integer_division_down() -> None:
+    """Two peers' beam searches date from when `/` did so."""
+    divide = torch.Tensor.__truediv__
+    torch.Tensor.__truediv__ = lambda x, y: divide(x, y) if x.is_floating_point() else x // y
 
 
 def check_lengths(work: Work, words: Tensor) -> None:

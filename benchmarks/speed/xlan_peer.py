@@ -16,7 +16,14 @@ import yaml
 from torch import Tensor
 
 from benchmarks.speed.turns import Clock
-from benchmarks.speed.work import Work, batches, check_lengths, script_lengths, with_zero_as_end
+from benchmarks.speed.work import (
+    Work,
+    batches,
+    check_lengths,
+    round_integer_division_down,
+    script_lengths,
+    with_zero_as_end,
+)
 from capzoo.data.datamodule import CaptionDataModule
 from capzoo.data.inputs import Inputs
 from capzoo.tokens import PAD
@@ -25,7 +32,8 @@ from capzoo.tokens import PAD
 def run(checkout: Path, scratch: Path, work: Work, clock: Clock) -> None:
     torch.manual_seed(0)
     torch.Tensor.cuda = torch.nn.Module.cuda = lambda self: self
-    torch.cuda.LongTensor = torch.LongTensor
+    for name in ("LongTensor", "IntTensor", "FloatTensor"):
+        setattr(torch.cuda, name, getattr(torch, name))
     torch.cuda.is_available = lambda: False  # or DataParallel would move the model
     sys.path.insert(0, str(checkout))
     data, inputs = work.data()
@@ -52,16 +60,19 @@ def run(checkout: Path, scratch: Path, work: Work, clock: Clock) -> None:
 def _configure(checkout: Path, work: Work, inputs: Inputs, max_words: int) -> Any:
     """The authors' config, at the size of ours."""
     config = importlib.import_module("lib.config")
-    text = (checkout / "experiments" / "xlan" / "config.yml").read_text(encoding="utf-8")
+    experiment = "xtransformer" if "decoder_layers" in work.sizes else "xlan"
+    text = (checkout / "experiments" / experiment / "config.yml").read_text(encoding="utf-8")
     config._merge_a_into_b(config.edict(yaml.safe_load(text)), config.cfg)
     model, sizes = config.cfg.MODEL, work.sizes
     block, width, head = model.BILINEAR, sizes["width"], sizes["width"] // sizes["heads"]
     model.VOCAB_SIZE, model.SEQ_LEN = inputs.vocab_size - 1, max_words + 1
     model.ATT_FEATS_DIM = inputs.require("regions")[-1]
     model.WORD_EMBED_DIM = model.ATT_FEATS_EMBED_DIM = model.RNN_SIZE = block.DIM = block.ATT_DIM = width
-    block.HEAD, block.ENCODE_LAYERS = sizes["heads"], sizes["encoder_blocks"]
+    block.HEAD, block.ENCODE_LAYERS = sizes["heads"], sizes.get("encoder_blocks", sizes.get("encoder_layers"))
+    block.DECODE_LAYERS = sizes.get("decoder_layers", block.DECODE_LAYERS)
     block.ENCODE_ATT_MID_DIM = block.DECODE_ATT_MID_DIM = [head, head // 2, head]
-    model.DROPOUT_WORD_EMBED = model.DROPOUT_ATT_EMBED = model.DROPOUT_LM = sizes["dropout"]
+    model.DROPOUT_WORD_EMBED = sizes.get("word_dropout", sizes["dropout"])
+    model.DROPOUT_ATT_EMBED = model.DROPOUT_LM = sizes["dropout"]
     block.ENCODE_DROPOUT = block.DECODE_DROPOUT = sizes["dropout"]
     block.ENCODE_ATT_MID_DROPOUT = block.DECODE_ATT_MID_DROPOUT = sizes["attention_dropout"]
     block.ENCODE_BIFEAT_EMB_DROPOUT = sizes["update_dropout"]
@@ -94,10 +105,12 @@ def _write_references(cfg: Any, data: CaptionDataModule, inputs: Inputs, scratch
 
 @torch.no_grad()
 def _decode(cfg: Any, work: Work, feed: Iterator[Any], clock: Clock) -> None:
-    divide = torch.Tensor.__truediv__  # its beam search dates from when `/` on integers rounded down
-    torch.Tensor.__truediv__ = lambda x, y: divide(x, y) if x.is_floating_point() else x // y
-    model = importlib.import_module("models").create("XLAN").eval()
-    script_lengths(work, model.word_embed, "forward", model.logit, 0)
+    round_integer_division_down()
+    model = importlib.import_module("models").create(cfg.MODEL.TYPE).eval()
+    if cfg.MODEL.TYPE == "XLAN":
+        script_lengths(work, model.word_embed, "forward", model.logit, 0)
+    else:
+        script_lengths(work, model.decoder.embed_tokens, "forward", model.decoder.generator, 0)
     names = cfg.PARAM.GLOBAL_FEAT, cfg.PARAM.ATT_FEATS, cfg.PARAM.ATT_FEATS_MASK
     for features, _ in feed:
         visual = dict(zip(names, _visual(features["regions"]), strict=True))
