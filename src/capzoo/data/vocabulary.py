@@ -42,9 +42,14 @@ class Vocabulary:
         """The words before the end token, or before the padding."""
         return [self.words[i] for i in takewhile(lambda i: i > END, ids)]
 
+    @property
+    def joining(self) -> tuple[str, str]:
+        """What goes between words, and a pattern of the spaces that are then removed. An ONNX export stores both."""
+        return "" if self.tokenizer == "characters" else " ", _CLITIC.pattern if self.tokenizer == "ptb" else ""
+
     def text(self, ids: Iterable[int]) -> str:
-        text = ("" if self.tokenizer == "characters" else " ").join(self.spell(ids))
-        return _CLITIC.sub("", text) if self.tokenizer == "ptb" else text
+        separator, remove = self.joining
+        return re.sub(remove, "", separator.join(self.spell(ids)))
 
 
 def read_word_list(path: Path) -> list[str]:

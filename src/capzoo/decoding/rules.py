@@ -8,7 +8,7 @@ from capzoo.decoding.steps import Stepper
 from capzoo.tokens import END, FUNCTION_WORDS, PAD, START, UNKNOWN
 
 
-def _is_content(word: str) -> bool:
+def is_content(word: str) -> bool:
     """Special tokens, punctuation and clitics such as 's start with a sign."""
     return word[:1].isalnum() and word != "n't" and word.lower() not in FUNCTION_WORDS
 
@@ -17,7 +17,7 @@ class Rules:
     def __init__(self, model: Stepper, options: Decoding, device: torch.device) -> None:
         self.options = options
         if options.no_repeat_words:
-            self.content = torch.tensor([_is_content(word) for word in model.vocabulary.words], device=device)
+            self.content = torch.tensor([is_content(word) for word in model.vocabulary.words], device=device)
 
     def log_probs(self, logits: Tensor, history: Tensor) -> Tensor:
         """Float32 log-probabilities (R, V) of the next word after `history` (R, t), and -inf for what may not be said.

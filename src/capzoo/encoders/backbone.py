@@ -149,6 +149,10 @@ class Backbone(Encoder):
                 network = self._frozen[dtype].to(pixels.device)
             return {name: x.half() for name, x in self._run(network, pixels, activations, dtype).items()}
 
+    def extract_float32(self, pixels: Tensor, activations: Iterable[str]) -> Features:
+        """What `extract` gives a frozen float32 network, in operations that can be exported."""
+        return {name: x.half() for name, x in self._run(self.network, pixels, activations).items()}
+
     def _run(
         self, network: networks.Network, pixels: Tensor, activations: Iterable[str], dtype: torch.dtype = torch.float32
     ) -> Features:

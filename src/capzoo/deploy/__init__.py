@@ -1,0 +1,1 @@
+"""A model as ONNX graphs, with a script that runs them without PyTorch."""

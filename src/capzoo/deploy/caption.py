@@ -1,0 +1,184 @@
+"""Caption photos with the model in this folder. It needs only `pip install onnxruntime numpy pillow`.
+
+From a shell, run `python caption.py PHOTO_OR_FOLDER... [--json]`. From Python, call `Captioner().caption("dog.jpg")`.
+The vocabulary, the preprocessing and the decoding options are in captioner.json, where you may change the options.
+"""
+
+import argparse
+import io
+import json
+import re
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from PIL import ExifTags, Image, ImageCms
+
+PAD, START, END, UNKNOWN = range(4)
+SUFFIXES = ".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .gif .avif .heic .heif .hif".split()
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF")  # some of Pillow's others start outside programs
+LITTER = (".", "~$", "__MACOSX", "@eaDir", "$RECYCLE.BIN")
+TURNS = ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90")
+
+Tensors = dict[str, np.ndarray]
+
+
+class Captioner:
+    def __init__(self, folder: str | Path = Path(__file__).parent, threads: int = 0) -> None:
+        self.settings = json.loads(Path(folder, "captioner.json").read_bytes())
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # the graphs take turns on the same cores
+        self.graphs = {
+            name: onnxruntime.InferenceSession(Path(folder, f"{name}.onnx"), options, ["CPUExecutionProvider"])
+            for name in ("backbone", "encoder", "decoder")
+        }
+
+    def caption(self, photo: Any) -> str:
+        """The caption of a photo, given as a path or an open binary file."""
+        pixels = read_pixels(photo, self.settings["preprocessing"])
+        words, _ = self.search(self.run("backbone", {"pixels": pixels[None]}))
+        return join_words(words, self.settings["vocabulary"])
+
+    def search(self, features: Tensors) -> tuple[list[int], float]:
+        tensors = self.run("encoder", features)
+        return beam_search(lambda words, parents: self.step(tensors, words, parents), self.settings)
+
+    def step(self, tensors: Tensors, words: list[int], parents: list[int]) -> np.ndarray:
+        """Add each word to its parent beam, and update the state in `tensors`. Gives log-probabilities (beams, V)."""
+        inputs = {name: x[parents] if name.startswith("state.") else x for name, x in tensors.items()}
+        outputs = self.run("decoder", inputs | {"words": np.array([words], np.int64)})
+        log_probs = outputs.pop("log_probs")
+        tensors.update({name.removeprefix("next_"): x for name, x in outputs.items()})
+        return log_probs
+
+    def run(self, graph: str, inputs: Tensors) -> Tensors:
+        session = self.graphs[graph]
+        return dict(zip([output.name for output in session.get_outputs()], session.run(None, inputs), strict=True))
+
+
+def beam_search(step: Callable[[list[int], list[int]], np.ndarray], settings: Any) -> tuple[list[int], float]:
+    """The best caption's words and score. A caption finishes when its end token is among a step's best choices."""
+    width, limit, penalty = (settings["decoding"][name] for name in ("beam_size", "max_length", "length_penalty"))
+    best: tuple[list[int], float] = [], -np.inf
+    beams, scores, parents = [[START]], [0.0], [0]
+    for length in range(1, limit + 1):
+        log_probs = step([beam[-1] for beam in beams], parents)
+        for beam, row in zip(beams, log_probs, strict=True):
+            forbid(row, beam[1:], settings)
+        totals = (log_probs + np.array(scores, np.float32)[:, None]).ravel()
+        count = min(2 * width, totals.size)  # at most half of these end, which leaves a full beam
+        choices = np.argpartition(-totals, count - 1)[:count]
+        earlier, beams, scores, parents = beams, [], [], []
+        for rank, choice in enumerate(choices[np.argsort(-totals[choices])].tolist()):
+            (parent, word), total = divmod(choice, log_probs.shape[1]), float(totals[choice])
+            if (word == END or length == limit) and rank < width and total / length**penalty > best[1]:
+                best = earlier[parent][1:] + ([] if word == END else [word]), total / length**penalty
+            if word != END and len(beams) < width:
+                beams.append([*earlier[parent], word])
+                scores.append(total)
+                parents.append(parent)
+        if scores[0] / limit**penalty <= best[1]:  # scores only fall, so no beam can catch up
+            break
+    return best
+
+
+def forbid(log_probs: np.ndarray, said: list[int], settings: Any) -> None:
+    """Set to -inf the log-probabilities (V,) of the words that may not follow those `said`."""
+    options, banned = settings["decoding"], [PAD, START, UNKNOWN]
+    if n := options["no_repeat_ngram_size"]:
+        banned += [
+            said[i + n - 1] for i in range(len(said) - n + 1) if said[i : i + n - 1] == said[len(said) - n + 1 :]
+        ]
+    if options["no_repeat_words"]:
+        banned += set(said).difference(settings["vocabulary"]["repeatable"])
+    log_probs[banned] = -np.inf
+    if len(said) < options["min_length"]:  # a caption ends early only if every word is banned
+        log_probs[END] = -np.inf if log_probs[UNKNOWN:].max() > -np.inf else np.finfo(np.float16).min
+
+
+def join_words(words: list[int], vocabulary: Any) -> str:
+    text = vocabulary["separator"].join(vocabulary["words"][word] for word in words)
+    return re.sub(vocabulary["remove"], "", text)
+
+
+def read_pixels(photo: Any, preprocessing: Any) -> np.ndarray:
+    """The whole photo, upright, in 8-bit sRGB on white, and resized to (S, S, 3)."""
+    size = preprocessing["size"]
+    image: Image.Image
+    with Image.open(
+        photo, formats=[name for name in FORMATS if name in Image.registered_extensions().values()]
+    ) as image:
+        if image.width * image.height > 4_000_000:
+            image.draft(None, (3 * size, 3 * size))  # a large JPEG decodes several times faster at a reduced size
+        image.load()
+        profile = image.info.get("icc_profile")
+        with suppress(Exception):  # the orientation runs from 2 to 8 in a turned photo, and may be absent or damaged
+            image = image.transpose(
+                Image.Transpose[dict(enumerate(TURNS, 2))[image.getexif()[ExifTags.Base.Orientation]]]
+            )
+    if image.mode == "F" or image.mode.startswith("I"):  # Pillow would clip deep grey
+        values = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
+        peak, whites = float(values.max()), (65535,) if image.mode.startswith("I;16") else (1, 255, 65535)
+        white = next((white for white in whites if peak <= 1.05 * white), peak)
+        image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+    alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
+    if alpha or image.mode not in ("RGB", "L", "CMYK"):
+        image = image.convert("RGBA").convert("RGB")
+    with suppress(OSError, ValueError, ImageCms.PyCMSError):  # viewers ignore a damaged colour profile too
+        if profile and not ImageCms.getProfileDescription(io.BytesIO(profile)).startswith("sRGB"):
+            srgb = ImageCms.createProfile("sRGB")
+            image = ImageCms.buildTransform(io.BytesIO(profile), srgb, image.mode, "RGB").apply(image)
+    image = image.convert("RGB")
+    if alpha:
+        image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
+    return np.asarray(image.resize((size, size), Image.Resampling[preprocessing["interpolation"].upper()]))
+
+
+def find_photos(path: Path) -> list[Path]:
+    """The photos under a folder, or else the path itself."""
+    if not path.is_dir():
+        return [path]
+    found = (file for file in path.rglob("*") if file.suffix.lower() in SUFFIXES and file.is_file())
+    return sorted(file for file in found if not any(part.startswith(LITTER) for part in file.relative_to(path).parts))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Caption photos with the model in this script's folder.")
+    parser.add_argument(
+        "paths", metavar="PHOTO_OR_FOLDER", nargs="+", help="folders are searched with their subfolders"
+    )
+    parser.add_argument("--json", action="store_true", help='print [{"image": ..., "caption": ...}]')
+    parser.add_argument("--threads", metavar="N", type=int, default=0, help="default: one for each core")
+    options = parser.parse_intermixed_args()
+    sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
+    captioner, records, status = Captioner(threads=options.threads), [], 0
+    try:
+        for path in options.paths:
+            if not (photos := find_photos(Path(path).expanduser())):
+                print(f"{path}: no photos in this folder", file=sys.stderr)
+                status = 1
+            for photo in photos:
+                try:
+                    records.append({"image": str(photo), "caption": captioner.caption(photo)})
+                except (
+                    Exception
+                ) as error:  # Pillow's decoders raise many kinds, and one bad photo must not stop the rest
+                    print(f"{photo}: {getattr(error, 'strerror', None) or f'not readable ({error})'}", file=sys.stderr)
+                    status = 1
+                else:
+                    if not options.json:
+                        print(f"{photo}: {records[-1]['caption']}", flush=True)
+    except KeyboardInterrupt:  # what is done is kept
+        status = 130
+    if options.json:
+        print(json.dumps(records, indent=1))
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())
