@@ -1,15 +1,33 @@
-"""Write a model as the bundle DIR/NAME and add it to DIR's index, so that DIR can be served or uploaded as it is."""
+"""Write a model as the bundle DIR/NAME and add it to DIR's index, so that DIR can be served or uploaded as it is.
 
+With --onnx, write it to DIR as ONNX graphs instead, with a caption.py that needs no PyTorch.
+"""
+
+import argparse
+from importlib.util import find_spec
 from pathlib import Path
 
 from capzoo.cli.parsing import command_parser
+from capzoo.errors import CapzooError
+
+_BUNDLE_OPTIONS, _ONNX_OPTIONS = ("name", "half", "scores", "licence", "note"), ("int8", "trust_code")
 
 
 def main(argv: list[str]) -> None:
+    options = _parser().parse_args(argv)
+    for name in _BUNDLE_OPTIONS if options.onnx else _ONNX_OPTIONS:
+        if getattr(options, name):
+            remedy = "is for bundles, and not for --onnx. Leave" if options.onnx else "needs --onnx. Add that, or leave"
+            raise CapzooError(f"--{name} {remedy} it out.")
+    print(_write_onnx(options) if options.onnx else _write_bundle(options))
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = command_parser("export", __doc__)
     add = parser.add_argument
     add("model", metavar="MODEL", help="a run folder, checkpoint, bundle, registry name or address")
-    add("registry", metavar="DIR", type=Path, help="the registry's folder; a model of the same name is replaced")
+    add("folder", metavar="DIR", type=Path, help="a model of the same name in it, or an earlier export, is replaced")
+    add = parser.add_argument_group("bundle").add_argument
     add("--name", help="default: a bundle's own name, or a run's config and dataset")
     add("--half", action="store_true", help="store the weights as float16")
     add(
@@ -23,11 +41,29 @@ def main(argv: list[str]) -> None:
     )
     add("--licence", "--license", help="of the weights, such as MIT")
     add("--note", metavar="TEXT", help="a paragraph for the model card")
-    options = parser.parse_args(argv)
+    add = parser.add_argument_group("ONNX").add_argument
+    add("--onnx", action="store_true", help="write graphs, which `python DIR/caption.py PHOTO` runs")
+    add("--int8", action="store_true", help="quantise the weights, to about a quarter of their size")
+    add("--trust_code", action="store_true", help="import the class that the model names, if it is not capzoo's")
+    return parser
 
+
+def _write_bundle(options: argparse.Namespace) -> Path:
     from capzoo.registry.load import resolve
     from capzoo.registry.publish import publish, read_scores
 
     scores = read_scores(options.scores)
     details = {"half": options.half, "scores": scores, "licence": options.licence, "note": options.note}
-    print(publish(resolve(options.model), options.registry.expanduser(), options.name, **details))
+    return publish(resolve(options.model), options.folder.expanduser(), options.name, **details)
+
+
+def _write_onnx(options: argparse.Namespace) -> Path:
+    if missing := [name for name in ("onnx", "onnx_ir", "onnxruntime", "onnxscript") if not find_spec(name)]:
+        raise CapzooError(f"--onnx needs {missing[0]}. Run `pip install 'capzoo[onnx]'`.")
+
+    from capzoo.deploy.export import export_onnx
+    from capzoo.registry.load import load
+
+    folder = options.folder.expanduser()
+    export_onnx(load(options.model, trust_code=options.trust_code), folder, int8=options.int8)
+    return folder

@@ -21,7 +21,7 @@ COMMANDS = {
     "report": "compare models on one web page",
     "list": "list the pretrained models",
     "pull": "download a pretrained model",
-    "export": "write a model as a bundle in a registry folder",
+    "export": "write a model as a bundle in a registry folder, or as ONNX graphs",
     "import": "turn another project's checkpoint into a bundle",
     "import-xlan": "the same, for the X-LAN authors' checkpoints alone",
 }
