@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST_VENV ?= .venv-oldest
 
-.PHONY: install demo test test-slow test-oldest lint bench ablations zoo
+.PHONY: install demo test test-slow test-oldest lint bench bench-deploy ablations zoo
 
 install: $(VENV)/.installed
 
@@ -40,6 +40,10 @@ lint: install
 # Peers are given by path: make bench ARGS="--xlan ../image-captioning --luo ../ImageCaptioning.pytorch"
 bench: install
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+# make bench-deploy DATA=path/to/dataset
+bench-deploy: install
+	$(BIN)/python benchmarks/deploy.py "$(or $(DATA),$(error Name a dataset: make bench-deploy DATA=path/to/dataset))" $(ARGS)
 
 # make ablations DATA=path/to/flickr8k
 ablations: install

@@ -55,7 +55,10 @@ def traced(model):
 @pytest.fixture
 def trace_once(traced, monkeypatch):
     """Tracing takes seconds, so the tests share one set of graphs. Each export gets copies, which it may quantise."""
-    copies = lambda *_: {name: torch.onnx.ONNXProgram(each.model.clone(), None) for name, each in traced.items()}  # noqa: E731
+
+    def copies(*_):
+        return {name: torch.onnx.ONNXProgram(each.model.clone(), None) for name, each in traced.items()}
+
     monkeypatch.setattr(export, "trace", copies)
 
 
@@ -94,7 +97,7 @@ def test_the_script_gives_capzoos_captions_without_torch_and_goes_on_after_bad_i
     (tmp_path / "cut.jpg").write_bytes(photos[1].read_bytes()[:-200])
     (tmp_path / "empty").mkdir()
     bad = ["cut.jpg", "empty", "missing.jpg"]
-    command = [sys.executable, "-c", WITHOUT_TORCH, folder / "caption.py"]
+    command = [sys.executable, "-c", WITHOUT_TORCH, folder / "caption.py", "--threads", "1"]
     done = subprocess.run([*command, *bad, "--json", photos[0].parent], capture_output=True, text=True, cwd=tmp_path)
     wanted = dict(zip(map(str, photos), model.caption(photos), strict=True))
     assert json.loads(done.stdout) == [{"image": image, "caption": text} for image, text in wanted.items()]
@@ -118,7 +121,7 @@ def test_an_export_that_differs_from_pytorch_writes_nothing(part, folder, model,
         encoder = model.inputs.encoder
         monkeypatch.setattr(encoder, "_preprocessing", replace(encoder.preprocessing, mean=(0.4,) * 3))
     elif part == "probabilities":
-        monkeypatch.setattr(model.output.bias, "data", model.output.bias.data.roll(1))
+        monkeypatch.setattr(model.embedding, "scale", 2.0)
     else:
         monkeypatch.setattr(caption, "forbid", lambda *_: None)
     for target in (folder, tmp_path / "other" / "onnx"):

@@ -32,7 +32,6 @@ def error(found, wanted, axis):
     ("kind", "attributes", "shape", "channels", "inputs"),
     [
         ("MatMul", {}, (256, 64), 1, (50, 256)),
-        ("MatMul", {}, (96, 64), 1, (50, 96)),
         ("MatMul", {}, (100, 64), 1, (50, 100)),
         ("Gemm", {}, (256, 64), 1, (50, 256)),
         ("Gemm", {"transB": 1}, (64, 256), 0, (50, 256)),

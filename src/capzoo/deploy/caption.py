@@ -22,7 +22,8 @@ PAD, START, END, UNKNOWN = range(4)
 SUFFIXES = ".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .gif .avif .heic .heif .hif".split()
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF")  # some of Pillow's others start outside programs
 LITTER = (".", "~$", "__MACOSX", "@eaDir", "$RECYCLE.BIN")
-TURNS = ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90")
+TURNS = "FLIP_LEFT_RIGHT ROTATE_180 FLIP_TOP_BOTTOM TRANSPOSE ROTATE_270 TRANSVERSE ROTATE_90".split()
+UPRIGHT = dict(enumerate(TURNS, 2))  # by EXIF orientation
 
 Tensors = dict[str, np.ndarray]
 
@@ -91,9 +92,8 @@ def forbid(log_probs: np.ndarray, said: list[int], settings: Any) -> None:
     """Set to -inf the log-probabilities (V,) of the words that may not follow those `said`."""
     options, banned = settings["decoding"], [PAD, START, UNKNOWN]
     if n := options["no_repeat_ngram_size"]:
-        banned += [
-            said[i + n - 1] for i in range(len(said) - n + 1) if said[i : i + n - 1] == said[len(said) - n + 1 :]
-        ]
+        last = said[len(said) - n + 1 :]
+        banned += [said[i + n - 1] for i in range(len(said) - n + 1) if said[i : i + n - 1] == last]
     if options["no_repeat_words"]:
         banned += set(said).difference(settings["vocabulary"]["repeatable"])
     log_probs[banned] = -np.inf
@@ -107,20 +107,21 @@ def join_words(words: list[int], vocabulary: Any) -> str:
 
 
 def read_pixels(photo: Any, preprocessing: Any) -> np.ndarray:
-    """The whole photo, upright, in 8-bit sRGB on white, and resized to (S, S, 3)."""
-    size = preprocessing["size"]
+    """The whole photo, upright, and resized to (S, S, 3)."""
+    size, formats = preprocessing["size"], [name for name in FORMATS if name in Image.registered_extensions().values()]
     image: Image.Image
-    with Image.open(
-        photo, formats=[name for name in FORMATS if name in Image.registered_extensions().values()]
-    ) as image:
+    with Image.open(photo, formats=formats) as image:
         if image.width * image.height > 4_000_000:
             image.draft(None, (3 * size, 3 * size))  # a large JPEG decodes several times faster at a reduced size
         image.load()
-        profile = image.info.get("icc_profile")
-        with suppress(Exception):  # the orientation runs from 2 to 8 in a turned photo, and may be absent or damaged
-            image = image.transpose(
-                Image.Transpose[dict(enumerate(TURNS, 2))[image.getexif()[ExifTags.Base.Orientation]]]
-            )
+        with suppress(Exception):  # the orientation may be absent or damaged
+            image = image.transpose(Image.Transpose[UPRIGHT[image.getexif()[ExifTags.Base.Orientation]]])
+    return np.asarray(to_srgb(image).resize((size, size), Image.Resampling[preprocessing["interpolation"].upper()]))
+
+
+def to_srgb(image: Image.Image) -> Image.Image:
+    """In 8 bits, and on white where it is transparent."""
+    profile = image.info.get("icc_profile")
     if image.mode == "F" or image.mode.startswith("I"):  # Pillow would clip deep grey
         values = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
         peak, whites = float(values.max()), (65535,) if image.mode.startswith("I;16") else (1, 255, 65535)
@@ -134,9 +135,7 @@ def read_pixels(photo: Any, preprocessing: Any) -> np.ndarray:
             srgb = ImageCms.createProfile("sRGB")
             image = ImageCms.buildTransform(io.BytesIO(profile), srgb, image.mode, "RGB").apply(image)
     image = image.convert("RGB")
-    if alpha:
-        image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
-    return np.asarray(image.resize((size, size), Image.Resampling[preprocessing["interpolation"].upper()]))
+    return Image.composite(image, Image.new("RGB", image.size, "white"), alpha) if alpha else image
 
 
 def find_photos(path: Path) -> list[Path]:
@@ -149,9 +148,7 @@ def find_photos(path: Path) -> list[Path]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description="Caption photos with the model in this script's folder.")
-    parser.add_argument(
-        "paths", metavar="PHOTO_OR_FOLDER", nargs="+", help="folders are searched with their subfolders"
-    )
+    parser.add_argument("paths", metavar="PHOTO_OR_FOLDER", nargs="+", help="subfolders are searched too")
     parser.add_argument("--json", action="store_true", help='print [{"image": ..., "caption": ...}]')
     parser.add_argument("--threads", metavar="N", type=int, default=0, help="default: one for each core")
     options = parser.parse_intermixed_args()
@@ -165,9 +162,7 @@ def main() -> int:
             for photo in photos:
                 try:
                     records.append({"image": str(photo), "caption": captioner.caption(photo)})
-                except (
-                    Exception
-                ) as error:  # Pillow's decoders raise many kinds, and one bad photo must not stop the rest
+                except Exception as error:  # Pillow's decoders raise many kinds
                     print(f"{photo}: {getattr(error, 'strerror', None) or f'not readable ({error})'}", file=sys.stderr)
                     status = 1
                 else:

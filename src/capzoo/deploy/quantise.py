@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 SMALLEST = 1024  # weights with fewer values stay in float32
-BLOCK = 128  # values that share a scale in an integer product
+BLOCK = 32  # values that share a scale in an integer product; 128 is faster, and less exact
 
 
 def quantise(graph: ir.Graph, *, integer_products: bool) -> None:
@@ -20,7 +20,7 @@ def quantise(graph: ir.Graph, *, integer_products: bool) -> None:
             continue
         user, place = uses[0]
         is_product = (user.op_type, place, values.ndim) == ("MatMul", 1, 2)
-        if integer_products and is_product and len(uses) == 1 and len(values) % 16 == 0:
+        if integer_products and is_product and len(uses) == 1 and len(values) % BLOCK == 0:
             _multiply_in_integers(graph, user, weight, values)
         elif is_product or (user.op_type == "Gemm" and not user.attributes.get_int("transB")):
             _expand_on_loading(graph, weight, values, channels=1)
@@ -33,10 +33,9 @@ def quantise(graph: ir.Graph, *, integer_products: bool) -> None:
 def _multiply_in_integers(graph: ir.Graph, product: ir.Node, weight: ir.Value, values: np.ndarray) -> None:
     """At accuracy level 4, MatMulNBits rounds its input to int8 as it runs, in the same blocks as the weights."""
     inputs, outputs = values.shape
-    block = int(np.gcd(inputs, BLOCK))
-    integers, scales = _rounded(values.T.reshape(outputs, -1, block), axes=(2,))
+    integers, scales = _rounded(values.T.reshape(outputs, -1, BLOCK), axes=(2,))
     stored = _store(graph, weight, (integers + 128).astype(np.uint8), scales[..., 0])  # its zero point is 128
-    attributes = {"K": inputs, "N": outputs, "bits": 8, "block_size": block, "accuracy_level": 4}
+    attributes = {"K": inputs, "N": outputs, "bits": 8, "block_size": BLOCK, "accuracy_level": 4}
     node = ir.node("MatMulNBits", [product.inputs[0], *stored], attributes, domain="com.microsoft")
     ir.convenience.replace_nodes_and_values(graph, product, [product], [node], product.outputs, node.outputs)
     graph.opset_imports["com.microsoft"] = 1
