@@ -62,8 +62,8 @@ def _write_onnx(options: argparse.Namespace) -> Path:
         raise CapzooError(f"--onnx needs {missing[0]}. Run `pip install 'capzoo[onnx]'`.")
 
     from capzoo.deploy.export import export_onnx
-    from capzoo.registry.load import load
+    from capzoo.registry.load import resolve
 
     folder = options.folder.expanduser()
-    export_onnx(load(options.model, trust_code=options.trust_code), folder, int8=options.int8)
+    export_onnx(resolve(options.model).build(trust_code=options.trust_code), folder, int8=options.int8)
     return folder
