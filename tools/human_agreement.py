@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import capzoo
 from capzoo.datasets.readers.assemble import read_references
 from capzoo.errors import CapzooError
-from capzoo.metrics.names import DEFAULT_METRICS, parse_metrics
+from capzoo.metrics.image_text import PhotoScorer
+from capzoo.metrics.names import DEFAULT_METRICS, IMAGE_METRICS, MODEL_HELP, parse_metrics
+from capzoo.metrics.scorer import Scorer
 from capzoo.metrics.table import LABELS
 
 References = Mapping[Any, Sequence[str]]
@@ -50,24 +51,27 @@ def read_pairs(path: Path, references: References) -> list[Pair]:
     return pairs
 
 
-def pair_scores(pairs: Sequence[Pair], references: References, metrics: Sequence[str], **options: Any) -> list[dict]:
-    """Each pair's scores. `capzoo.score` takes one caption for each photo, so a photo's pairs go in turns."""
-    scores: list[dict] = [{} for _ in pairs]
-    if "cider_d" in metrics:  # its word weights count each rating as a document, so it scores them all at once
-        rated = [number for number, pair in enumerate(pairs) for _ in pair.ratings]
-        results = {row: pairs[number].caption for row, number in enumerate(rated)}
-        own = {row: references[pairs[number].photo] for row, number in enumerate(rated)}
-        for row, found in capzoo.score(results, own, "cider_d", per_image=True)["per_image"].items():
+def pair_scores(
+    pairs: Sequence[Pair], references: References, metrics: Sequence[str], photos: PhotoScorer | None = None
+) -> list[dict[str, float]]:
+    """Each pair's scores. Results have one caption for an image, so pairs get ids of their own, or take turns."""
+    scores: list[dict[str, float]] = [{} for _ in pairs]
+    if of_text := [name for name in metrics if name not in IMAGE_METRICS]:
+        # CIDEr-D's word weights count each rating as a document, so there is a row for each.
+        rated = dict(enumerate(number for number, pair in enumerate(pairs) for _ in pair.ratings))
+        scorer = Scorer({row: references[pairs[number].photo] for row, number in rated.items()})
+        evaluation = scorer.evaluate({row: pairs[number].caption for row, number in rated.items()}, of_text)
+        for row, found in evaluation.per_image().items():
             scores[rated[row]] |= found
     by_photo = defaultdict(list)
     for number, pair in enumerate(pairs):
         by_photo[pair.photo].append(number)
-    others = [name for name in metrics if name != "cider_d"]
-    for turn in range(max(map(len, by_photo.values())) if others else 0):
+    of_photos = [name for name in metrics if name in IMAGE_METRICS]
+    for turn in range(max(map(len, by_photo.values())) if of_photos else 0):  # a photo is encoded once for all turns
         numbers = {photo: own[turn] for photo, own in by_photo.items() if turn < len(own)}
-        results = {photo: pairs[number].caption for photo, number in numbers.items()}
-        own = {photo: references[photo] for photo in numbers}
-        for photo, found in capzoo.score(results, own, others, per_image=True, **options)["per_image"].items():
+        scorer = Scorer({photo: references[photo] for photo in numbers}, photos=photos)
+        evaluation = scorer.evaluate({photo: pairs[number].caption for photo, number in numbers.items()}, of_photos)
+        for photo, found in evaluation.per_image().items():
             scores[numbers[photo]] |= found
     return scores
 
@@ -93,13 +97,16 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("root", type=Path, help="the Flickr8k folder")
     parser.add_argument("ratings", type=Path, help="its ExpertAnnotations.txt")
     parser.add_argument("--metrics", default=",".join(DEFAULT_METRICS), help="any that `capzoo score` takes")
-    parser.add_argument("--images", type=Path, help="the folder of photos, for a metric that looks at them")
+    for name, text in MODEL_HELP.items():
+        parser.add_argument(f"--{name}", metavar="NAME", help=text)
     options = parser.parse_args(argv)
     logging.basicConfig(format="%(message)s")
     try:
-        metrics, references = parse_metrics(options.metrics), read_references(options.root)
+        metrics, references = parse_metrics(options.metrics, photos=True), read_references(options.root)
         pairs = read_pairs(options.ratings, references)
-        scores = pair_scores(pairs, references, metrics, **({"images": options.images} if options.images else {}))
+        scores = pair_scores(
+            pairs, references, metrics, PhotoScorer(options.root, options.clip_model, options.siglip_model)
+        )
     except (CapzooError, OSError, UnicodeError) as error:
         sys.exit(f"error: {error}")
     print(f"{len(pairs):,} pairs\n\n| Metric | Tau-c x 100 |\n|---|--:|")

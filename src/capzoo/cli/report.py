@@ -13,7 +13,7 @@ from capzoo.cli.parsing import command_parser
 from capzoo.cli.score import TOKENIZERS
 from capzoo.errors import CapzooError
 from capzoo.files import as_text, write_text
-from capzoo.metrics.names import DEFAULT_METRICS, parse_metrics
+from capzoo.metrics.names import DEFAULT_METRICS, MODEL_HELP, SCORE_KEYS, parse_metrics
 from capzoo.runs import run_of
 from capzoo.terminal import escaped
 
@@ -33,7 +33,7 @@ DATA_OPTIONS: dict[str, Any] = {
 
 def main(argv: list[str]) -> None:
     options = _parser().parse_intermixed_args(argv)
-    named, metrics = named_paths(options.models), parse_metrics(options.metrics)
+    named, metrics = named_paths(options.models), parse_metrics(options.metrics, photos=True)
     if len(named) > MOST_MODELS:
         raise CapzooError(f"A report takes {MOST_MODELS} models at most, not {len(named)}.")
     if not 0 <= options.photos <= MOST_PHOTOS:
@@ -41,6 +41,7 @@ def main(argv: list[str]) -> None:
     output = _writable(options.output)
 
     from capzoo.metrics.comparison import chosen_baseline
+    from capzoo.metrics.image_text import PhotoScorer, warn_if_trained_on
     from capzoo.report.page import render
     from capzoo.report.sources import find_results, subject_of_results
 
@@ -51,6 +52,8 @@ def main(argv: list[str]) -> None:
         subject = _subject_of_models(models, saved, options)
     else:
         subject = subject_of_results(saved, _given(options), options.split, options.tokenizer)
+    judges = options.clip_model, options.siglip_model
+    warn_if_trained_on([backbone for entry in subject.entries for backbone in entry.backbones], metrics, *judges)
     page = render(
         subject.title,
         sorted(subject.entries, key=lambda entry: list(named).index(entry.name)),
@@ -60,6 +63,7 @@ def main(argv: list[str]) -> None:
         most_photos=options.photos,
         warnings=subject.warnings,
         baseline=baseline,
+        photos=PhotoScorer({example.id: example.path for example in subject.examples}, *judges),
     )
     write_text(output, page)
     print(f"Saved {escaped(output)} ({output.stat().st_size / 1e6:.1f} MB)")
@@ -103,7 +107,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--baseline", metavar="NAME", help="the model that the others are tested against (default: the first)")
     add("--tokenizer", choices=TOKENIZERS, help="default: the first model's, or the one that results record, or ptb")
     add("--photos", type=int, metavar="N", default=1000, help="in the gallery (default 1000); the scores cover all")
-    add("--metrics", default=DEFAULT_METRICS, help="with commas, of bleu, rouge_l, cider_d, meteor and spice")
+    add("--metrics", default=DEFAULT_METRICS, help=f"with commas, of {', '.join(SCORE_KEYS)}")
+    for name, text in MODEL_HELP.items():
+        add(f"--{name}", metavar="NAME", help=text)
     data = parser.add_argument_group("data, as in `capzoo test` (default: what the first model recorded)")
     for name, kind in DATA_OPTIONS.items():
         flags = [f"--data.{name}", *["--references"] * (name == "root")]

@@ -45,6 +45,10 @@ class SavedResults:
         return dict(field.split(":", 1) for field in str(self.record.get("signature", "")).split("|") if ":" in field)
 
     @property
+    def backbones(self) -> list[str]:
+        return list(map(str, self.record.get("backbones") or ()))
+
+    @property
     def warning(self) -> str:
         seen = self.record.get("seen_in_training")
         return f"{self.path}: {seen} photos were in this model's training data, which flatters it." if seen else ""

@@ -1,6 +1,6 @@
 """One run's part of a report."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from capzoo.data.datamodule import CaptionDataModule
 from capzoo.datasets.corpus import ImageId
 from capzoo.inference.explanation import Explanation
 from capzoo.inference.routine import caption_examples
+from capzoo.metrics.saved import SavedResults
 from capzoo.models.captioner import Captioner
 from capzoo.progress import progress_bar
 from capzoo.runs import CHECKPOINTS
@@ -24,6 +25,7 @@ class Entry:
     about: str  # what made the captions
     explanations: dict[ImageId, Explanation]
     curves: list[dict[str, float]]
+    backbones: Sequence[str] = ()  # that it was trained on, where they are known
 
 
 def make_entry(name: str, model: Captioner, data: CaptionDataModule, split: str, run: Path | None) -> Entry:
@@ -40,12 +42,13 @@ def make_entry(name: str, model: Captioner, data: CaptionDataModule, split: str,
             bar.update(len(batch.examples))
     curves = read_curves(run) if run else []
     method = "sampling" if model.decoding.sample else f"beam {model.decoding.beam_size}"
-    return Entry(name, f"{type(model).__name__} on {model.inputs.encoder.name}, {method}", found, curves)
+    backbone = model.inputs.encoder.name
+    return Entry(name, f"{type(model).__name__} on {backbone}, {method}", found, curves, [backbone])
 
 
-def saved_entry(name: str, path: Path, captions: Mapping[ImageId, str]) -> Entry:
+def saved_entry(name: str, results: SavedResults, captions: Mapping[ImageId, str]) -> Entry:
     """Of captions from a file. Those that `capzoo test` left in a run's folder bring the run's curves."""
-    run = path.absolute().parent.parent
+    run = results.path.absolute().parent.parent
     curves = read_curves(run) if (run / CHECKPOINTS).is_dir() else []
     found = {image: Explanation(caption, caption.split()) for image, caption in captions.items()}
-    return Entry(name, "saved captions", found, curves)
+    return Entry(name, "saved captions", found, curves, results.backbones)

@@ -17,6 +17,7 @@ from capzoo.errors import CapzooError
 from capzoo.files import as_text
 from capzoo.inference.explanation import Explanation
 from capzoo.metrics.comparison import Comparison
+from capzoo.metrics.image_text import PhotoScorer
 from capzoo.metrics.scorer import Scorer
 from capzoo.metrics.tokenizer import TokenizerName
 from capzoo.report.curves import curve_pngs
@@ -49,13 +50,14 @@ def render(
     most_photos: int,
     warnings: Sequence[str] = (),
     baseline: str | None = None,
+    photos: PhotoScorer | None = None,
 ) -> str:
     """Every entry has a caption for every example. The scores cover them all, and the gallery the first few."""
     runs: dict[str, list[Entry]] = {}
     for entry in entries:
         runs.setdefault(entry.name, []).append(entry)
     comparison = Comparison(
-        Scorer({example.id: example.captions for example in examples}, tokenizer),
+        Scorer({example.id: example.captions for example in examples}, tokenizer, photos=photos),
         {name: [{e.id: run.explanations[e.id].caption for e in examples} for run in own] for name, own in runs.items()},
         [*metrics, "cider_d"],
     )

@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from capzoo.caption_files.entries import Options
 from capzoo.caption_files.formats import BINARY, JSON
 from capzoo.caption_files.names import id_order
 from capzoo.data.datamodule import CaptionDataModule
+from capzoo.data.record import READING_OPTIONS
 from capzoo.datasets.corpus import Example
-from capzoo.datasets.readers.assemble import Captions
+from capzoo.datasets.readers.assemble import Captions, read_captions
 from capzoo.datasets.readers.listing import Listing
 from capzoo.datasets.readers.locate import Locator
 from capzoo.datasets.scenes import scenes_corpus
@@ -23,7 +25,7 @@ from capzoo.runs import best_checkpoint
 NamedResults = Sequence[tuple[str, SavedResults]]
 
 _RESULTS_SUFFIXES = (*JSON, *BINARY, ".csv", ".tsv", ".txt")
-_READING = ("captions", "splits", "restval", "split_seed", "image_column", "caption_column", "encoding")
+_READING = ("captions", "splits", "split_seed", *READING_OPTIONS)
 
 
 class Subject(NamedTuple):
@@ -51,7 +53,8 @@ def subject_of_results(
     """Without a model, the report is of the images that the results have, as in `capzoo compare`."""
     results = [each for _, each in saved]
     tokenizer = shared_tokenizer(results, tokenizer)
-    source, references = _source(data), _references(results, data, split)
+    source = _source(data)
+    references = references_for(results, source, split, **{name: data[name] for name in _READING if name in data})
     captions = read_alike(results, references, tokenizer)
     scored = sorted(
         (e for e in references.entries if str(e.id) in captions[results[0].path]), key=lambda e: id_order(e.id)
@@ -73,7 +76,7 @@ def entries_beside(saved: NamedResults, data: CaptionDataModule, split: str, tok
         return []
     results, examples = [each for _, each in saved], data.corpus.splits[split]
     shared_tokenizer(results, tokenizer)
-    references = scene_references(split) if data.is_scenes else _references(results, data.options, split)
+    references = scene_references(split) if data.is_scenes else _read_again(data.options, split)
     ids, every = {example.id for example in examples}, [*references.entries, *references.others]
     # A model brings the split that was drawn for it, which need not be the one that the references give.
     references = Captions([e for e in every if e.id in ids], [e for e in every if e.id not in ids], [], "")
@@ -95,16 +98,20 @@ def _source(data: Mapping[str, Any]) -> Path | None:
     return absolute_path(path) if (path := data.get("root") or data.get("captions")) else None
 
 
-def _references(results: Sequence[SavedResults], data: Mapping[str, Any], split: str | None) -> Captions:
-    reading = {name: data[name] for name in _READING if data.get(name) is not None}
-    reading |= {name: str(value) for name, value in reading.items() if name.endswith("_column")}
-    return references_for(results, _source(data), split, **reading)
+def _read_again(data: Mapping[str, Any], split: str) -> Captions:
+    """The DataModule's references, with the names and the order by which results are matched to them."""
+    options = Options(**dict[str, Any]({name: str(data[name]) for name in READING_OPTIONS if data[name] is not None}))
+    captions, splits = (Path(data[name]) if data[name] else None for name in ("captions", "splits"))
+    layout = {"restval": data["restval"], "split_seed": data["split_seed"]}
+    return read_captions(
+        Path(data["root"] or data["captions"]), options, split, captions=captions, splits=splits, **layout
+    )
 
 
 def _entries(
     saved: NamedResults, captions: Mapping[Path, Mapping[str, str]], examples: Sequence[Example]
 ) -> list[Entry]:
     return [
-        saved_entry(name, each.path, {example.id: captions[each.path][str(example.id)] for example in examples})
+        saved_entry(name, each, {example.id: captions[each.path][str(example.id)] for example in examples})
         for name, each in saved
     ]
