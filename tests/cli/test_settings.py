@@ -79,6 +79,16 @@ def test_a_config_is_read_once_as_utf_8_whatever_the_locale(monkeypatch, mark):
     assert sum(name.endswith("mine.yaml") for name in opened) == 1
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_a_config_that_powershell_wrote_gives_the_same_settings(encoding):
+    text = "model:\n  class_path: capzoo.XLAN\n  init_args:\n    width: 32\ndata:\n  root: données 📷\n"
+    Path("mine.yaml").write_text(text, encoding="utf-8")
+    clean = parsed("--config", "mine.yaml")
+    Path("mine.yaml").write_text(f"\ufeff{text}", encoding=encoding, newline="\r\n")
+    assert parsed("--config", "mine.yaml") == clean
+    assert (clean["model"]["init_args"]["width"], Path(clean["data"]["root"]).name) == (32, "données 📷")
+
+
 def test_configs_may_name_files_beside_them_and_later_settings_win():
     Path("sub").mkdir()
     Path("sub/base.yaml").write_text("model:\n  class_path: capzoo.XLAN\nrecipe: &r\n  lr: 0.1\n  warmup_steps: 7\n")
@@ -124,6 +134,7 @@ BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}']
         (b"data: " + b"[" * 3000 + b"]" * 3000, "not valid YAML"),
         (BOMB.encode(), "20,000 values"),
         ("data:\n  root: données\n".encode("cp1252"), "UTF-8"),
+        ("data:\n  batch_size: 10\n".encode("utf-16-le"), "Save it as UTF-8"),
         (b"", "not a config"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -1,4 +1,4 @@
-"""Config files, each read once as UTF-8 text. The parser then gets their contents, and never opens them itself."""
+"""Config files, each read once. The parser then gets their contents, and never opens them itself."""
 
 import os
 from pathlib import Path
@@ -28,12 +28,12 @@ def find_config(name: str) -> Path:
 def read_config(path: Path, key: str = "", depth: int = 0) -> dict[str, Any]:
     """The settings in a file: a whole config, or the section `key`. Files that it names are put in their places."""
     try:
-        loader = yaml.SafeLoader(path.read_text(encoding="utf-8-sig"))
+        loader = yaml.SafeLoader(path.read_bytes())  # YAML may be UTF-16, which `>` writes in Windows PowerShell
         loader.name = path.name
         _check(root := loader.get_single_node(), path, depth)
         config = root and loader.construct_document(root)
-    except UnicodeDecodeError:
-        raise CapzooError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except yaml.reader.ReaderError:
+        raise CapzooError(f"{path} is not UTF-8 text, or holds control characters. Save it as UTF-8.") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise CapzooError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(config, dict):
