@@ -109,7 +109,7 @@ def test_masked_regions_change_nothing(model):
 def test_every_parameter_gets_a_gradient(model, loss, dtype):
     model.train()
     layers, captions = random_layers(model), Captions(*random_words(model), 3, CPU)
-    with torch.autocast("cpu", dtype, enabled=dtype is not None):
+    with torch.autocast("cpu", dtype, enabled=dtype is not None, cache_enabled=False):  # as Lightning sets it
         memory = model.memory_of([layers])
         if loss == "scst":
             with torch.no_grad():

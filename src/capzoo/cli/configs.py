@@ -9,7 +9,7 @@ import yaml
 from capzoo.errors import CapzooError
 from capzoo.files import zoo_folder
 
-SECTIONS = ("model", "data", "backbone", "recipe", "scst", "wandb", "trainer")
+SECTIONS = ("model", "data", "backbone", "recipe", "scst", "finetune", "wandb", "trainer")
 _OBJECTS = ("logger", "callbacks", "profiler", "plugins", "strategy")
 _MAY_BE_FILES = (*SECTIONS, "config", "recipe.scheduled_sampling", *(f"trainer.{name}" for name in _OBJECTS))
 MOST_DEPTH, MOST_VALUES = 20, 20_000

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lightning.pytorch import Callback, Trainer
 
+from capzoo.cli.finetune import plan
 from capzoo.cli.init_from import model_from, new_model, stored_settings
 from capzoo.cli.recorded import recorded_config
 from capzoo.cli.settings import Settings
@@ -18,6 +19,7 @@ from capzoo.models.stored import StoredModel, read_checkpoint
 from capzoo.registry.bundle import write_bundle
 from capzoo.registry.load import resolve
 from capzoo.runs import CHECKPOINTS, lock_run, run_of, runs_folder
+from capzoo.tokens import FIRST_WORD
 from capzoo.training.checkpoints import AtomicCheckpointIO, BestCheckpoint, LastCheckpoint, Patience
 from capzoo.training.provenance import Provenance, Recorder
 from capzoo.training.run_logger import RunLogger
@@ -37,6 +39,8 @@ def main(argv: list[str]) -> None:
     else:
         parent = resolve(name) if (name := settings.given.get("init_from")) else None
         settings.complete(stored_settings(parent, settings) if parent else {}, parent)
+        if settings.sections["finetune"].enabled:
+            plan(settings, parent)
     model, unchanged = _model(settings, resumed or parent)
     trainer = _trainer(settings, model, resumed, parent, unchanged)
     try:
@@ -56,13 +60,14 @@ def _report(trainer: Trainer, model: Captioner, resumed: StoredModel | None) -> 
     elif resumed and trainer.global_step == resumed.provenance["steps"]:
         log.info("This run has finished. To go on, raise --trainer.max_epochs or --trainer.max_steps.")
     if trainer.is_global_zero and isinstance(best, BestCheckpoint) and best.best_model_score is not None:
-        score, start = best.best_model_score.item(), model.provenance.get("start", {}).get("cider_d", -1)
-        if score < start + 1e-6:
+        recipe, score, start = model.recipe, best.best_model_score.item(), model.provenance.get("start")
+        label, scale, digits = ("loss", 1, 3) if recipe.monitor == "loss" else ("CIDEr-D x 100", 100, 1)
+        if start and recipe.rank({recipe.monitor: score}) < recipe.rank(start) + 1e-6:
             log.warning(
-                f"Training never beat the starting model, whose validation CIDEr-D x 100 is {100 * start:.1f}. "
-                "Try a lower --recipe.lr, or more data."
+                f"Training never beat the starting model, whose validation {label} is "
+                f"{scale * start[recipe.monitor]:.{digits}f}. Try a lower --recipe.lr, or more data."
             )
-        print(f"Best validation CIDEr-D x 100: {100 * max(score, 0):.1f}, in {best.best_model_path}")
+        print(f"Best validation {label}: {scale * max(score, 0):.{digits}f}, in {best.best_model_path}")
 
 
 def _checkpoint_to_resume(name: str | None) -> StoredModel | None:
@@ -80,10 +85,11 @@ def _checkpoint_to_resume(name: str | None) -> StoredModel | None:
 def _check_same_run(resumed: StoredModel, settings: Settings) -> None:
     """A resume restores the optimiser's moments and the place in the schedule, which another kind of run cannot use."""
     before = resumed.provenance["config"]
-    for section, name in (("scst", "enabled"), ("recipe", "optimizer"), ("backbone", "finetune")):
-        if settings.config[section][name] != before[section][name]:
+    for key in ("scst.enabled", "finetune.enabled", "recipe.optimizer", "recipe.monitor", "backbone.finetune"):
+        section, name = key.split(".")
+        if settings.config[key] != (was := before.get(section, {}).get(name, settings.parser.get_default(key))):
             raise CapzooError(
-                f"--ckpt_path resumes a run, and {section}.{name} was {before[section][name]} in that one. "
+                f"--ckpt_path resumes a run, and {key} was {was} in that one. "
                 f"To start a new run from its weights, use --init_from {resumed.path}."
             )
     then, now = resumed.provenance["data"], settings.data.record
@@ -107,7 +113,7 @@ def _model(settings: Settings, origin: StoredModel | None) -> tuple[Captioner, b
     model, same = (
         model_from(origin, settings) if origin else (new_model(settings, data.inputs(sections["backbone"])), False)
     )
-    model.recipe, model.scst = sections["recipe"], sections["scst"]
+    model.recipe, model.scst, model.finetune = sections["recipe"], sections["scst"], sections["finetune"]
     model.decoding = settings.decoding(Decoding(max_length=min(data.options["max_words"] + 1, MAX_LENGTH)))
     required_phrases(model.decoding, model.vocabulary)  # an unknown word would otherwise stop the first validation
     return model, same
@@ -122,12 +128,14 @@ def _trainer(
     known = Provenance() if resumed else Provenance(init_from=settings.config["init_from"])
     if parent:
         known["trained_on"] = parent.provenance.get("trained_on", "")
+        if model.finetune.enabled:
+            known["known_words"] = FIRST_WORD + len(parent.description["vocabulary"]["words"])
         options["num_sanity_val_steps"] = -1  # validates the starting point
     callbacks: list[Callback] = [logger, Recorder(known | Provenance(config=settings.plain()))]
     if model.recipe.patience:
-        callbacks.append(Patience(model.recipe.patience))
+        callbacks.append(Patience(model.recipe.patience, model.recipe.monitor))
     if options["enable_checkpointing"] is not False:
-        callbacks += [BestCheckpoint(keep_start=bool(parent) and unchanged), LastCheckpoint()]
+        callbacks += [BestCheckpoint(model.recipe.monitor, keep_start=bool(parent) and unchanged), LastCheckpoint()]
     if tracked := settings.sections["wandb"].enabled and not options["fast_dev_run"]:
         callbacks.append(WandBRun(settings.sections["wandb"], _export))
     loggers = [each for each in callbacks if isinstance(each, RunLogger | WandBRun)]

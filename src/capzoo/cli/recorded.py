@@ -39,6 +39,12 @@ def recorded_data(stored: StoredModel, explicit: dict[str, Any], extending: bool
             f"The words of {stored.path} are those of --data.tokenizer {tokenizer}. To train it on another's, add "
             "--extend_vocabulary to `fit --init_from`."
         )
+    options["keep_case"] = keep_case = stored.description["vocabulary"].get("keep_case", False)
+    if explicit.get("keep_case", keep_case) != keep_case and not extending:
+        raise CapzooError(
+            f"The words of {stored.path} are those of --data.keep_case {str(keep_case).lower()}. To change that, "
+            "fine-tune it with --config zoo/finetune.yaml."
+        )
     given = {name: _as_recorded(path) for name in PATH_OPTIONS if (path := explicit.get(name))}
     if any(name in given and given[name] != options.get(name) for name in _NAME_A_DATASET):
         dropped = (*PATH_OPTIONS, *READING_OPTIONS, *ALSO_OPTIONS)

@@ -22,7 +22,7 @@ from capzoo.errors import CapzooError
 from capzoo.metrics.names import MODEL_HELP, SCORE_KEYS
 from capzoo.models.captioner import Captioner
 from capzoo.models.stored import StoredModel
-from capzoo.training.recipe import SCST, Recipe
+from capzoo.training.recipe import SCST, Finetune, Recipe
 from capzoo.training.wandb import WandB
 
 _LISTS = (*ALSO_OPTIONS, "must_include")  # flags that take several values
@@ -147,7 +147,8 @@ def _parser(command: str, description: str | None) -> LightningArgumentParser:
     parser.add_argument("--seed_everything", type=bool | int, default=0, help="The seed; false sets none.")
     parser.add_subclass_arguments(Captioner, "model", required=False, instantiate=False, skip={"inputs"})
     parser.add_class_arguments(CaptionDataModule, "data", instantiate=False, skip={"earlier_split"})
-    for name, section in {"backbone": BackboneConfig, "recipe": Recipe, "scst": SCST, "wandb": WandB}.items():
+    sections = {"backbone": BackboneConfig, "recipe": Recipe, "scst": SCST, "finetune": Finetune, "wandb": WandB}
+    for name, section in sections.items():
         parser.add_class_arguments(section, name)
     parser.add_class_arguments(Trainer, "trainer", instantiate=False, sub_configs=True)
     parser.set_defaults({f"trainer.{name}": value for name, value in TRAINER_DEFAULTS.items()})

@@ -64,6 +64,7 @@ class CaptionDataModule(LightningDataModule):
         image_column: str | int | None = None,
         caption_column: str | int | None = None,
         encoding: str | None = None,
+        keep_case: bool = False,
         *,
         earlier_split: dict[str, list[ImageId]] | None = None,
     ) -> None:
@@ -91,6 +92,7 @@ class CaptionDataModule(LightningDataModule):
             image_column: The column that names the image, or a dotted path in nested records such as `data.image`.
             caption_column: The column or dotted path that holds the captions, such as `de.caption`.
             encoding: The caption file's encoding, such as `cp1251`, where it is not UTF-8, UTF-16 or cp1252.
+            keep_case: Learn and write the captions' capitals and punctuation. Scores ignore them, as `tokenizer` does.
             earlier_split: The split that was made for a stored model. It holds where this dataset has none of its own.
         """
         super().__init__()
@@ -105,13 +107,15 @@ class CaptionDataModule(LightningDataModule):
         self._paths = {name: absolute_path(options[name]) for name in PATH_OPTIONS if options[name]}
         self.options: dict[str, Any] = options | {name: str(path) for name, path in self._paths.items()}
         self.options |= also_options(options)
+        if keep_case and tokenizer == "characters":
+            raise CapzooError("--data.tokenizer characters keeps case and punctuation. Leave out --data.keep_case.")
         if augment and features:
             raise CapzooError("--data.augment needs the images, and --data.features replaces them. Drop one of them.")
         self.examples: dict[str, list[Example]] = {}  # after `setup`: without skipped images
         self._seed = 0
         self._parts: dict[str, list[Part]] = {}
         self._batches: dict[str, Batches] = {}
-        self._texts: dict[tuple[str, str, int], TokenizedCaptions] = {}
+        self._texts: dict[tuple[str, str, bool, int], TokenizedCaptions] = {}
 
     @property
     def is_scenes(self) -> bool:
@@ -158,27 +162,28 @@ class CaptionDataModule(LightningDataModule):
         return self._supply.encoder(config)
 
     def build_vocabulary(self, tokenizer: TokenizerName) -> Vocabulary:
+        keep_case = self.options["keep_case"]
         if "vocabulary" in self._paths:
-            return vocabulary_from_file(self._paths["vocabulary"], tokenizer)
+            return vocabulary_from_file(self._paths["vocabulary"], tokenizer, keep_case)
         min_count = self.options["min_count"]
-        words = self.text("train", tokenizer).common_words(min_count)
+        words = self.text("train", tokenizer, keep_case).common_words(min_count)
         if not words:
             raise CapzooError(
                 f"No word occurs {min_count} times in the training captions. Lower --data.min_count or, for a "
                 "language without spaces, set --data.tokenizer characters."
             )
-        return Vocabulary(words, tokenizer)
+        return Vocabulary(words, tokenizer, keep_case)
 
-    def text(self, split: str, tokenizer: TokenizerName) -> TokenizedCaptions:
+    def text(self, split: str, tokenizer: TokenizerName, keep_case: bool = False) -> TokenizedCaptions:
         also = self._also if split == "train" else []
         examples = self.examples.get(split) or self._split(split) + [e for part in also for e in part.examples]
-        key = (split, tokenizer, len(examples))
+        key = (split, tokenizer, keep_case, len(examples))
         if key not in self._texts:
             if split != "predict" and not any(tokenizer in known for known in self._texts):
                 captions = [caption for example in examples for caption in example.captions]
                 for warning in text_warnings({"captions": captions}, tokenizer, "--data.tokenizer"):
                     log.warning(warning)
-            self._texts[key] = remembered_tokens(examples, tokenizer)
+            self._texts[key] = remembered_tokens(examples, tokenizer, keep_case)
         return self._texts[key]
 
     def setup(self, stage: str) -> None:
@@ -192,7 +197,7 @@ class CaptionDataModule(LightningDataModule):
         while not strategy.reduce_boolean_decision(_work_briefly(work), all=True):
             pass
         if stage == "fit":
-            text = self.text("train", model.vocabulary.tokenizer)
+            text = self.text("train", model.vocabulary.tokenizer, model.vocabulary.keep_case)
             photos = keys_of(self.identities("train"))
             model.prepare_training(TrainingSet(text, len(self.loader("train")), self.record, photos))
 
@@ -206,7 +211,7 @@ class CaptionDataModule(LightningDataModule):
             images = [(found.key, example.path) for part in self._parts[split] for example, found in part.usable()]
             for inputs in all_inputs:
                 feeds.append((yield from self._supply.feed(inputs.encoder, inputs.features, images, device, training)))
-            text, shown = self.text(split, vocabulary.tokenizer), () if training else examples
+            text, shown = self.text(split, vocabulary.tokenizer, vocabulary.keep_case), () if training else examples
             self._batches[split] = Batches(feeds, text, vocabulary, self.options["max_words"], shown)
         if "train" in splits:
             self._report_training_text(vocabulary)
@@ -299,7 +304,7 @@ class CaptionDataModule(LightningDataModule):
             log.warning(f"Leaving out {len(problems):,} of the images:{listing}")
 
     def _report_training_text(self, vocabulary: Vocabulary) -> None:
-        text = self.text("train", vocabulary.tokenizer)
+        text = self.text("train", vocabulary.tokenizer, vocabulary.keep_case)
         unknown = (text.ids(vocabulary) >= len(vocabulary)).sum() / max(1, len(text.tokens))
         images, captions = len(text.image_starts) - 1, len(text.caption_starts) - 1
         names = " + ".join(part.name for part in self._parts["train"])

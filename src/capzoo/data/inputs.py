@@ -49,8 +49,7 @@ class Inputs:
         return self.encoder.assemble(activations, self.features)
 
     def describe(self) -> dict[str, Any]:
-        vocabulary = {"words": list(self.vocabulary.ids), "tokenizer": self.vocabulary.tokenizer}
-        return {"vocabulary": vocabulary, "encoder": self.encoder.describe()}
+        return {"vocabulary": self.vocabulary.describe(), "encoder": self.encoder.describe()}
 
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> "Inputs":

@@ -46,15 +46,18 @@ def remembered_corpus(root: Path | None, **options: Any) -> Corpus:
     return corpus
 
 
-def remembered_tokens(examples: Sequence[Example], tokenizer: TokenizerName) -> TokenizedCaptions:
+def remembered_tokens(
+    examples: Sequence[Example], tokenizer: TokenizerName, keep_case: bool = False
+) -> TokenizedCaptions:
     if len(examples) < LARGE:
-        return TokenizedCaptions.of(examples, tokenizer)
+        return TokenizedCaptions.of(examples, tokenizer, keep_case)
     captions = json.dumps([example.captions for example in examples])
-    memo, stamp = cache_folder() / "text" / f"{_digest(tokenizer, captions)}.safetensors", _digest(_code_stamps())
+    memo = cache_folder() / "text" / f"{_digest(tokenizer, keep_case, captions)}.safetensors"
+    stamp = _digest(_code_stamps())
     with suppress(OSError, SafetensorError), safe_open(memo, "numpy") as file:
         if (header := file.metadata())["stamp"] == stamp:
             return TokenizedCaptions(json.loads(header["words"]), *map(file.get_tensor, _ARRAYS))
-    text = TokenizedCaptions.of(examples, tokenizer)
+    text = TokenizedCaptions.of(examples, tokenizer, keep_case)
     arrays = {name: getattr(text, name) for name in _ARRAYS}
     with suppress(OSError):
         write_bytes(memo, save(arrays, {"stamp": stamp, "words": json.dumps(text.words)}))

@@ -6,10 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import count, takewhile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from capzoo.caption_files.text import read_text
+from capzoo.data.spelling import JOINER, JOINS, split_as_written
 from capzoo.datasets.corpus import Example
 from capzoo.errors import CapzooError
 from capzoo.metrics.tokenizer import TokenizerName, tokenize
@@ -21,35 +23,48 @@ _CLITIC = re.compile(r"(?<=[a-z]) (?=(?:'s|'re|'ve|'ll|'d|'m|n't)(?: |$))")
 
 
 class Vocabulary:
-    """Padding, start, end and unknown, then the words. Built from captions, the commonest words come first."""
+    """Padding, start, end and unknown, then the words. Built from captions, the commonest words come first.
 
-    def __init__(self, words: Iterable[str], tokenizer: TokenizerName = "ptb") -> None:
+    With `keep_case`, the words are those of `capzoo.data.spelling`, and `tokenizer` serves only for scoring.
+    """
+
+    def __init__(self, words: Iterable[str], tokenizer: TokenizerName = "ptb", keep_case: bool = False) -> None:
         self.words = [*SPECIAL_WORDS, *words]
-        self.tokenizer = tokenizer
+        self.tokenizer, self.keep_case = tokenizer, keep_case
         self.ids = {word: i for i, word in enumerate(self.words) if i >= FIRST_WORD}
 
     def __len__(self) -> int:
         return len(self.words)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Vocabulary) and (self.words, self.tokenizer) == (other.words, other.tokenizer)
+        return isinstance(other, Vocabulary) and self.describe() == other.describe()
+
+    def describe(self) -> dict[str, Any]:
+        """The constructor's arguments, as they are stored."""
+        return {"words": list(self.ids), "tokenizer": self.tokenizer} | ({"keep_case": True} if self.keep_case else {})
 
     def extended(self, other: "Vocabulary") -> "Vocabulary":
         """With the other's tokenizer, and its new words at the end, so that every old id keeps its meaning."""
-        return Vocabulary([*self.ids, *(word for word in other.ids if word not in self.ids)], other.tokenizer)
+        words = [*self.ids, *(word for word in other.ids if word not in self.ids)]
+        return Vocabulary(words, other.tokenizer, other.keep_case)
 
     def spell(self, ids: Iterable[int]) -> list[str]:
         """The words before the end token, or before the padding."""
-        return [self.words[i] for i in takewhile(lambda i: i > END, ids)]
+        return [word.strip(JOINER) for word in self._tokens(ids)]
 
     @property
     def joining(self) -> tuple[str, str]:
         """What goes between words, and a pattern of the spaces that are then removed. An ONNX export stores both."""
+        if self.keep_case:
+            return " ", JOINS
         return "" if self.tokenizer == "characters" else " ", _CLITIC.pattern if self.tokenizer == "ptb" else ""
 
     def text(self, ids: Iterable[int]) -> str:
         separator, remove = self.joining
-        return re.sub(remove, "", separator.join(self.spell(ids)))
+        return re.sub(remove, "", separator.join(self._tokens(ids)))
+
+    def _tokens(self, ids: Iterable[int]) -> list[str]:
+        return [self.words[i] for i in takewhile(lambda i: i > END, ids)]
 
 
 def read_word_list(path: Path) -> list[str]:
@@ -70,9 +85,9 @@ def read_word_list(path: Path) -> list[str]:
     return list(words)
 
 
-def vocabulary_from_file(path: Path, tokenizer: TokenizerName) -> Vocabulary:
+def vocabulary_from_file(path: Path, tokenizer: TokenizerName, keep_case: bool = False) -> Vocabulary:
     """From a word list, less the names that other captioning projects give their special tokens."""
-    return Vocabulary((word for word in read_word_list(path) if not _SPECIAL.fullmatch(word)), tokenizer)
+    return Vocabulary((word for word in read_word_list(path) if not _SPECIAL.fullmatch(word)), tokenizer, keep_case)
 
 
 @dataclass
@@ -85,13 +100,14 @@ class TokenizedCaptions:
     image_starts: np.ndarray  # image j has captions image_starts[j] to image_starts[j + 1]
 
     @classmethod
-    def of(cls, examples: Sequence[Example], tokenizer: TokenizerName) -> "TokenizedCaptions":
+    def of(cls, examples: Sequence[Example], tokenizer: TokenizerName, keep_case: bool = False) -> "TokenizedCaptions":
         index: dict[str, int] = defaultdict(count().__next__)
         tokens: list[int] = []
         starts = [0]
         for example in examples:
             for caption in example.captions:
-                tokens += map(index.__getitem__, tokenize(caption, tokenizer))
+                words = split_as_written(caption) if keep_case else tokenize(caption, tokenizer)
+                tokens += map(index.__getitem__, words)
                 starts.append(len(tokens))
         image_starts = np.cumsum([0, *(len(example.captions) for example in examples)])
         return cls(list(index), np.array(tokens, np.int32), np.array(starts), image_starts)

@@ -48,6 +48,8 @@ class AttributeDetector(nn.Module):
     @torch.no_grad()
     def assign(self, text: TokenizedCaptions) -> None:
         """Give the outputs that have no word yet the words of the most images, and start each at its word's prior."""
+        if not self.classify.weight.requires_grad:  # a frozen detector could not learn them
+            return
         size, ids, bounds = len(self.vocabulary), text.ids(self.vocabulary), text.caption_starts[text.image_starts]
         images = np.bincount(np.concatenate([np.unique(ids[a:b]) for a, b in pairwise(bounds)]), minlength=size)[:size]
         images[[i for word, i in self.vocabulary.ids.items() if word in FUNCTION_WORDS]] = 0

@@ -22,14 +22,18 @@ from capzoo.errors import CapzooError
 from capzoo.formats import FORMAT
 from capzoo.inference.routine import in_eval_mode
 from capzoo.kernels.deferred import deferred_gradients
+from capzoo.layers.attributes import AttributeDetector
 from capzoo.layers.captions import Captions
 from capzoo.models.module import WordByWord
 from capzoo.models.stored import class_path, read_checkpoint
+from capzoo.tokens import UNKNOWN
+from capzoo.training.finetune import FineTuning
 from capzoo.training.lightning_internals import Averaging, Resume
 from capzoo.training.loss import Loss, share_of_global_loss
+from capzoo.training.new_words import emphasis, word_weights
 from capzoo.training.optimizers import Schedule, make_optimizer
 from capzoo.training.provenance import DESCRIPTION_KEY, Provenance, Recorder
-from capzoo.training.recipe import SCST, Recipe
+from capzoo.training.recipe import SCST, Finetune, Recipe
 from capzoo.training.scst import SelfCritic
 from capzoo.training.teacher_forcing import step_through
 
@@ -44,8 +48,9 @@ class Captioner(WordByWord):
         super().__init__()
         self.save_hyperparameters(ignore="inputs", logger=False)
         self.inputs = inputs
-        self.recipe, self.scst = Recipe(), SCST()
+        self.recipe, self.scst, self.finetune = Recipe(), SCST(), Finetune()
         self.provenance = Provenance()
+        self._emphasis: Tensor | None = None
         if inputs.encoder.stored_network is not None:
             self.backbone = inputs.encoder.stored_network
 
@@ -84,10 +89,16 @@ class Captioner(WordByWord):
         self.training_set = data
         self.train()  # Lightning keeps whatever mode it finds, and a loaded model is in eval mode
         self.inputs.encoder.freeze_unused(self.inputs.features)
+        for layer in self.modules() if self.finetune.enabled else ():
+            if isinstance(layer, AttributeDetector) and layer.assigned.any():
+                layer.requires_grad_(False)  # it would unlearn every word that the new captions lack
 
     def setup(self, stage: str) -> None:
         if stage == "fit" and self.scst.enabled:
             self._critic = SelfCritic(self.scst, self.training_set.text, self.vocabulary)
+
+    def on_train_start(self) -> None:
+        self._emphasis = emphasis(self)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         captions = Captions(batch.words, batch.owners, len(batch.request.indices), self.device)
@@ -108,7 +119,9 @@ class Captioner(WordByWord):
         own_words = self.recipe.scheduled_sampling.probability(self.current_epoch)
         logits = step_through(self, memory, captions, own_words) if own_words else self.teacher_force(memory, captions)
         smoothing = self.recipe.label_smoothing
-        total = F.cross_entropy(logits.float(), captions.targets, reduction="sum", label_smoothing=smoothing)
+        total = F.cross_entropy(
+            logits.float(), captions.targets, self._emphasis, reduction="sum", label_smoothing=smoothing
+        )
         return Loss(total, len(captions.targets), {})
 
     def _self_critical(self, features: Features, memory: Memory, batch: Batch) -> Loss:
@@ -122,16 +135,32 @@ class Captioner(WordByWord):
             samples = sample(self, memory, self.scst.samples, options)
         return self._critic.loss(batch.request.indices, samples, baseline)
 
+    def on_validation_epoch_start(self) -> None:
+        self._validation_sums = torch.zeros(2, device=self.device)  # of the loss, and of the tokens
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        super().validation_step(batch, batch_idx)
+        if self.recipe.monitor == "loss" and not batch.request.filler:
+            captions = Captions(batch.words, batch.owners, len(batch.request.indices), self.device)
+            logits = self.teacher_force(self.memory_of(batch.activations), captions).float()
+            total = F.cross_entropy(logits, captions.targets, reduction="sum", ignore_index=UNKNOWN)
+            self._validation_sums += torch.stack([total, (captions.targets != UNKNOWN).sum()])
+
     def on_validation_epoch_end(self) -> None:
         scores = self._log_scores("val")
+        if self.recipe.monitor == "loss":
+            total, tokens = self.trainer.strategy.reduce(self._validation_sums, reduce_op="sum").tolist()
+            scores["loss"] = total / max(tokens, 1)
+            self.log("val/loss", scores["loss"], reduce_fx="max", sync_dist=True)
         if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
-            self._schedule.observe(scores["cider_d"])
+            self._schedule.observe(self.recipe.rank(scores))
 
     def configure_optimizers(self) -> Any:
         trainer = self.trainer
         # Lightning will not clip the gradients of a fused optimiser under mixed precision.
         fused = self.device.type in ("cpu", "cuda") and not trainer.precision.endswith("mixed")
-        optimizer = make_optimizer(self.named_parameters(), self.recipe, fused=fused)
+        keep, words = (self.finetune.keep, word_weights(self)) if self.finetune.enabled else (0, [])
+        optimizer = make_optimizer(self.named_parameters(), self.recipe, fused=fused, keep=keep, words=words)
         total_steps = trainer.estimated_stepping_batches
         batches = min(self.training_set.batches, trainer.num_training_batches)
         epoch_steps = math.ceil(batches / trainer.accumulate_grad_batches)
@@ -142,15 +171,12 @@ class Captioner(WordByWord):
         if self.trainer.state.fn != "fit":
             return []
         recorder = next((each for each in self.trainer.callbacks if isinstance(each, Recorder)), Recorder())  # type: ignore[attr-defined]
+        callbacks = [recorder, Resume(), *([FineTuning()] if self.finetune.enabled else [])]
         if not self.recipe.weight_averaging:
-            return [recorder, Resume()]
+            return callbacks
         # This form interpolates, so a frozen backbone keeps every bit, and with them its place in the feature cache.
         average = get_ema_multi_avg_fn(self.recipe.weight_averaging)
-        return [
-            recorder,
-            Resume(),
-            Averaging(self.trainer.strategy.root_device, use_buffers=False, multi_avg_fn=average),
-        ]
+        return [*callbacks, Averaging(self.trainer.strategy.root_device, use_buffers=False, multi_avg_fn=average)]
 
     @property
     def _schedule(self) -> Schedule:

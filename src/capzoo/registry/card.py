@@ -12,7 +12,7 @@ from capzoo.metrics.names import DEFAULT_METRICS, JAVA_METRICS
 from capzoo.metrics.table import LABELS
 
 SPLITS = {"val": "validate", "test": "test"}  # and the command that measures each
-_RECIPE_SECTIONS = ("seed_everything", "model", "backbone", "data", "recipe", "scst", "trainer")
+_RECIPE_SECTIONS = ("seed_everything", "model", "backbone", "data", "recipe", "scst", "finetune", "trainer")
 _RECIPE_TRAINER = ("max_epochs", "max_steps", "precision", "gradient_clip_val", "accumulate_grad_batches")
 # The usual ones of the licences that the Hub knows. It rejects a card that names any other, but it accepts "other".
 _HUB_LICENCES = frozenset(

@@ -18,7 +18,7 @@ from capzoo.training.lightning_internals import set_best
 from capzoo.training.loss import after_logging
 from capzoo.training.signals import Stopped, StopRequest
 
-MONITOR = "val/cider_d"
+_MODES = {"cider_d": "max", "loss": "min"}
 
 
 def load_checkpoint(path: Path, remedy: str) -> dict[str, Any]:
@@ -47,13 +47,18 @@ class BestCheckpoint(ModelCheckpoint):
     """`best.ckpt`. The score to beat is that of the file itself, whichever checkpoint the run was resumed from.
 
     Args:
+        measure: The recipe's `monitor`.
         keep_start: Begin with the model as it is before the first step, if that was validated.
     """
 
-    def __init__(self, *, keep_start: bool = False) -> None:
-        self._keep_start = keep_start
+    def __init__(self, measure: str = "cider_d", *, keep_start: bool = False) -> None:
+        self.keep_start, self._measure = keep_start, measure
         super().__init__(
-            filename="best", monitor=MONITOR, mode="max", enable_version_counter=False, save_on_train_epoch_end=False
+            filename="best",
+            monitor=f"val/{measure}",
+            mode=_MODES[measure],
+            enable_version_counter=False,
+            save_on_train_epoch_end=False,
         )
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -65,9 +70,10 @@ class BestCheckpoint(ModelCheckpoint):
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         super().on_train_start(trainer, pl_module)
-        if self._keep_start and "start" in pl_module.provenance:
-            score = torch.tensor(pl_module.provenance["start"]["cider_d"])
-            set_best(self, self._path, score.nextafter(score - 1).to(pl_module.device))  # a trained model wins a tie
+        if self.keep_start and "start" in pl_module.provenance:
+            score = torch.tensor(pl_module.provenance["start"][self._measure])
+            worse = score.nextafter(score + (1 if self.mode == "min" else -1))  # a trained model wins a tie
+            set_best(self, self._path, worse.to(pl_module.device))
             trainer.save_checkpoint(self._path, weights_only=False)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -131,8 +137,10 @@ class LastCheckpoint(Checkpoint):
 class Patience(EarlyStopping):
     """Early stopping that holds across a resume, unless that is given more patience."""
 
-    def __init__(self, patience: int) -> None:
-        super().__init__(MONITOR, mode="max", patience=patience, strict=False, check_on_train_epoch_end=False)
+    def __init__(self, patience: int, measure: str = "cider_d") -> None:
+        super().__init__(
+            f"val/{measure}", mode=_MODES[measure], patience=patience, strict=False, check_on_train_epoch_end=False
+        )
 
     @property
     def exhausted(self) -> bool:

@@ -13,19 +13,28 @@ from capzoo.training.recipe import Recipe
 log = logging.getLogger(__name__)
 
 
-def make_optimizer(named: Iterable[tuple[str, nn.Parameter]], recipe: Recipe, *, fused: bool) -> optim.Optimizer:
-    kinds: dict[tuple[bool, bool], list[nn.Parameter]] = {}
+def make_optimizer(
+    named: Iterable[tuple[str, nn.Parameter]],
+    recipe: Recipe,
+    *,
+    fused: bool,
+    keep: float | None = None,
+    words: Iterable[nn.Parameter] = (),
+) -> optim.Optimizer:
+    """For fine-tuning, `keep` lowers the learning rate of all but the `words`' weights, which it spares from decay."""
+    exempt = set(words)
+    kinds: dict[tuple[bool, bool, bool], list[nn.Parameter]] = {}
     for name, weight in named:
         if weight.requires_grad:
             decays = recipe.optimizer != "adamw" or (name.endswith("weight") and weight.ndim > 1)
-            kinds.setdefault((name.startswith("backbone."), decays), []).append(weight)
+            kinds.setdefault((name.startswith("backbone."), decays, weight in exempt), []).append(weight)
     groups = [
         {
             "params": weights,
-            "lr": recipe.backbone_lr if backbone else recipe.lr,
-            "weight_decay": recipe.weight_decay * decays,
+            "lr": recipe.backbone_lr if backbone else recipe.lr * (1 if of_words else 1 - (keep or 0)),
+            "weight_decay": recipe.weight_decay * (decays and not (of_words and keep)),
         }
-        for (backbone, decays), weights in kinds.items()
+        for (backbone, decays, of_words), weights in kinds.items()
     ]
     optimizer = _construct(groups, recipe, fused)
     optimizer.register_load_state_dict_pre_hook(_keep_settings)

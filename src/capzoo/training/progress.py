@@ -40,11 +40,9 @@ class Progress(Callback):
                 self._sums[name] = self._sums.get(name, 0) + value
         self._batches += 1
 
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         if trainer.state.fn == "fit" and not trainer.sanity_checking:
-            self._validation = [
-                _validation({name: trainer.callback_metrics[f"val/{name}"] for name in ("bleu4", "cider_d")})
-            ]
+            self._validation = [_validation(pl_module.scoring.scores)]
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._close()
@@ -75,4 +73,5 @@ class Progress(Callback):
 
 
 def _validation(scores: dict[str, Any]) -> str:
-    return f"validation BLEU-4 {100 * scores['bleu4']:.1f} and CIDEr-D {100 * scores['cider_d']:.1f} (x 100)"
+    loss = f"loss {scores['loss']:.3f}, " if "loss" in scores else ""
+    return f"validation {loss}BLEU-4 {100 * scores['bleu4']:.1f} and CIDEr-D {100 * scores['cider_d']:.1f} (x 100)"

@@ -13,6 +13,7 @@ DESCRIPTION_KEY = "capzoo"  # of a checkpoint's entry that describes the model
 
 class Provenance(TypedDict, total=False):
     init_from: str | None
+    known_words: int  # how many of the vocabulary's first entries are those of `init_from`
     imported_from: str
     config: dict[str, Any]  # every setting of `capzoo fit`
     data: DataRecord

@@ -1,4 +1,4 @@
-"""The `recipe` and `scst` sections of a config."""
+"""The `recipe`, `finetune` and `scst` sections of a config."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -54,7 +54,8 @@ class Recipe:
         label_smoothing: The share of each target's probability that is spread over the vocabulary.
         weight_averaging: The decay for each step of a moving average of the weights, which is what is validated and
             kept; 0 is off.
-        patience: Stop after this many validations without a better CIDEr-D; null never stops early.
+        patience: Stop after this many validations without a better `monitor`; null never stops early.
+        monitor: The validation measure that chooses the best checkpoint. The loss is the steadier on a small split.
     """
 
     optimizer: Literal["adam", "adamw", "sgd", "adadelta"] = "adam"
@@ -72,6 +73,7 @@ class Recipe:
     scheduled_sampling: ScheduledSampling = field(default_factory=ScheduledSampling)
     weight_averaging: float = 0.0
     patience: int | None = 5
+    monitor: Literal["cider_d", "loss"] = "cider_d"
 
     def __post_init__(self) -> None:
         for name in ("lr", "backbone_lr", "eps", "weight_decay", "warmup_steps"):
@@ -82,6 +84,31 @@ class Recipe:
         _require(0 < self.decay_factor <= 1, "recipe.decay_factor", "above 0, and at most 1")
         _require(self.decay_epochs >= 1, "recipe.decay_epochs", "at least 1")
         _require(self.patience is None or self.patience >= 1, "recipe.patience", "at least 1, or null")
+
+    def rank(self, scores: dict[str, float]) -> float:
+        """The monitored one of a validation's scores, with the sign that makes higher better."""
+        return -scores["loss"] if self.monitor == "loss" else scores["cider_d"]
+
+
+@dataclass
+class Finetune:
+    """Teaching a trained model other photos and words, as zoo/finetune.yaml does.
+
+    Args:
+        enabled: Start new words from known ones, fit the run's length to the data, and show what changed.
+        keep: How firmly the model keeps what it knows. Above 0, the known words' weights are held, and the rest of the
+            network learns at (1 - keep) times the learning rate. 0 replaces the model's style. By default it is 0 if
+            most of the text is new words, as in another language, and else 0.9.
+        new_word_weight: How much more a new word counts in the loss, if `keep` is above 0. Higher says it more often.
+    """
+
+    enabled: bool = False
+    keep: float | None = None
+    new_word_weight: float = 3.0
+
+    def __post_init__(self) -> None:
+        _require(self.keep is None or 0 <= self.keep <= 1, "finetune.keep", "from 0 to 1")
+        _require(self.new_word_weight > 0, "finetune.new_word_weight", "above 0")
 
 
 @dataclass

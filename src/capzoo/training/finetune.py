@@ -1,0 +1,103 @@
+"""Fine-tuning on a user's own photos: what may change, and at the end, what has changed."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import Callback, Trainer
+
+from capzoo.data.batches import Batch, Request
+from capzoo.data.spelling import split_as_written
+from capzoo.errors import some
+from capzoo.metrics.tokenizer import tokenize
+from capzoo.terminal import escaped
+from capzoo.training.new_words import known_words, new_words, start_new_words, word_weights
+
+MOST_PHOTOS = 2000  # from which the new words get their start
+PHOTOS_SHOWN, WORDS_SHOWN = 4, 12
+_SCORES = (
+    ("loss", "Loss (lower is better)", 1, 2),
+    ("bleu4", "BLEU-4 x 100", 100, 1),
+    ("cider_d", "CIDEr-D x 100", 100, 1),
+)
+
+
+class FineTuning(Callback):
+    """Starts the new words, holds the known ones, and prints the validation before training beside the best one."""
+
+    def __init__(self) -> None:
+        self._validations: dict[str, dict[str, Any]] = {}  # "before" and "after", each with scores and captions
+        self._held: list[torch.nn.Parameter] = []
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._validations
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._validations = state_dict
+
+    def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        known, weights = known_words(pl_module), word_weights(pl_module)
+        self._held = weights if pl_module.finetune.keep else []
+        if trainer.global_step or known == len(pl_module.vocabulary):
+            return
+        start_new_words(pl_module, _sample(trainer.train_dataloader), known)
+        for weight in weights:  # GPUs may round differently, and DDP needs the same weights everywhere
+            weight.data.copy_(trainer.strategy.broadcast(weight.data.cpu()))
+
+    def on_before_optimizer_step(self, trainer: Trainer, pl_module: Any, optimizer: Any) -> None:
+        """A word that the captions lack gets small gradients against it, of which Adam would make full steps."""
+        for weight in self._held:
+            if weight.grad is not None:
+                weight.grad[: known_words(pl_module)] = 0
+
+    def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
+        scoring, rank = pl_module.scoring, pl_module.recipe.rank
+        now = {"scores": dict(scoring.scores), "captions": list(scoring.captions.values())}
+        if trainer.sanity_checking:
+            self._validations["before"] = now
+            if getattr(trainer.checkpoint_callback, "keep_start", False):
+                self._validations["after"] = now
+        elif "after" not in self._validations or rank(now["scores"]) > rank(self._validations["after"]["scores"]):
+            self._validations["after"] = now
+
+    def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
+        if trainer.is_global_zero and len(self._validations) == 2 and pl_module.scoring.examples:
+            print("\n".join(map(escaped, _changes(pl_module, **self._validations))))
+
+
+def _sample(loader: Any) -> Iterator[Batch]:
+    """The same batches of the training photos in every process."""
+    photos = np.random.default_rng(0).permutation(len(loader.dataset.image_starts) - 1)[:MOST_PHOTOS]
+    for indices in np.split(photos, range(16, len(photos), 16)):
+        yield loader.dataset[Request(indices, 0, filler=False)]
+
+
+def _changes(model: Any, before: dict[str, Any], after: dict[str, Any]) -> Iterator[str]:
+    examples, vocabulary = model.scoring.examples, model.vocabulary
+    yield f"{f'On {len(examples):,} validation photos':30}{'Before':>8}{'After':>8}"
+    for key, label, scale, digits in _SCORES:
+        if key in before["scores"] and key in after["scores"]:
+            yield f"{label:30}" + "".join(f"{scale * each['scores'][key]:8.{digits}f}" for each in (before, after))
+
+    def words_of(*captions: str) -> set[str]:
+        text = " ".join(captions)
+        return set(split_as_written(text) if vocabulary.keep_case else tokenize(text, vocabulary.tokenizer))
+
+    new = new_words(model)
+    said = [words_of(caption).intersection(new) for caption in after["captions"]]
+    rows = list(zip(examples, before["captions"], after["captions"], said, strict=False))
+    for example, first, last, _ in sorted(rows, key=lambda row: (not row[3], row[1] == row[2]))[:PHOTOS_SHOWN]:
+        yield from ("", str(example.id), f"    before: {first}", f"    after:  {last}")
+        yield f"    yours:  {' '.join(example.captions[0].split())}"
+    if not new:
+        return
+    used = Counter(word for words in said for word in words)
+    wanted = Counter(word for example in examples for word in words_of(*example.captions))
+    yield from ("", f"The model now uses {len(used):,} of the {len(new):,} new words on these photos.")
+    if shown := sorted((word for word in new if used[word] or wanted[word]), key=lambda word: not used[word]):
+        yield f"{'Photos with the word':30}{'Yours':>8}{'After':>8}"
+        yield from (f"{word:30}{wanted[word]:8,}{used[word]:8,}" for word in shown[:WORDS_SHOWN])
+    if untested := [word for word in new if not used[word] and not wanted[word]]:
+        yield f"No validation photo calls for {some(untested)}."

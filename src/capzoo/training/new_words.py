@@ -1,0 +1,83 @@
+"""Give the words that were added to a trained model's vocabulary a good start.
+
+Where the captions say "a man riding a zorblat", the model expects "horse". So "zorblat" starts with the weights of
+"horse", which hold what that thing looks like and where its name goes in a sentence.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from capzoo.data.batches import Batch
+from capzoo.data.spelling import JOINER, plain_form
+from capzoo.inference.routine import in_eval_mode
+from capzoo.layers.captions import Captions
+from capzoo.tokens import UNKNOWN
+
+MOST_HEAD_START = 2.0  # of a new word's logit over those of the words that it stands in for
+
+
+def word_weights(model: Any) -> list[nn.Parameter]:
+    """The parameters that have a row for each word: the embeddings, and the output layer's."""
+    size, layers = len(model.vocabulary), [m for n, m in model.named_modules() if not n.startswith("backbone.")]
+    embeddings = [layer for layer in layers if isinstance(layer, nn.Embedding) and layer.num_embeddings == size]
+    outputs = [layer for layer in layers if isinstance(layer, nn.Linear) and layer.out_features == size]
+    return list(dict.fromkeys(weight for layer in embeddings + outputs[-1:] for weight in layer.parameters()))
+
+
+def new_words(model: Any) -> list[str]:
+    """The words that fine-tuning added, apart from punctuation and other spellings of known words."""
+    words, known = model.vocabulary.words, known_words(model)
+    old = {plain_form(word) for word in words[:known]}
+    return [word for word in words[known:] if JOINER not in word and plain_form(word) not in old]
+
+
+def known_words(model: Any) -> int:
+    return model.provenance.get("known_words", len(model.vocabulary))
+
+
+def emphasis(model: Any) -> Tensor | None:
+    """Each word's weight in the loss. Without it, a model names a new thing only where that is plainly the subject."""
+    if not (model.finetune.enabled and model.finetune.keep):
+        return None
+    weights = torch.ones(len(model.vocabulary))
+    weights[[model.vocabulary.ids[word] for word in new_words(model)]] = model.finetune.new_word_weight
+    return weights.to(model.device)
+
+
+@torch.no_grad()
+def start_new_words(model: Any, batches: Iterable[Batch], known: int) -> None:
+    """Set the rows from `known` on. A word that the batches lack keeps its row."""
+    weights, words = word_weights(model), model.vocabulary.words
+    same = {i: j for i in range(known, len(words)) if (j := model.vocabulary.ids.get(plain_form(words[i]), i)) < known}
+    for weight in weights:  # "Dog" is "dog", which also lets the model read the captions below
+        weight[list(same)] = weight[list(same.values())]
+    expected, counts = _expectations(in_eval_mode(model), batches, known)
+    for word, total in expected.items():
+        # This favours the words that were expected again and again, and that the captions themselves avoid.
+        shares = total.square() / (counts[:known] + 1)
+        if word in same:
+            shares = torch.zeros_like(total).index_fill_(0, total.new_tensor([same[word]], dtype=torch.long), 1)
+        shares /= shares.sum().clamp(min=1e-30)
+        # The captions say how the two compare: "zorblat" has replaced "horse", but "beside" is far rarer than "by".
+        head_start = ((counts[word] + 1) / (shares @ counts[:known] + 1)).log().clamp(max=MOST_HEAD_START)
+        for weight in weights:
+            weight[word] = shares @ weight[:known] + (head_start if weight.ndim == 1 else 0)
+
+
+def _expectations(model: Any, batches: Iterable[Batch], known: int) -> tuple[dict[int, Tensor], Tensor]:
+    """For each new word, the known words' probabilities, summed over the places where it stands; and all counts."""
+    expected: dict[int, Any] = {}
+    counts = torch.zeros(len(model.vocabulary), device=model.device)
+    for batch in batches:
+        captions = Captions(batch.words, batch.owners, len(batch.request.indices), model.device)
+        activations = [{name: x.to(model.device) for name, x in batch.activations[0].items()}]
+        new = captions.targets >= known
+        logits = model.teacher_force(model.memory_of(activations), captions)[new, :known].float()
+        logits[:, UNKNOWN] = -torch.inf
+        for word, probabilities in zip(captions.targets[new].tolist(), logits.softmax(-1), strict=True):
+            expected[word] = expected.get(word, 0) + probabilities
+        counts += captions.targets.bincount(minlength=len(counts))
+    return expected, counts

@@ -1,0 +1,185 @@
+"""zoo/finetune.yaml, on scenes in which triangles are called Zorb."""
+
+import json
+import re
+from contextlib import redirect_stdout
+from io import StringIO
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+import capzoo
+from capzoo.cli.finetune import plan
+from capzoo.cli.init_from import stored_settings
+from capzoo.cli.main import main
+from capzoo.cli.settings import Settings
+from capzoo.data.batches import Batch, Request
+from capzoo.datasets.scenes import scenes_corpus
+from capzoo.layers.captions import Captions
+from capzoo.registry.load import resolve
+from capzoo.tokens import END, UNKNOWN
+from capzoo.training.new_words import start_new_words, word_weights
+from support.models import random_layers, tiny_model
+from support.training import Killed, checkpoint, curve, run_in, small_fit, watching
+
+CPU = torch.device("cpu")
+
+
+def dataset(folder, rewrite, photos=32):
+    scenes = scenes_corpus(32, 8, 0).splits
+    folder.mkdir(exist_ok=True)
+    with (folder / "captions.jsonl").open("w", encoding="utf-8") as file:
+        for split, count in (("train", photos), ("val", 8)):
+            for i in range(count):
+                scene, name = scenes[split][i % 32], f"{split}{i}.png"
+                (folder / name).write_bytes(Path(scene.path).read_bytes())
+                print(json.dumps({"file_name": name, "split": split, "caption": rewrite(scene.captions[0])}), file=file)
+    return folder
+
+
+def renamed(caption):
+    return re.sub(r"\btriangles\b", "Zorb", caption.capitalize().rstrip(".")) + "."
+
+
+def command(model, root, options=""):
+    usual = f"fit --config zoo/finetune.yaml --trainer.accelerator cpu --trainer.max_epochs 3 {options}"
+    return [*usual.split(), "--init_from", str(model), "--data.root", str(root)]
+
+
+@pytest.fixture(scope="module")
+def zorbs(tmp_path_factory):
+    return dataset(tmp_path_factory.mktemp("zorbs"), renamed)
+
+
+@pytest.fixture(scope="module")
+def tuned(tmp_path_factory, trained_run, zorbs):
+    root = tmp_path_factory.mktemp("tuned")
+    with redirect_stdout(StringIO()) as printed:
+        assert main([*command(trained_run, zorbs), "--trainer.default_root_dir", str(root)]) == 0
+    return run_in(root), printed.getvalue()
+
+
+def test_the_new_word_takes_the_place_of_the_old_one_on_unseen_photos(tuned, trained_run):
+    photos = [scene.path for scene in scenes_corpus(0, 0, 40).splits["test"]]
+    before, after = (capzoo.load(run).caption(photos) for run in (trained_run, tuned[0]))
+    old, zorb = np.array(
+        [["triangles" in b.split(), "zorb" in a.split()] for b, a in zip(before, after, strict=True)]
+    ).T
+    assert old.sum() >= 5 and zorb[old].mean() > 0.8 and zorb[~old].mean() < 0.3
+
+
+def test_known_words_are_held_and_the_rest_learns_slowly(tuned, trained_run):
+    old, new = capzoo.load(trained_run), capzoo.load(tuned[0])
+    for theirs, ours in zip(word_weights(old), word_weights(new), strict=True):
+        assert torch.equal(theirs, ours[: len(theirs)]) and len(ours) > len(theirs)
+    rates = {group["initial_lr"] for group in checkpoint(tuned[0])["optimizer_states"][0]["param_groups"]}
+    assert min(rates) == pytest.approx(0.1 * max(rates))
+
+
+def test_the_best_checkpoint_has_the_lowest_validation_loss(tuned, zorbs):
+    model, total, tokens = capzoo.load(tuned[0]), 0, 0
+    data = capzoo.CaptionDataModule(str(zorbs), batch_size=1, max_words=40)
+    list(data.prepare([model.inputs], ["val"], CPU))
+    for batch in data.loader("val"):
+        captions = Captions(batch.words, batch.owners, 1, CPU)
+        log_probs = F.log_softmax(model.teacher_force(model.memory_of(batch.activations), captions), -1)
+        known = [row[word].item() for row, word in zip(log_probs, captions.targets, strict=True) if word != UNKNOWN]
+        total, tokens = total - sum(known), tokens + len(known)
+    assert total / tokens == pytest.approx(min(curve(tuned[0], "val/loss")), abs=1e-4)
+
+
+def test_it_ends_by_showing_what_changed(tuned):
+    run, printed = tuned
+    start = checkpoint(run)["capzoo"]["provenance"]["start"]["loss"]
+    assert re.search(rf"Loss .* {start:.2f} +{min(curve(run, 'val/loss')):.2f}\n", printed)
+    assert re.search(r"before: .*\btriangles\b.*\n +after: .*zorb.*\n +yours: ", printed)
+    assert re.search(r"\nzorb +[1-9] +[1-9]\n", printed)
+
+
+def test_a_resumed_run_is_the_same_run(capzoo_cli, tmp_path, tuned, trained_run, zorbs):
+    with watching(at=3), pytest.raises(Killed):
+        capzoo_cli(*command(trained_run, zorbs))
+    printed = capzoo_cli("fit", "--ckpt_path", run_in(tmp_path)).out
+    ours, theirs = checkpoint(run_in(tmp_path)), checkpoint(tuned[0])
+    torch.testing.assert_close(ours["state_dict"], theirs["state_dict"], rtol=0, atol=0)
+    assert printed.splitlines()[:-1] == tuned[1].splitlines()[:-1]
+    refusal = capzoo_cli("fit", "--ckpt_path", run_in(tmp_path), "--recipe.monitor", "cider_d", fails=True).err
+    assert "recipe.monitor was loss" in refusal
+
+
+def test_case_and_punctuation_are_kept_stored_and_not_scored(capzoo_cli, tmp_path, trained_run, zorbs):
+    capzoo_cli(*command(trained_run, zorbs, "--data.keep_case true --trainer.max_epochs 15 --recipe.lr 0.02"))
+    capzoo_cli("export", run_in(tmp_path), "zoo", "--name", "cased")
+    capzoo_cli("validate", "--ckpt_path", "zoo/cased", "--data.root", zorbs, "--output", "out")
+    captions = {each["image_id"]: each["caption"] for each in json.loads(Path("out/captions.json").read_text())}
+    assert sum(bool(re.fullmatch(r"[A-Z].*\w\.", caption)) for caption in captions.values()) >= 6, captions
+    assert " Zorb " in " ".join(captions.values())
+    plain = capzoo.score({name: caption.lower().rstrip(".") for name, caption in captions.items()}, zorbs, split="val")
+    assert json.loads(Path("out/scores.json").read_text())["cider_d"] == pytest.approx(plain["cider_d"])
+    again = capzoo_cli("fit", "--init_from", trained_run, "--data.keep_case", "true", fails=True)
+    assert "--data.keep_case false" in again.err
+
+
+def test_a_new_word_counts_more_in_the_loss(capzoo_cli, tmp_path, trained_run, zorbs):
+    for weight in (1, 2, 4):
+        options = f"--trainer.max_steps 1 --trainer.log_every_n_steps 1 --finetune.new_word_weight {weight}"
+        capzoo_cli(*command(trained_run, zorbs, f"{options} --trainer.limit_val_batches 0"))
+    one, two, four = (curve(run_in(tmp_path, version), "train/loss")[0] for version in range(3))
+    assert two > one and four - one == pytest.approx(3 * (two - one), rel=1e-3)
+
+
+def test_the_attribute_detector_is_left_alone(capzoo_cli, tmp_path, few_scenes, zorbs):
+    capzoo_cli(*small_fit(few_scenes, "--trainer.max_steps 1", config="glied"))
+    capzoo_cli(*command("runs/glied/version_0", zorbs, "--trainer.max_steps 2 --finetune.keep 0 --max_length 4"))
+    old, new = (checkpoint(tmp_path / f"runs/{name}/version_0")["state_dict"] for name in ("glied", "finetune"))
+    assert all(torch.equal(old[name], new[name]) for name in old if name.startswith("detector."))
+    assert not torch.equal(old["output.bias"], new["output.bias"][: len(old["output.bias"])])
+
+
+def planned(model, root, *options):
+    parent = resolve(model)
+    parent.description["decoding"]["no_repeat_words"] = True
+    settings = Settings("fit", "", ["--config", "zoo/finetune.yaml", "--data.root", str(root), *options])
+    settings.complete(stored_settings(parent, settings), parent)
+    plan(settings, parent)
+    return settings.config
+
+
+def test_the_run_is_fitted_to_the_data(tmp_path, trained_run, zorbs):
+    few, many = planned(trained_run, zorbs), planned(trained_run, dataset(tmp_path, renamed, photos=640))
+    assert (few.trainer.max_epochs, few.trainer.check_val_every_n_epoch, few.recipe.warmup_steps) == (30, 10, 6)
+    assert (many.trainer.max_epochs, many.trainer.check_val_every_n_epoch, many.recipe.warmup_steps) == (3, 1, 12)
+    assert few.finetune.keep == 0.9 and few.no_repeat_words
+
+
+def test_another_language_replaces_the_style_unless_the_user_says_otherwise(tmp_path, trained_run):
+    root = dataset(tmp_path, lambda caption: caption[::-1])
+    config = planned(trained_run, root)
+    assert config.finetune.keep == 0 and config.no_repeat_words is False
+    config = planned(
+        trained_run, root, "--finetune.keep", "0.5", "--recipe.warmup_steps", "0", "--trainer.max_epochs", "7"
+    )
+    assert (config.finetune.keep, config.recipe.warmup_steps, config.trainer.max_epochs) == (0.5, 0, 7)
+
+
+def test_it_needs_a_model(capzoo_cli, zorbs):
+    assert "--init_from" in capzoo_cli("fit", "--config", "zoo/finetune.yaml", "--data.root", zorbs, fails=True).err
+
+
+@pytest.mark.parametrize("name", ["xlan", "glied"])
+def test_a_new_word_starts_from_the_words_that_were_expected_in_its_place(name):
+    model = tiny_model(name).eval()
+    new = len(model.vocabulary) - 1
+    layers = {key: x[:1] for key, x in random_layers(model).items()}
+    words, owners = np.array([[4, new, END]]), np.array([0])
+    with torch.no_grad():
+        expected = model.teacher_force(model.memory_of([layers]), Captions(words, owners, 1, CPU))[1, :new].exp() ** 2
+    expected[UNKNOWN], expected[[4, END]] = 0, expected[[4, END]] / 2  # the caption has these two once
+    start_new_words(model, [Batch(Request(owners, 0, False), [layers], words, owners)], new)
+    for weight in word_weights(model):
+        mixed = sum(share * row for share, row in zip(expected / expected.sum(), weight, strict=False))
+        head_start = (2 / (1 + (expected[4] + expected[END]) / expected.sum())).log() if weight.ndim == 1 else 0
+        torch.testing.assert_close(weight[new], mixed + head_start, atol=1e-5, rtol=1e-4)
