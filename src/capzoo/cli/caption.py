@@ -107,7 +107,7 @@ def _locate(options: argparse.Namespace) -> list[Path | Foreign]:
     from capzoo.registry.catalogue import best_for_photos
     from capzoo.registry.foreign import Foreign, locate_any
 
-    models = [locate_any(name) for name in options.model] if options.model else [best_for_photos()]
+    models = [locate_any(name) for name in options.model or ()] or [best_for_photos()]
     if options.attention is not None and any(isinstance(model, Foreign) for model in models):
         raise CapzooError("--attention does not apply to a vision-language model. Leave it out.")
     return models

@@ -61,7 +61,8 @@ class PhotoScorer:
     ) -> dict[str, np.ndarray]:
         """The rows of `Evaluation`. `references` are in the order of `results`. A model that fails is logged."""
         kinds = _kinds(metrics)
-        photos, rows = self._find(results) if kinds else {}, {}
+        photos = self._find(results) if kinds else {}
+        rows: dict[str, np.ndarray] = {}
         for kind in kinds:
             try:
                 scores = self._scores(kind, photos, list(results.values()), references, "ref_clip_score" in metrics)
@@ -128,7 +129,7 @@ class PhotoScorer:
         else:
             from capzoo.datasets.images import find_images
 
-            place = os.path.expanduser(self._images)  # type: ignore[arg-type]
+            place = os.path.expanduser(self._images)
             names = {path: clean_name(os.path.relpath(path, place)) for path in find_images(Path(place))}
             find = Finder(Entry(image_id(name), name, path, None) for path, name in names.items())
             entries = {id: find(self._file_names.get(id, id)) or find(id) for id in ids}

@@ -34,6 +34,8 @@ class VisionLanguageModel(CaptionModule):
     """No code from its repository runs. `tokenizer` is the scorer's, and has no part in captioning."""
 
     explains = False
+    network: Any
+    revision: str | None
 
     def __init__(self, name: str, revision: str | None = None, tokenizer: TokenizerName = "ptb") -> None:
         super().__init__()
@@ -120,7 +122,7 @@ class VisionLanguageModel(CaptionModule):
                 raise ValueError(f"a {config.model_type} model does not write captions")
             self._processor: Any = transformers.AutoProcessor.from_pretrained(self.name, **where)
             if isinstance(self._processor, transformers.ProcessorMixin):
-                self._tokenizer = self._processor.tokenizer  # type: ignore[attr-defined]
+                self._tokenizer = self._processor.tokenizer
             else:  # older repositories name only the two halves
                 self._processor = transformers.AutoImageProcessor.from_pretrained(self.name, **where)
                 self._tokenizer = transformers.AutoTokenizer.from_pretrained(self.name, **where)
@@ -129,9 +131,10 @@ class VisionLanguageModel(CaptionModule):
             machine = torch.device("cuda" if torch.cuda.is_available() else "cpu")
             dtype = compute_dtype("float32" if config.dtype in (None, torch.float32) else "bfloat16", machine)
             # attn_implementation is reset, because a config could name a kernel to download.
-            self.network, report = transformers.AutoModelForImageTextToText.from_pretrained(
+            loaded: Any = transformers.AutoModelForImageTextToText.from_pretrained(
                 self.name, dtype=dtype, attn_implementation=None, output_loading_info=True, **where
             )
+        self.network, report = loaded
         if report["missing_keys"]:
             raise ValueError(f"its files lack {min(report['missing_keys'])}")
 
