@@ -111,6 +111,13 @@ def test_test_prints_its_config_without_a_model(capsys):
     assert yaml.safe_load(capsys.readouterr().out)["data"]["batch_size"] == 20
 
 
+@pytest.mark.parametrize("command", ["fit", "test"])
+def test_print_config_takes_its_flags(capsys, command):
+    with pytest.raises(SystemExit):
+        Settings(command, None, ["--data.batch_size", "3", "--print_config=skip_default"]).complete({})
+    assert yaml.safe_load(capsys.readouterr().out)["data"] == {"batch_size": 3}
+
+
 def test_a_printed_config_gives_the_same_settings(capsys):
     words = ["--config", "zoo/glied.yaml", "--model.heads", "2", "--trainer.max_epochs", "-1"]
     with pytest.raises(SystemExit):

@@ -56,7 +56,7 @@ class Settings:
             if isinstance(part, dict) or not later.match(part[0][2:])
         ]
         words = _words(parts)
-        self.given = self.parser.parse_args(words, defaults="--print_config" in words)
+        self.given = self.parser.parse_args(words, defaults=any(w.startswith("--print_config") for w in words))
 
     def complete(self, stored: dict[str, Any], origin: StoredModel | None = None) -> None:
         """Parse over the `stored` settings, seed, and make the sections and the DataModule."""
@@ -113,7 +113,8 @@ class Settings:
         elif key == "backbone" and value and ":" not in value:
             raise CapzooError(f"--backbone is a section. Write --backbone.name {value}.")
         else:
-            self._parts.append([f"{flag}={value}"] if value and value.startswith("-") else [flag, *values])
+            needs_sign = value is not None and (value.startswith("-") or key == "print_config")
+            self._parts.append([f"{flag}={value}"] if needs_sign else [flag, *values])
             self.model_class = value if key in ("model", "model.class_path") else self.model_class
 
     def _add_config(self, config: dict[str, Any], path: Path | None = None) -> None:
