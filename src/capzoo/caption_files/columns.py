@@ -25,6 +25,8 @@ _SPLIT = ("split", "subset", "partition")
 _ANSWERING, _ASKING = {"assistant", "gpt", "model", "bot"}, {"user", "human", "system"}
 # Two words, or two letters of a script that has no spaces.
 _PROSE = re.compile(r"[^\W\d_]\S{0,20}\s+\S{0,20}[^\W\d_]|[\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff]{2}")
+# A bar, a line break, a separator after a full stop or between quotes, or brackets around a comma.
+_JOINED = re.compile(r"""[|\n]|[.!?] ?[;,]|['"],? +b?['"]|^\[[^\],]*,.*\]$""")
 SAMPLE = 100  # records
 
 
@@ -116,6 +118,12 @@ def choose_columns(file: CaptionFile, records: Sequence[dict[str, Any]], image: 
         captions = given(options.caption_column, "caption")
     else:
         captions = one(_captions(file, rest), "caption")
+    for column in (column for column in rest if column.path in captions):
+        if len(joined := list(filter(_JOINED.search, column.values))) > 0.75 * len(column.values):
+            file.note(
+                f"each cell of {column.path!r} is read as one caption, as in {joined[0][:60]!r}. "
+                'If it holds several, give each a row, or write ["A dog.", "A brown dog."].'
+            )
     aliases = tuple(column.path for column in rest if column.name in _ID or column.name == "imagename")
     others = [c.path for c in rest if c.path in aliases or c.kind in ("prose", "files")]
     file.columns = f"images in {image!r}, captions in {some([repr(path) for path in captions], 3)}"
@@ -174,7 +182,8 @@ def _captions(file: CaptionFile, columns: list[_Column]) -> list[_Column]:
     file.guessed = rank(best[0]) == (4,)
     if file.guessed and len(best) > 1:  # numbers alone do not make siblings: column 2, column 3
         return []
-    rivals = [column.path for column in columns if column not in best and (rank(column) or (4,)) < (4,)]
+    # Results get no summary of what was read, so any other column of text is named here.
+    rivals = [c.path for c in columns if c not in best and (place := rank(c)) and (results or place < (4,))]
     if rivals or file.guessed:
         reason = f"not from {some(rivals)}" if rivals else "the only column of text"
         remedy = "" if results else " --data.caption_column chooses another."

@@ -3,12 +3,14 @@
 import codecs
 import unicodedata
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 
 from capzoo.caption_files.names import ImageId, clean_name, image_id, literal_id, split_named
 from capzoo.errors import CapzooError, some
 
 MAX_CAPTION_CHARACTERS = 5_000  # COCO's and Flickr's captions are single sentences; this admits long paragraphs
+_MISSING = {"NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "\\N"}  # as R, Excel, pandas and databases write a gap
 
 
 class NotCaptions(CapzooError):
@@ -88,6 +90,8 @@ class CaptionFile:
 
     def add(self, entry: Entry, caption: object, line: int | None = None) -> None:
         """Give an image a caption, with plain white space and composed accents."""
+        if not self.options.results and str(caption).strip() in _MISSING:
+            caption = None
         if not isinstance(caption, str) and (caption is not None or self.options.results):
             raise CapzooError(
                 f"{place(self.path, line)}: a caption of {entry.name} is {caption!r:.40}, not text. Make it a string."
@@ -129,6 +133,9 @@ class CaptionFile:
             raise NotCaptions(f"{self.path}: holds no captions. Check that it is the right file, and complete.")
         if self.empty_captions:
             self.note(f"ignored {len(self.empty_captions):,} empty captions ({some(self.empty_captions)}).")
+        first = [entry.captions for entry in islice(self.entries.values(), 20)]
+        if all(len(own) > 2 and all(text.isascii() and " " not in text for text in own) for own in first):
+            self.note(f"every caption is one word ({some(first[0])}). If they are a caption's words, join them.")
         if self.rejected:
             self.note(f"left out {self.rejected:,} captions that are marked as rejected, precanned or cancelled.")
         if bare := [entry.name for entry in self.entries.values() if entry.left_out]:

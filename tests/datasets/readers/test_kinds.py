@@ -297,3 +297,47 @@ def test_photos_inside_parquet_get_a_remedy(tree):
         root = tree({"x.parquet": parquet([{"image": {"bytes": b"\xff", "path": path}, "text": "A dog."}])})
         with pytest.raises(CapzooError, match="Photos inside a Parquet file are not read"):
             read_corpus(root)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "A dog runs|A brown dog",
+        "A dog runs.; A brown dog.",
+        "A dog runs\nA brown dog",
+        "[A dog runs, A brown dog]",
+        'c(""A dog runs"", ""A brown dog"")',
+        "[b'A dog runs' b'A brown dog']",
+    ],
+)
+def test_cells_that_may_hold_several_captions_get_a_notice(tree, cell):
+    (note,) = read_captions(tree({"x.csv": f'image,captions\nd.jpg,"{cell}"\n'}), Options()).notes
+    assert "each cell of 'captions' is read as one caption" in note
+
+
+def test_ordinary_punctuation_gets_no_notice(tree):
+    captions = {"a.jpg": "A dog runs; it is wet.", "b.jpg": "Flags of the U.S., on poles.", "c.jpg": "A cat. It naps."}
+    assert read_captions(tree({"x.json": captions}), Options()).notes == []
+
+
+def test_a_captions_words_do_not_become_captions_in_silence(tree):
+    root = tree({"x.json": [{"image": "d.jpg", "caption": ["a", "dog", "runs"]}]})
+    assert "every caption is one word (a, dog, runs)" in read_captions(root, Options()).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        *(("x.csv", f"image,caption_1,caption_2\nd.jpg,A dog.,{gap}\n") for gap in ["NA", "nan", "#N/A", "\\N"]),
+        ("x.json", [{"image": "d.jpg", "caption_1": "A dog.", "caption_2": float("nan")}]),
+    ],
+)
+def test_the_mark_of_a_missing_value_is_no_caption(tree, name, content):
+    read = read_captions(tree({name: content}), Options())
+    assert read.by_id() == {"d.jpg": ["A dog."]}
+    assert "ignored 1 empty captions" in read.notes[0]
+
+
+def test_results_name_any_other_column_of_text(tree):
+    root = tree({"x.json": [{"image": "d.jpg", "text": "Describe the photo.", "answer": "A dog runs."}]})
+    assert "come from 'text', not from answer" in read_captions(root, Options(results=True)).notes[0]
