@@ -106,8 +106,13 @@ def write_bytes(path: Path, data: bytes) -> None:
         temporary.write_bytes(data)
 
 
+def utf8(text: str) -> bytes:
+    r"""Half an emoji or a name's stray byte becomes an escape such as `\ud83d`, which JSON reads back."""
+    return text.encode(errors="backslashreplace")
+
+
 def write_text(path: Path, text: str) -> None:
-    r"""Write UTF-8. Half an emoji or a name's stray byte becomes an escape such as `\ud83d`, which JSON reads back."""
+    """Encode as `utf8` does, with the system's line endings."""
     with atomic_path(path) as temporary:
         temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
 

@@ -58,12 +58,12 @@ def is_hub_name(name: str) -> bool:
     return ("/" in name or os.sep in name) and not name.startswith(("hf-hub:", "local-dir:"))
 
 
-def hub_file(name: str, file: str) -> Path:
+def hub_file(name: str, file: str, revision: str | None = None) -> Path:
     """A file of a model, which is downloaded once, with a progress bar. After that no server is asked."""
     if os.path.isdir(name):
         return Path(name, file)
-    cached = try_to_load_from_cache(name, file)
-    return Path(cached if isinstance(cached, str) else hf_hub_download(name, file))
+    cached = try_to_load_from_cache(name, file, revision=revision)
+    return Path(cached if isinstance(cached, str) else hf_hub_download(name, file, revision=revision))
 
 
 def preprocessing(name: str, size: int | None) -> Preprocessing:

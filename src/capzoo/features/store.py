@@ -111,13 +111,9 @@ def require_space(folder: Path, values: int, alternative: str = "") -> None:
     needed, free = values * _VALUE.itemsize, shutil.disk_usage(folder).free
     if needed > free:
         raise CapzooError(
-            f"The features need {_size(needed)} in {folder}, where {_size(free)} are free. "
-            f"Point CAPZOO_CACHE at a larger disk{alternative}."
+            f"The features need {tqdm.format_sizeof(needed, 'B')} in {folder}, where "
+            f"{tqdm.format_sizeof(free, 'B')} are free. Point CAPZOO_CACHE at a larger disk{alternative}."
         )
-
-
-def _size(count: int) -> str:
-    return tqdm.format_sizeof(count, "B")
 
 
 @contextmanager

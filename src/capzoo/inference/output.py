@@ -20,7 +20,7 @@ from filelock import FileLock, Timeout
 
 from capzoo.caption_files.names import is_image_name
 from capzoo.errors import CapzooError, some
-from capzoo.files import write_text, writing
+from capzoo.files import utf8, write_text, writing
 from capzoo.terminal import escaped
 
 Record = dict[str, Any]  # image and caption, and any of match, n_best and attention
@@ -140,7 +140,7 @@ class OutputFile:
         self._photos.add(self._key(name))
 
     def _append(self, text: str) -> None:
-        data, start = _utf8(text), self._end or 0
+        data, start = utf8(text), self._end or 0
         with writing(self.path), self.path.open("wb" if self._end is None else "r+b") as file:
             file.seek(start)
             file.write(data + self._format.ending.encode())
@@ -176,7 +176,7 @@ class OutputFile:
         return os.path.abspath(photo)
 
     def _key(self, name: str) -> bytes:
-        return _utf8(os.path.normcase(os.path.normpath(os.path.join(self._folder, name))))
+        return utf8(os.path.normcase(os.path.normpath(os.path.join(self._folder, name))))
 
 
 class Sidecars:
@@ -220,8 +220,3 @@ def output_file(path: Path, fields: Fields, overwrite: bool) -> Iterator[OutputF
         raise CapzooError(f"Another capzoo is writing {escaped(path)}. Wait for it, or name another file.") from None
     with held:
         yield OutputFile(path, fields, overwrite)
-
-
-def _utf8(text: str) -> bytes:
-    r"""A byte of a file name that is not UTF-8 becomes an escape such as `\udce9`, which JSON reads back."""
-    return text.encode(errors="backslashreplace")

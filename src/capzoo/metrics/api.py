@@ -77,7 +77,7 @@ def score(
         images = references
     metrics = parse_metrics(metrics, photos=images is not None)
     options = Options(image_column, caption_column, encoding)
-    layout = {"captions": _path(captions), "splits": _path(splits), "restval": restval, "split_seed": split_seed}
+    layout = {"captions": captions, "splits": splits, "restval": restval, "split_seed": split_seed}
     if references is None:
         _require_no_references(metrics, split=split, frequencies_from=frequencies_from)
     known = None if references is None else load_references(references, options, split, **layout)
@@ -159,7 +159,3 @@ def _recorded_backbones(results: ResultsSource) -> list[str]:
                 map(str, json.loads(Path(results).expanduser().with_name("scores.json").read_bytes())["backbones"])
             )
     return []
-
-
-def _path(path: str | PathLike[str] | None) -> Path | None:
-    return None if path is None else Path(path)

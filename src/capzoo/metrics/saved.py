@@ -96,8 +96,7 @@ def references_for(
 ) -> Captions:
     """Read the references, with the keywords of `capzoo.score`. Results of the built-in scenes need no `source`."""
     if source is not None:
-        paths = {name: Path(path) for name in ("captions", "splits") if (path := layout.get(name))}
-        return load_references(source, Options(image_column, caption_column, encoding), split, **layout | paths)
+        return load_references(source, Options(image_column, caption_column, encoding), split, **layout)
     records = [each.record for each in results if each.record]
     if {record.get("dataset") for record in records} != {"scenes"}:
         raise CapzooError("Say where the references are, with --references FILE_OR_FOLDER.")

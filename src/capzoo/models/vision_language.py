@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from PIL import Image
 
 from capzoo.data.inputs import Inputs
@@ -159,9 +158,7 @@ class StoredVisionLanguageModel(StoredModel):
 
 def _commit(name: str, revision: str | None) -> tuple[str, bool]:
     """The commit that a revision stands for, so that all files are of one version, and whether its weights are here."""
-    cached = try_to_load_from_cache(name, "config.json", revision=revision)
-    config = cached if isinstance(cached, str) else hf_hub_download(name, "config.json", revision=revision)
-    folder = Path(config).parent
+    folder = hub.hub_file(name, "config.json", revision).parent
     files = [folder / file for file in _WEIGHTS if (folder / file).exists()]
     if files and files[0].suffix == ".json":  # a download may have stopped between two shards
         shards = hub.read_json(str(folder), files[0].name)["weight_map"].values()

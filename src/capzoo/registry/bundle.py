@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from capzoo.errors import CapzooError
-from capzoo.files import atomic_path, remove_abandoned
+from capzoo.files import atomic_path, remove_abandoned, utf8
 from capzoo.models.stored import StoredModel
 from capzoo.registry.card import model_card
 from capzoo.registry.layout import BUNDLE_FILES, CARD, DESCRIPTION, WEIGHTS, Checksum, read_object
@@ -83,14 +83,9 @@ def write_bundle(
             "licence": earlier.get("licence") if licence is None else licence,
             "note": earlier.get("note") if note is None else note,
         }
-        description_file.write_bytes(_utf8(json.dumps(description, indent=1, ensure_ascii=False) + "\n"))
-        card_file.write_bytes(_utf8(model_card(name or folder.absolute().name, description)))
+        description_file.write_bytes(utf8(json.dumps(description, indent=1, ensure_ascii=False) + "\n"))
+        card_file.write_bytes(utf8(model_card(name or folder.absolute().name, description)))
     return description
-
-
-def _utf8(text: str) -> bytes:
-    """As `write_text` encodes, but with the same line endings on every system."""
-    return text.encode(errors="backslashreplace")
 
 
 def _is_complete(description: dict[str, Any]) -> bool:

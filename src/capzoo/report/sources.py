@@ -101,11 +101,8 @@ def _source(data: Mapping[str, Any]) -> Path | None:
 def _read_again(data: Mapping[str, Any], split: str) -> Captions:
     """The DataModule's references, with the names and the order by which results are matched to them."""
     options = Options(**dict[str, Any]({name: str(data[name]) for name in READING_OPTIONS if data[name] is not None}))
-    captions, splits = (Path(data[name]) if data[name] else None for name in ("captions", "splits"))
-    layout = {"restval": data["restval"], "split_seed": data["split_seed"]}
-    return read_captions(
-        Path(data["root"] or data["captions"]), options, split, captions=captions, splits=splits, **layout
-    )
+    layout = {name: data[name] for name in ("captions", "splits", "restval", "split_seed")}
+    return read_captions(Path(data["root"] or data["captions"]), options, split, **layout)
 
 
 def _entries(

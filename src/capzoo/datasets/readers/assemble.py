@@ -100,8 +100,8 @@ def read_captions(
     options: Options,
     split: str | None = None,
     *,
-    captions: Path | None = None,
-    splits: Path | None = None,
+    captions: str | Path | None = None,
+    splits: str | Path | None = None,
     restval: bool = True,
     split_seed: int = 0,
 ) -> Captions:
@@ -126,7 +126,7 @@ def read_references(path: Path) -> dict[ImageId, list[str]]:
     return read_captions(path, Options()).by_id()
 
 
-def _existing(path: Path | None, option: str) -> Path | None:
+def _existing(path: str | Path | None, option: str) -> Path | None:
     if path is None:
         return None
     path = Path(os.path.abspath(os.path.expanduser(path)))

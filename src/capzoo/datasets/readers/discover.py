@@ -161,7 +161,8 @@ def _published(candidates: list[Path], listing: Listing) -> list[Path]:
     found: dict[str, list[Path]] = {}
     for dataset, pattern in _PUBLISHED:
         paths = _distinct([path for path in candidates if re.fullmatch(pattern, path.name.lower())])
-        if len(paths) > len(found.get(dataset, ())) and not _is_karpathy(found.get(dataset)):
+        earlier = found.get(dataset, [])
+        if len(paths) > len(earlier) and not any(path.name.lower().startswith("dataset_") for path in earlier):
             found[dataset] = paths
     if len(found) > 1:  # Karpathy's archive has the JSON of all three datasets, and the images tell which is meant
         pictured = found.keys() & {_pictured(names) for names in listing.folders.values()}
@@ -172,10 +173,6 @@ def _published(candidates: list[Path], listing: Listing) -> list[Path]:
     if len({path.name.lower() for path in paths}) < len(paths):
         raise _ambiguous(listing.root, paths)
     return paths
-
-
-def _is_karpathy(paths: list[Path] | None) -> bool:
-    return bool(paths and paths[0].name.lower().startswith("dataset_"))
 
 
 def _pictured(names: list[str]) -> str | None:
