@@ -1,6 +1,6 @@
 """Give photos the sentences that suit them best, out of a large set of sentences that were written for other photos.
 
-The result is a dataset of model-labelled pairs, for `--data.also`. zoo/everyday.yaml has the whole command.
+The result is a dataset of model-labelled pairs, for `--data.also`. docs/everyday.md has the whole command.
 
 1. A sentence's vector is the sum of its words' vectors, which start as SigLIP's and are tuned on the paired dataset.
    The text tower then reads a few thousand words, and not every sentence.

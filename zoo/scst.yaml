@@ -4,11 +4,12 @@ scst:
   enabled: true
   baseline: mean
   samples: 5
+  temperature: 0.7
 data:
-  batch_size: 20
+  batch_size: 32
 recipe:
   optimizer: adam
-  lr: 2.0e-4
+  lr: 1.0e-4
   betas: [0.9, 0.98]
   eps: 1.0e-8
   weight_decay: 0.0
@@ -17,6 +18,6 @@ recipe:
   weight_averaging: 0.0
   patience: 5
 trainer:
-  max_epochs: 6
+  max_epochs: 2
   gradient_clip_val: 0.5
   gradient_clip_algorithm: norm

@@ -93,6 +93,31 @@ def test_the_mean_baselines_advantages_sum_to_zero():
     assert found.sum(1).abs().max() < 1e-5
 
 
+def test_a_caption_that_other_images_drew_loses_reward(monkeypatch):
+    monkeypatch.setattr("capzoo.training.scst.RECENT_IMAGES", 3)
+    varied, samples = critic(variety_weight=0.5), decoded(SAMPLES)
+    plain = critic().loss(IMAGES, samples, None).logs["reward"]
+    varied.loss(IMAGES, decoded([["grass", "grass", "two"], ["grass", "red dog", "dog"], ["on", "on", "on"]]), None)
+    # Of the nine samples, "grass" was drawn for two earlier images and "two" for one.
+    penalty = 0.5 * (np.log(3) + np.log(2)) / 9
+    assert varied.loss(IMAGES, samples, None).logs["reward"] == pytest.approx(plain - penalty)
+    varied.loss(IMAGES, decoded([["on"] * 3] * 3), None)  # those images are no longer recent after this
+    assert varied.loss(IMAGES, samples, None).logs["reward"] == pytest.approx(plain)
+
+
+def test_samples_follow_the_temperature_and_the_rule_against_repeats(monkeypatch):
+    model, given = tiny_model("xlan"), []
+    model.decoding, model._critic = Decoding(max_length=6, min_length=4, no_repeat_words=True), critic()
+    model.scst = SCST(True, temperature=1e-5)
+    monkeypatch.setattr(model._critic, "loss", lambda images, samples, baseline: given.append(samples))
+    features = model.inputs.features_from(random_layers(model))
+    memory = model.encode(features)
+    model._self_critical(features, memory, Batch(Request(IMAGES, 0, False), [], None, None))
+    expected = greedy(model, memory, model.decoding).words
+    assert not torch.equal(expected, greedy(model, memory, Decoding(max_length=6, min_length=4)).words)
+    assert torch.equal(given[0].words, expected.expand(-1, 5, -1))
+
+
 def test_the_mean_baseline_needs_two_samples():
     assert SCST(baseline="greedy", samples=1).samples == 1
     with pytest.raises(CapzooError, match=r"--scst\.samples"):

@@ -122,6 +122,7 @@ class SCST:
         cider_weight: The weight of CIDEr-D in the reward.
         bleu_weight: The weight of BLEU-4 in the reward.
         temperature: Of the samples. Below 1 they stay near the captions that beam search finds, so rewards vary less.
+        variety_weight: The weight of a penalty on captions that were lately drawn for other images too.
     """
 
     enabled: bool = False
@@ -130,11 +131,13 @@ class SCST:
     cider_weight: float = 1.0
     bleu_weight: float = 0.0
     temperature: float = 1.0
+    variety_weight: float = 0.0
 
     def __post_init__(self) -> None:
         least = 2 if self.baseline == "mean" else 1
         _require(self.samples >= least, "scst.samples", f"at least {least} with the {self.baseline} baseline")
         _require(self.temperature > 0, "scst.temperature", "above 0")
+        _require(self.variety_weight >= 0, "scst.variety_weight", "0 or more")
         weights = (self.cider_weight, self.bleu_weight)
         _require(
             min(weights) >= 0 < max(weights), "scst.cider_weight or --scst.bleu_weight", "positive, and neither < 0"

@@ -78,7 +78,7 @@ class Splitter:
         standard = KARPATHY_SIZES.get(self.dataset, sizes)
         if self.dataset == "coco" and not self.restval:
             standard = (COCO_TRAIN_WITHOUT_RESTVAL, *standard[1:])
-        if sizes != standard:
+        if sizes != standard and any(sizes[1:]):  # data that is only trained on is compared with nothing
             self.notes.append(
                 f"The train, val and test splits have {_sizes(sizes)} images, "
                 f"not the standard {_sizes(standard)} of {self.dataset}."
