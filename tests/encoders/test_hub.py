@@ -44,6 +44,7 @@ def test_missing_weights_and_other_kinds_of_model_are_refused(tmp_path):
         Backbone.from_config(BackboneConfig(str(tmp_path)))
 
 
+@pytest.mark.slow  # it downloads 800 MB
 def test_siglip_reads_a_photo_as_its_own_processor_and_model_do(shared):
     import transformers
 
