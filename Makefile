@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST_VENV ?= .venv-oldest
 
-.PHONY: install demo test test-slow test-oldest lint bench bench-deploy ablations zoo
+.PHONY: install demo docs test test-slow test-oldest lint bench bench-deploy ablations zoo
 
 install: $(VENV)/.installed
 
@@ -11,6 +11,14 @@ $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@
+
+$(VENV)/.docs-installed: $(VENV)/.installed
+	$(BIN)/pip install --quiet --editable ".[docs]"
+	touch $@
+
+# The manual as a site, in site/. A broken link or anchor fails the build.
+docs: $(VENV)/.docs-installed
+	$(BIN)/mkdocs build
 
 demo: install
 	$(BIN)/capzoo fit --config zoo/xlan.yaml
@@ -21,7 +29,7 @@ demo: install
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-test-slow: install
+test-slow: $(VENV)/.docs-installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 -m slow
 
 # The quick tests, with each dependency at the lowest version that pyproject.toml allows. Those need Python 3.11.

@@ -1,0 +1,83 @@
+site_name: capzoo
+site_description: A PyTorch Lightning model zoo for image captioning
+strict: true
+use_directory_urls: false  # so that the pages also open from disk
+hooks: [docs/site_hooks.py]
+exclude_docs: |
+  site_hooks.py
+  __pycache__/
+watch: [README.md, src]
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy, search.highlight]
+
+markdown_extensions:
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+      slugify: !!python/object/apply:pymdownx.slugs.slugify {kwds: {case: lower}}  # the anchors that GitHub makes
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            merge_init_into_class: true
+            docstring_section_style: list
+            docstring_options: {warnings: false}
+
+nav:
+  - Overview: index.md
+  - Quick start: quick-start.md
+  - Start here:
+      - Tutorial: tutorial.md
+      - Glossary: glossary.md
+  - How-to:
+      - Caption a folder: captioning.md
+      - Use a vision-language model: vision-language-models.md
+      - See the attention: attention.md
+      - Load a dataset: data.md
+      - Train: training.md
+      - Train on GPUs and clusters: distributed.md
+      - Test and decode: evaluation.md
+      - Make a results table: tables.md
+      - Export to ONNX: onnx.md
+      - Import a checkpoint: importing.md
+      - Add your own model: models/your-own.md
+      - Contribute: contributing.md
+  - Reference:
+      - Pretrained models: zoo.md
+      - Stored models and registries: registry.md
+      - Configuration: configuration.md
+      - Backbones and the cache: features.md
+      - Scoring: scoring.md
+      - Python: python.md
+      - The papers:
+          - models/show-and-tell.md
+          - models/sca-cnn.md
+          - models/up-down.md
+          - models/aoanet.md
+          - models/glied.md
+          - models/meshed-memory.md
+          - models/xlan.md
+          - models/x-transformer.md
+          - models/position-aware-transformer.md
+  - Explanation:
+      - Architecture: architecture.md
+      - Ablations: ablations.md
+      - Speed: speed.md
