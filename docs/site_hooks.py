@@ -32,7 +32,7 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
 
 def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
     if page.file.src_uri == "tutorial.md":
-        markdown += "\n\n[Download this page as a notebook](tutorial.ipynb).\n"
+        markdown = markdown.replace("\n", "\n\n[Download the notebook](tutorial.ipynb) to see the cells' outputs.\n", 1)
     else:
         markdown = markdown.replace("tutorial.ipynb)", "tutorial.md)")
     if page.file.src_uri == "python.md":
@@ -48,7 +48,7 @@ def _tutorial() -> str:
 
 def _python_reference() -> str:
     """`capzoo` imports its names lazily, so mkdocstrings, which only reads the source, must be told their modules."""
-    text = "\n## Signatures and docstrings\n"
+    text = "\n## Arguments and docstrings\n"
     for name, module in capzoo._PUBLIC.items():
         members = MEMBERS.get(name, "").split()
         options = {"heading": f"capzoo.{name}", "toc_label": name, "members": members, "inherited_members": members}
