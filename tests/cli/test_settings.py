@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+import torch
 import yaml
 
 from capzoo.cli.settings import Settings
@@ -103,6 +104,25 @@ def test_a_name_that_is_a_file_stays_a_name_and_an_empty_section_is_nothing():
     Path("mine.yaml").write_text("data:\n  # batch_size: 4\nrecipe:\n  lr: 0.5\n")
     found = parsed("--config", "mine.yaml", "--wandb.name", "mine.yaml")
     assert (found["wandb"]["name"], found["data"]["batch_size"], found["recipe"]["lr"]) == ("mine.yaml", 20, 0.5)
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        {"trainer": {"callbacks": [{"class_path": "absent.Hook"}]}},
+        {"trainer": {"callbacks": "{class_path: absent.Hook}"}},
+        {"trainer": {"callbacks": "[absent.Hook]"}},
+        {"trainer": {"callbacks+": "absent.Hook"}},
+        {"trainer.callbacks": "absent.Hook"},
+        {"config": {"trainer": {"callbacks": "absent.Hook"}}},
+    ],
+)
+def test_a_resume_imports_no_class_that_its_config_names_in_any_spelling(capzoo_cli, run, entries):
+    checkpoint = torch.load(run / "checkpoints/last.ckpt")
+    checkpoint["capzoo"]["provenance"]["config"] |= entries
+    torch.save(checkpoint, "edited.ckpt")
+    said = capzoo_cli("fit", "--ckpt_path", "edited.ckpt", fails=True).err
+    assert "add --trust_code" in said or "is not from `capzoo fit`" in said
 
 
 def test_test_prints_its_config_without_a_model(capsys):

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from capzoo.cli.settings import Settings
 
 _LIGHTNING_CLASS = re.compile(r"lightning\.pytorch\.(callbacks|loggers|strategies|profilers|plugins)\.[A-Z]\w*")
+# A dotted name, or text that the parser would read as a list or as a class with its arguments.
+_MAY_NAME_CODE = re.compile(r"[A-Za-z_]\w*(\.\w+)+|(\[|-\s|.*class_path).*", re.DOTALL)
 _TAKES_A_CLASS = ("accelerator", "strategy", "logger", "callbacks", "profiler", "plugins")
 _NAME_A_DATASET = ("root", "captions")
 
@@ -75,11 +77,11 @@ def recorded_regions(stored: StoredModel, data: dict[str, Any]) -> str:
 def recorded_config(stored: StoredModel, settings: "Settings") -> dict[str, Any]:
     """The whole config of the run that wrote this checkpoint. A config names code, so it needs the same trust."""
     config = stored.provenance.get("config")
-    if not isinstance(config, dict):
+    if not config or not _has_plain_keys(config) or not _has_plain_keys(config.get("trainer")) or "config" in config:
         raise CapzooError(f"{stored.path} is not from `capzoo fit`, so it cannot be resumed. Use --init_from.")
-    trainer = config.get("trainer", {})
+    trainer = config["trainer"]
     for text in () if settings.given.get("trust_code") else _strings([trainer.get(name) for name in _TAKES_A_CLASS]):
-        if re.fullmatch(r"[A-Za-z_]\w*(\.\w+)+", text) and not _LIGHTNING_CLASS.fullmatch(text):
+        if _MAY_NAME_CODE.fullmatch(text.strip()) and not _LIGHTNING_CLASS.fullmatch(text):
             raise CapzooError(
                 f"{stored.path} names {text}, and importing it would run its code. If you trust it, add --trust_code."
             )
@@ -102,6 +104,11 @@ def trusted(stored: StoredModel, settings: "Settings") -> bool:
 
 def _as_recorded(path: str | None) -> str | None:
     return path and str(absolute_path(path))
+
+
+def _has_plain_keys(section: object) -> bool:
+    """As `fit` writes them. A key such as `trainer.callbacks` or `callbacks+` is another way to name a class."""
+    return isinstance(section, dict) and all(str(key).isidentifier() for key in section)
 
 
 def _strings(value: Any) -> Iterator[str]:
