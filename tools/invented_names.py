@@ -76,7 +76,7 @@ def main():
 
     model = capzoo.load(options.target)
     Trainer(devices=1, logger=False, enable_progress_bar=False).validate(model, data, verbose=False)
-    print(check(data.corpus.splits["val"], model.scoring.captions, names))
+    print(check(data.corpus.splits["val"], model.caption_scoring.captions, names))
 
 
 if __name__ == "__main__":

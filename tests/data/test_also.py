@@ -193,6 +193,9 @@ def test_a_checkpoint_without_the_record_is_warned_of_by_its_datasets_name(capzo
     said = capzoo_cli("test", "--ckpt_path", "old.ckpt", "--data.splits", "split.json", "--output", "out").err
     assert "may have trained" in said
     assert json.loads(Path("out/scores.json").read_text())["seen_in_training"] is None
+    capzoo_cli("fit", "--init_from", "old.ckpt", "--trainer.max_steps", 1, "--trainer.accelerator", "cpu")
+    capzoo_cli("validate", "--output", "out")
+    assert json.loads(Path("out/scores.json").read_text())["seen_in_training"] is None  # its parent's are unknown
 
 
 @pytest.mark.parametrize(

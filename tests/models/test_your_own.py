@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 import capzoo
+from support.models import tiny_model
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 FIT = ["fit", "--config", EXAMPLES / "updown.yaml", "--trainer.accelerator", "cpu"]
@@ -22,3 +23,8 @@ def test_it_trains_and_is_loaded_again_only_when_trusted(capzoo_cli):
     assert "--trust_code" in capzoo_cli("test", fails=True).err
     capzoo_cli("test", "--trust_code", "--output", "out")
     assert json.loads(Path("out/captions.json").read_text())
+
+
+def test_the_base_class_leaves_everyday_names_to_its_subclasses():
+    model = tiny_model("updown")
+    assert not [name for name in ("scoring", "record", "finetune", "match", "results") if hasattr(model, name)]

@@ -21,7 +21,7 @@ def test_a_model_of_transformers_records_its_commit_and_then_works_offline(serve
     save_captioner("blip", server.folder)
     assert locate_any("hf://org/repo@main") == Foreign("org/repo", "main")
     model = capzoo.load("hf://org/repo")
-    assert model.record["revision"] == COMMIT
+    assert model.saved_with_scores["revision"] == COMMIT
     server.requests.clear()
     assert capzoo.load("hf://org/repo").caption(photos, max_length=3) == model.caption(photos, max_length=3)
     assert server.requests == []

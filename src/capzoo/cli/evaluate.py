@@ -45,7 +45,7 @@ def evaluate(command: str, description: str | None, argv: list[str]) -> None:
     output.mkdir(parents=True, exist_ok=True)  # a folder that cannot be written should fail before the work
     split = "val" if command == "validate" else "test"
     judges = {name: settings.config.get(name) for name in MODEL_HELP}
-    model.scoring = SavedScoring(output, metrics, partial(_setting, stored, data, split, model), **judges)
+    model.caption_scoring = SavedScoring(output, metrics, partial(_setting, stored, data, split, model), **judges)
     options |= {"logger": False, "enable_checkpointing": False}
     if options["limit_predict_batches"] is None:
         options["limit_predict_batches"] = options["limit_test_batches"]
@@ -59,7 +59,7 @@ def _setting(
     seen: list[Any] = [warn_if_seen(str(each.path), each.provenance, data, split, scored).images for each in stored]
     count = None if None in seen else len(set().union(*seen))
     setting = {"dataset": data.corpus.name, "split": split, "decoding": asdict(model.decoding)}
-    return setting | {"seen_in_training": count} | model.record
+    return setting | {"seen_in_training": count} | model.saved_with_scores
 
 
 def _newest(settings: Settings) -> Path:

@@ -113,7 +113,7 @@ def _model(settings: Settings, origin: StoredModel | None) -> tuple[Captioner, b
     model, same = (
         model_from(origin, settings) if origin else (new_model(settings, data.inputs(sections["backbone"])), False)
     )
-    model.recipe, model.scst, model.finetune = sections["recipe"], sections["scst"], sections["finetune"]
+    model.recipe, model.scst, model.finetune_options = sections["recipe"], sections["scst"], sections["finetune"]
     model.decoding = settings.decoding(Decoding(max_length=min(data.options["max_words"] + 1, MAX_LENGTH)))
     required_phrases(model.decoding, model.vocabulary)  # an unknown word would otherwise stop the first validation
     return model, same
@@ -128,7 +128,8 @@ def _trainer(
     known = Provenance() if resumed else Provenance(init_from=settings.config["init_from"])
     if parent:
         known["trained_on"] = parent.provenance.get("trained_on", "")
-        if model.finetune.enabled:
+        known["unrecorded_photos"] = parent.provenance.get("unrecorded_photos", "trained_on" not in parent.provenance)
+        if model.finetune_options.enabled:
             known["known_words"] = FIRST_WORD + len(parent.description["vocabulary"]["words"])
         options["num_sanity_val_steps"] = -1  # validates the starting point
     callbacks: list[Callback] = [logger, Recorder(known | Provenance(config=settings.plain()))]

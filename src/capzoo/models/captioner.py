@@ -48,7 +48,7 @@ class Captioner(WordByWord):
         super().__init__()
         self.save_hyperparameters(ignore="inputs", logger=False)
         self.inputs = inputs
-        self.recipe, self.scst, self.finetune = Recipe(), SCST(), Finetune()
+        self.recipe, self.scst, self.finetune_options = Recipe(), SCST(), Finetune()
         self.provenance = Provenance()
         self._emphasis: Tensor | None = None
         if inputs.encoder.stored_network is not None:
@@ -89,7 +89,7 @@ class Captioner(WordByWord):
         self.training_set = data
         self.train()  # Lightning keeps whatever mode it finds, and a loaded model is in eval mode
         self.inputs.encoder.freeze_unused(self.inputs.features)
-        for layer in self.modules() if self.finetune.enabled else ():
+        for layer in self.modules() if self.finetune_options.enabled else ():
             if isinstance(layer, AttributeDetector) and layer.assigned.any():
                 layer.requires_grad_(False)  # it would unlearn every word that the new captions lack
 
@@ -159,7 +159,7 @@ class Captioner(WordByWord):
         trainer = self.trainer
         # Lightning will not clip the gradients of a fused optimiser under mixed precision.
         fused = self.device.type in ("cpu", "cuda") and not trainer.precision.endswith("mixed")
-        keep, words = (self.finetune.keep, word_weights(self)) if self.finetune.enabled else (0, [])
+        keep, words = (self.finetune_options.keep, word_weights(self)) if self.finetune_options.enabled else (0, [])
         optimizer = make_optimizer(self.named_parameters(), self.recipe, fused=fused, keep=keep, words=words)
         total_steps = trainer.estimated_stepping_batches
         batches = min(self.training_set.batches, trainer.num_training_batches)
@@ -171,7 +171,7 @@ class Captioner(WordByWord):
         if self.trainer.state.fn != "fit":
             return []
         recorder = next((each for each in self.trainer.callbacks if isinstance(each, Recorder)), Recorder())  # type: ignore[attr-defined]
-        callbacks = [recorder, Resume(), *([FineTuning()] if self.finetune.enabled else [])]
+        callbacks = [recorder, Resume(), *([FineTuning()] if self.finetune_options.enabled else [])]
         if not self.recipe.weight_averaging:
             return callbacks
         # This form interpolates, so a frozen backbone keeps every bit, and with them its place in the feature cache.

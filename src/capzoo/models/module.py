@@ -27,7 +27,7 @@ class CaptionModule(LightningModule, ABC):
 
     def __init__(self) -> None:
         super().__init__()
-        self.decoding, self.scoring = Decoding(), Scoring()
+        self.decoding, self.caption_scoring = Decoding(), Scoring()
 
     @property
     @abstractmethod
@@ -43,7 +43,7 @@ class CaptionModule(LightningModule, ABC):
         return self.all_inputs[0].vocabulary
 
     @property
-    def record(self) -> dict[str, Any]:
+    def saved_with_scores(self) -> dict[str, Any]:
         """What is saved beside this model's scores, besides its decoding options."""
         return {"backbones": [inputs.encoder.name for inputs in self.all_inputs]}
 
@@ -80,7 +80,7 @@ class CaptionModule(LightningModule, ABC):
         return list(outcomes if return_errors else map(succeeded, outcomes))
 
     def predict_step(self, batch: Batch, batch_idx: int) -> list[CaptionResult]:
-        return self.scoring.add(batch, caption_examples(self, batch), first=batch_idx == 0)
+        return self.caption_scoring.add(batch, caption_examples(self, batch), first=batch_idx == 0)
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         CaptionModule.predict_step(self, batch, batch_idx)
@@ -89,7 +89,7 @@ class CaptionModule(LightningModule, ABC):
         CaptionModule.predict_step(self, batch, batch_idx)
 
     def on_predict_epoch_end(self) -> None:
-        self.scoring.gather(self.trainer)
+        self.caption_scoring.gather(self.trainer)
 
     def on_validation_epoch_end(self) -> None:
         self._log_scores("val")
@@ -99,7 +99,7 @@ class CaptionModule(LightningModule, ABC):
 
     def _log_scores(self, split: str) -> dict[str, float]:
         """Every process gets the one score of the whole split, so the values need no further reduction."""
-        scores = self.scoring.finish(self.trainer, self.vocabulary.tokenizer)
+        scores = self.caption_scoring.finish(self.trainer, self.vocabulary.tokenizer)
         self.log_dict({f"{split}/{name}": value for name, value in scores.items()}, reduce_fx="max", sync_dist=True)
         return scores
 

@@ -56,7 +56,7 @@ class VisionLanguageModel(CaptionModule):
         return [self.inputs]
 
     @property
-    def record(self) -> dict[str, Any]:
+    def saved_with_scores(self) -> dict[str, Any]:
         precision = str(self.network.dtype).removeprefix("torch.")
         return {"model": self.name, "revision": self.revision, "prompt": self.decoding.prompt, "precision": precision}  # type: ignore[attr-defined]
 

@@ -39,7 +39,7 @@ class FineTuning(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         known, weights = known_words(pl_module), word_weights(pl_module)
-        self._held = weights if pl_module.finetune.keep else []
+        self._held = weights if pl_module.finetune_options.keep else []
         if trainer.global_step or known == len(pl_module.vocabulary):
             return
         start_new_words(pl_module, _sample(trainer.train_dataloader), known)
@@ -53,7 +53,7 @@ class FineTuning(Callback):
                 weight.grad[: known_words(pl_module)] = 0
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
-        scoring, rank = pl_module.scoring, pl_module.recipe.rank
+        scoring, rank = pl_module.caption_scoring, pl_module.recipe.rank
         now = {"scores": dict(scoring.scores), "captions": list(scoring.captions.values())}
         if trainer.sanity_checking:
             self._validations["before"] = now
@@ -63,7 +63,7 @@ class FineTuning(Callback):
             self._validations["after"] = now
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
-        if trainer.is_global_zero and len(self._validations) == 2 and pl_module.scoring.examples:
+        if trainer.is_global_zero and len(self._validations) == 2 and pl_module.caption_scoring.examples:
             print("\n".join(map(escaped, _changes(pl_module, **self._validations))))
 
 
@@ -75,7 +75,7 @@ def _sample(loader: Any) -> Iterator[Batch]:
 
 
 def _changes(model: Any, before: dict[str, Any], after: dict[str, Any]) -> Iterator[str]:
-    examples, vocabulary = model.scoring.examples, model.vocabulary
+    examples, vocabulary = model.caption_scoring.examples, model.vocabulary
     yield f"{f'On {len(examples):,} validation photos':30}{'Before':>8}{'After':>8}"
     for key, label, scale, digits in _SCORES:
         if key in before["scores"] and key in after["scores"]:

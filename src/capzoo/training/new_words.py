@@ -40,10 +40,10 @@ def known_words(model: Any) -> int:
 
 def emphasis(model: Any) -> Tensor | None:
     """Each word's weight in the loss. Without it, a model names a new thing only where that is plainly the subject."""
-    if not (model.finetune.enabled and model.finetune.keep):
+    if not (model.finetune_options.enabled and model.finetune_options.keep):
         return None
     weights = torch.ones(len(model.vocabulary))
-    weights[[model.vocabulary.ids[word] for word in new_words(model)]] = model.finetune.new_word_weight
+    weights[[model.vocabulary.ids[word] for word in new_words(model)]] = model.finetune_options.new_word_weight
     return weights.to(model.device)
 
 

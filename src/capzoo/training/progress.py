@@ -42,7 +42,7 @@ class Progress(Callback):
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         if trainer.state.fn == "fit" and not trainer.sanity_checking:
-            self._validation = [_validation(pl_module.scoring.scores)]
+            self._validation = [_validation(pl_module.caption_scoring.scores)]
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._close()

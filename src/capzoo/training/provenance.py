@@ -18,6 +18,7 @@ class Provenance(TypedDict, total=False):
     config: dict[str, Any]  # every setting of `capzoo fit`
     data: DataRecord
     trained_on: str  # the packed keys of its training photos, and of those of the models that it started from
+    unrecorded_photos: bool  # it started from a model that kept no such keys, so they may not be all
     seconds: float
     epochs: int
     steps: int
@@ -49,7 +50,7 @@ class Recorder(Callback):
         record["seconds"] = record.get("seconds", 0.0) + self._clock - before
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
-        scores = pl_module.scoring.scores
+        scores = pl_module.caption_scoring.scores
         if trainer.sanity_checking and self._run.get("init_from"):  # `capzoo fit` makes that check a whole validation
             pl_module.provenance |= Provenance(start=scores, validation=scores)
         elif trainer.state.fn == "fit" and not trainer.sanity_checking:

@@ -29,6 +29,8 @@ def warn_if_seen(name: str, model: Provenance, data: CaptionDataModule, split: s
         warning = (
             "" if not seen else f"{warning} {count}." if warning else f"{name}: {count}, which flatters its scores."
         )
+        if not seen and model.get("unrecorded_photos"):
+            seen = None
     if warning:
         log.warning(warning)
     return Seen(seen, warning)

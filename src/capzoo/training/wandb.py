@@ -131,7 +131,10 @@ class WandBRun(Callback, Logger):
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
         if trainer.sanity_checking or not self.options.examples or not trainer.is_global_zero:
             return
-        captions, shown = pl_module.scoring.captions, pl_module.scoring.examples[: self.options.examples]
+        captions, shown = (
+            pl_module.caption_scoring.captions,
+            pl_module.caption_scoring.examples[: self.options.examples],
+        )
         columns = {"image": [str(example.id) for example in shown]}
         if not trainer.datamodule.options["features"]:
             columns["picture"] = [_picture(example.path) for example in shown]
