@@ -51,6 +51,7 @@ nav:
       - Caption a folder: captioning.md
       - Use a vision-language model: vision-language-models.md
       - See the attention: attention.md
+      - Fine-tune on your photos: finetuning.md
       - Load a dataset: data.md
       - Train: training.md
       - Train on GPUs and clusters: distributed.md
