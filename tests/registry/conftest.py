@@ -42,6 +42,8 @@ def server(registry, cache, monkeypatch):
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
+        # transformers keeps its first client, with the endpoint of that moment. Older versions keep none.
+        monkeypatch.setattr("transformers.utils.hub._hf_api", None, raising=False)
         yield server
 
 
