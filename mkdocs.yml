@@ -63,6 +63,7 @@ nav:
       - Contribute: contributing.md
   - Reference:
       - Pretrained models: zoo.md
+      - The default model: everyday.md
       - Stored models and registries: registry.md
       - Configuration: configuration.md
       - Backbones and the cache: features.md
