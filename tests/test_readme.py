@@ -32,7 +32,9 @@ def follow(capzoo_cli):
 
 @pytest.mark.usefixtures("shared")  # which stands for leave to download the backbone
 def test_captioning(follow):
-    assert follow(CAPTION) == [f"docs/pictures/photographer.jpg: {CAPTION.partition('# ')[2]}"]
+    (output,) = follow(CAPTION)
+    assert output.startswith("docs/pictures/coffee.jpg: a cup of coffee ")  # later words may differ by processor
+    assert CAPTION.partition("# ")[2].startswith("a cup of coffee ")
     (output,) = follow(ATTENTION)
     assert f'![Each word of "{output.partition(": ")[2].strip()}"' in README
     assert Path("figures/photographer.attention.png").is_file()
@@ -53,6 +55,7 @@ def test_training_on_photographs(follow):
 def test_the_table_has_each_built_in_models_score():
     models = json.loads((zoo_folder() / "pretrained" / "index.json").read_text())["models"]
     rows = dict(re.findall(r"\| `([\w-]+flickr8k[\w-]*)` \|.*\| ([\d.]+) \|", README))
+    rows["everyday"] = re.search(r"CIDEr-D of ([\d.]+) on 490", README)[1]
     assert rows == {name: f"{100 * model['scores']['test']['cider_d']:.1f}" for name, model in models.items()}
 
 

@@ -1,4 +1,4 @@
-"""Generate the tables of docs/zoo.md from the bundles, grouped by backbone."""
+"""Generate the tables of docs/zoo.md from the bundles, grouped by backbone and dataset."""
 
 import argparse
 import sys
@@ -26,11 +26,12 @@ def tables(folders: list[Path]) -> str:
             description = read_object(registry.bundle(name) / DESCRIPTION)
             if "test" not in description["scores"]:
                 raise CapzooError(f"{name} has no test scores. Export it again with --scores.")
-            groups.setdefault(card.backbone(description) or "precomputed regions", {})[name] = description
-    return "\n\n".join(_group(backbone, groups[backbone]) for backbone in sorted(groups))
+            features, dataset = card.backbone(description), description["scores"]["test"]["dataset"]
+            groups.setdefault(f"{features or 'precomputed regions'}, scored on {dataset}", {})[name] = description
+    return "\n\n".join(_group(title, groups[title]) for title in sorted(groups))
 
 
-def _group(backbone: str, models: Descriptions) -> str:
+def _group(title: str, models: Descriptions) -> str:
     models = dict(sorted(models.items(), key=lambda item: -item[1]["scores"]["test"].get("cider_d", 0)))
     keys = [key for key in METRICS if any(key in each["scores"]["test"] for each in models.values())]
     header = ["Model", "Parameters", "Training time", "Validation CIDEr-D", *(LABELS[key] for key in keys)]
@@ -45,7 +46,7 @@ def _group(backbone: str, models: Descriptions) -> str:
         for name, each in models.items()
     ]
     commands = card.code(card.measuring_command(name, each, "test") for name, each in models.items())
-    return f"### On {card.plain(backbone)}\n\n{card.table(header, rows)}\n\n{commands}"
+    return f"### On {card.plain(title)}\n\n{card.table(header, rows)}\n\n{commands}"
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -15,19 +15,21 @@ from capzoo.files import zoo_folder
 MODELS = json.loads((zoo_folder() / "pretrained" / "index.json").read_text())["models"]
 
 
-def test_they_fit_in_48_megabytes():
-    assert sum(file.stat().st_size for file in (zoo_folder() / "pretrained").rglob("*")) < 48e6
+def test_they_fit_in_the_wheel():
+    assert (zoo_folder() / "pretrained" / "everyday" / "model.safetensors").stat().st_size < 20e6
+    assert sum(file.stat().st_size for file in (zoo_folder() / "pretrained").rglob("*")) < 85e6
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_each_recognises_dogs(shared, name):
     dogs = shared / "data/flickr8k/Flicker8k_Dataset/3385593926_d3e9c21170.jpg"  # from the test split
     (caption,) = capzoo.load(name).caption([dogs])
-    assert {"dogs", "snow"} <= set(caption.split())
+    assert {"dogs", "snow"} <= set(caption.split()), caption
 
 
 def test_caption_needs_no_options(capzoo_cli, shared):
-    assert "dogs" in capzoo_cli("caption", shared / "data/flickr8k/Flicker8k_Dataset/3385593926_d3e9c21170.jpg").out
+    said = capzoo_cli("caption", shared / "data/flickr8k/Flicker8k_Dataset/3385593926_d3e9c21170.jpg")
+    assert "dogs" in said.out and "Model: everyday" in said.err
     assert not list(Path().iterdir())
 
 
