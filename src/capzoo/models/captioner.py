@@ -56,7 +56,7 @@ class Captioner(WordByWord):
 
     @abstractmethod
     def encode(self, features: Features) -> Memory:
-        """All that depends on the image alone. Every tensor has one entry for each image."""
+        """Compute what depends on the image alone. The first axis of every returned tensor is the batch of images."""
 
     def teacher_force(self, memory: Memory, captions: Captions) -> Tensor:
         """The logits (packed, V) of `captions.targets`. An override must equal these repeated steps."""

@@ -34,8 +34,8 @@ class ShowAndTell(RecurrentCaptioner):
         Args:
             width: Of the image and word embeddings, and of the LSTM.
             dropout: On the LSTM's input and output.
-            latch_image: Normalise the image embedding, which otherwise grows until it saturates the gates, and start
-                half of the cells set to keep it.
+            latch_image: Normalise the image embedding, which otherwise grows until it saturates the gates. Half
+                of the LSTM's cells also get starting biases that make them remember the image until the caption ends.
             logit_scale: Multiplies the LSTM's output, which is small, so that the output layer learns sooner.
             tie_embeddings: Share the word embedding with the output layer.
         """
