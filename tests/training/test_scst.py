@@ -203,6 +203,7 @@ def test_it_raises_the_reward_of_an_under_trained_model(capzoo_cli, tmp_path, co
     rewards = {}
     for lr, epochs in ((0, 1), (0.002, 2)):  # at rate 0, the reward of the model as it was
         options = f"{usual} --recipe.lr {lr} --trainer.max_epochs {epochs} --trainer.default_root_dir lr{epochs}"
-        capzoo_cli(*small_scst(run_in(tmp_path), options))
+        # At temperature 1 the samples' reward is the model's own expected reward, which is what training raises.
+        capzoo_cli(*small_scst(run_in(tmp_path), f"{options} --scst.temperature 1"))
         rewards[lr] = fmean(curve(run_in(tmp_path / f"lr{epochs}"), "train/reward")[-50:])
     assert rewards[0.002] > 1.1 * rewards[0], rewards
