@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-_ROLE_KEYS = ("role", "from", "from_name")  # OpenAI's conversations, LLaVA's, and Label Studio's fields
+_ROLE_KEYS = ("role", "from", "speaker", "from_name")  # of conversations, and of Label Studio's fields
 _FLAGS = ("is_rejected", "is_precanned", "was_cancelled")  # VizWiz's and Label Studio's
 _STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ITEM = rf"(?:{_STRING}|np\.str_\((?:{_STRING})\))"

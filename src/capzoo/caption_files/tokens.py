@@ -12,6 +12,7 @@ _BARE = re.compile(r"\s*([^\s,;|]+)[ \xa0\u3000]+(?![,;|\s])(.*)")
 _NAMED = re.compile(r'\s*([^\t,;|"]{1,1000}?\.[A-Za-z]{3,4}):?[ \xa0\u3000]+(?![,;|\s])(.*)')
 # As a spreadsheet quotes a cell. Flickr's own quotation marks are followed by a space.
 _QUOTED = re.compile(r'"(?! )((?:[^"]|"")*)"')
+_PREFIX = re.compile(r"(?:[-–—:=]|#?\d{1,2}[.:)]?)\s+")  # a dash, or the caption's number
 
 
 def parse_token_line(line: str, bare_ids: bool = False) -> tuple[str, str, str] | None:
@@ -26,9 +27,23 @@ def parse_token_line(line: str, bare_ids: bool = False) -> tuple[str, str, str] 
     return (bare[1], "", bare[2]) if bare and bare_ids and any(map(str.isdigit, bare[1])) else None
 
 
+def _has_prefixes(file: CaptionFile, lines: list[str], bare_ids: bool) -> bool:
+    """Whether a dash or a caption's number stands before every caption. "2 dogs" may begin one, but "0" does not."""
+    found = set()
+    for parsed in filter(None, (parse_token_line(line, bare_ids) for line in lines)):
+        if not (prefix := _PREFIX.match(parsed[2])):
+            return False
+        found.add(prefix[0].strip())
+    if found and "0" not in found and all(map(str.isdigit, found)):
+        file.note("every caption starts with a number, which is kept. If it only counts them, write 'image.jpg#1'.")
+        return False
+    return bool(found)
+
+
 def read_tokens(file: CaptionFile, lines: list[str], start: int, bare_ids: bool = False) -> None:
     file.skipped_title(lines[:start])
     file.guessed, wanted, languages = bare_ids, file.options.caption_column, {}
+    prefixed = _has_prefixes(file, lines[start:], bare_ids)
     for number, line in enumerate(lines[start:], start + 1):
         if not line.strip():
             continue
@@ -39,6 +54,7 @@ def read_tokens(file: CaptionFile, lines: list[str], start: int, bare_ids: bool 
                 "Mend or remove the line."
             )
         name, language, caption = parsed
+        caption = _PREFIX.sub("", caption, count=1) if prefixed else caption
         languages[language or "caption"] = True
         if quoted := _QUOTED.fullmatch(caption.strip()):
             caption = quoted[1].replace('""', '"')

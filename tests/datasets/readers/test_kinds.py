@@ -341,3 +341,20 @@ def test_the_mark_of_a_missing_value_is_no_caption(tree, name, content):
 def test_results_name_any_other_column_of_text(tree):
     root = tree({"x.json": [{"image": "d.jpg", "text": "Describe the photo.", "answer": "A dog runs."}]})
     assert "come from 'text', not from answer" in read_captions(root, Options(results=True)).notes[0]
+
+
+@pytest.mark.parametrize("form", ["{n} - {c}", "{n} 0 {c}", "{n} #1 {c}", "{n} 1. {c}"])
+def test_a_dash_or_a_number_before_every_caption_is_no_part_of_it(tmp_path, form):
+    (tmp_path / "captions.txt").write_text(lines(form))
+    assert {name: list(texts) for name, texts in read_references(tmp_path / "captions.txt").items()} == ONE
+
+
+def test_a_number_that_begins_a_caption_is_kept(tmp_path):
+    (tmp_path / "captions.txt").write_text("d1.jpg 2 dogs run.\nc2.jpg 3 cats.\n")
+    assert list(read_references(tmp_path / "captions.txt")["d1.jpg"]) == ["2 dogs run."]
+
+
+def test_turns_may_name_their_speaker(tmp_path):
+    records = [{"image": name, "conversations": turns(text, "speaker", key="text")} for name, text in ROWS]
+    (tmp_path / "captions.json").write_text(json.dumps(records))
+    assert {name: list(texts) for name, texts in read_references(tmp_path / "captions.json").items()} == ONE
