@@ -170,3 +170,11 @@ def test_a_bad_config_gets_one_line(content, message):
     Path("bad.yaml").write_bytes(content)
     with pytest.raises(CapzooError, match=f"^bad.yaml [^\n]*{message}[^\n]*$"):
         parsed("--config", "bad.yaml")
+
+
+def test_a_config_may_hold_infinity(capzoo_cli, tmp_path):
+    (tmp_path / "inf.yaml").write_text("trainer: {gradient_clip_val: .inf}\nwandb: {name: To Infinity}\n")
+    printed = capzoo_cli("fit", "--config", "zoo/xlan.yaml", "--config", "inf.yaml", "--trainer.max_steps", 1)
+    assert "Training" in printed.err
+    (saved,) = tmp_path.glob("runs/*/version_0/config.yaml")
+    assert "gradient_clip_val: .inf" in saved.read_text() and "To Infinity" in saved.read_text()

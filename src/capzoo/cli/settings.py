@@ -3,7 +3,6 @@
 import difflib
 import json
 import re
-from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -26,7 +25,12 @@ from capzoo.training.recipe import SCST, Finetune, Recipe
 from capzoo.training.wandb import WandB
 
 _LISTS = (*ALSO_OPTIONS, "must_include")  # flags that take several values
-_json = partial(json.dumps, ensure_ascii=False, default=str)
+
+
+def _json(value: Any) -> str:
+    """For the parser, which reads it as YAML. The two differ in how they spell infinity."""
+    text = json.dumps(value, ensure_ascii=False, default=str)
+    return re.sub(r'("(?:\\.|[^"\\])*")|Infinity', lambda found: found[1] or ".inf", text)
 
 
 class Settings:
