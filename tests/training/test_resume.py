@@ -46,7 +46,8 @@ def scores(monkeypatch):
     def script(*values):
         def logged(self, split):
             self.log_dict({"val/cider_d": values[self.current_epoch], "val/bleu4": 0.0})
-            return {"cider_d": values[self.current_epoch]}
+            self.caption_scoring.scores = {"cider_d": values[self.current_epoch], "bleu4": 0.0}
+            return self.caption_scoring.scores
 
         monkeypatch.setattr(Captioner, "_log_scores", logged)
 
