@@ -26,10 +26,9 @@ from capzoo.datasets.images import find_images
 from capzoo.datasets.readers import read_corpus
 from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.config import BackboneConfig
-from capzoo.encoders.hub import hub_file, load_pretrained
-from capzoo.encoders.networks import compute_dtype
+from capzoo.encoders.image_text import ImageText
 from capzoo.errors import CapzooError
-from capzoo.features.extraction import BackboneCache, check_images
+from capzoo.features.extraction import BackboneCache, check_images_at_once
 from capzoo.features.feeds import ActivationFeed
 from capzoo.files import cache_folder, write_text
 from capzoo.tokens import FUNCTION_WORDS
@@ -54,37 +53,22 @@ def photo_vectors(paths: list[str]) -> Tensor:
     """SigLIP's vectors less their mean, at length 1. The features stay in the cache, where training finds them."""
     backbone = Backbone.from_config(BackboneConfig(SIGLIP, precision="bfloat16"))
     device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-    found = finish(check_images(paths))
+    found = check_images_at_once(paths)
     if problems := [each for each in found if isinstance(each, CapzooError)]:
         raise SystemExit("\n".join(map(str, problems)))
     cache, keys = BackboneCache(backbone, ["regions"]), [each.key for each in found]
-    finish(cache.fill(dict(zip(keys, paths, strict=True)), device))
+    list(cache.fill(dict(zip(keys, paths, strict=True)), device))
     pooled = ActivationFeed({"pooled": cache.stores["pooled"]}, cache.shapes, keys)(np.arange(len(keys)))["pooled"]
     vectors = F.normalize(pooled.float())
     return F.normalize(vectors - vectors.mean(0))
-
-
-def finish(work):
-    try:
-        while True:
-            next(work)
-    except StopIteration as end:
-        return end.value
 
 
 def word_vectors(words: list[str]) -> Tensor:
     """SigLIP's vectors less their mean. They take minutes on a CPU, so they are kept in the cache folder."""
     memo = cache_folder() / "siglip-words.npz"
     if not (memo.exists() and np.load(memo)["words"].tolist() == words):
-        from tokenizers import Tokenizer
-        from transformers import SiglipTextModel
-
-        tower = load_pretrained(SiglipTextModel, SIGLIP).to(compute_dtype("bfloat16", torch.device("cpu")))
-        tokenizer = Tokenizer.from_file(str(hub_file(SIGLIP, "tokenizer.json")))
-        tokenizer.enable_padding(length=64, pad_id=1)  # the tower computes in its padding, and fails without it
-        ids = torch.tensor([each.ids for each in tokenizer.encode_batch([f"a photo of {word}" for word in words])])
-        with torch.inference_mode():
-            np.savez(memo, words=words, vectors=torch.cat([tower(x).pooler_output.float() for x in ids.split(16)]))
+        siglip = ImageText(SIGLIP, "siglip", precision="bfloat16", photos=False)
+        np.savez(memo, words=words, vectors=siglip.text_vectors([f"a photo of {word}" for word in words]))
     vectors = F.normalize(torch.from_numpy(np.load(memo)["vectors"]))
     return vectors - vectors.mean(0)
 

@@ -13,7 +13,7 @@ from benchmarks.speed.turns import Clock
 from capzoo.allocator import keep_freed_memory
 from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.config import BackboneConfig
-from capzoo.features.extraction import BackboneCache, check_images
+from capzoo.features.extraction import BackboneCache, check_images_at_once
 
 NAME, IMAGES, TIMM_BATCH = "resnet50.a1_in1k", 16, 16
 
@@ -23,12 +23,7 @@ def ours(scratch: Path, clock: Clock) -> None:
     paths, backbone = _photos(scratch), Backbone.from_config(BackboneConfig(NAME, pretrained=False))
     for turn in count():
         os.environ["CAPZOO_CACHE"] = str(scratch / f"cache{turn}")
-        checking = check_images(paths)
-        try:
-            while True:
-                next(checking)
-        except StopIteration as checked:
-            by_key = dict(zip(checked.value, paths, strict=True))
+        by_key = {found.key: path for found, path in zip(check_images_at_once(paths), paths, strict=True)}
         list(BackboneCache(backbone, ["regions"]).fill(by_key, torch.device("cpu")))
         clock.tick()
 

@@ -2,14 +2,13 @@
 
 import logging
 import os
-from collections.abc import Generator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from capzoo.data.memo import remembered_corpus
 from capzoo.datasets.corpus import Corpus, Example
 from capzoo.errors import CapzooError, some
-from capzoo.features.extraction import Checked, check_images
+from capzoo.features.extraction import Checked, check_images_at_once
 from capzoo.features.identity import Identity, identify, keys_of, look_alike
 from capzoo.files import absolute_path
 
@@ -103,15 +102,7 @@ def _read(folder: Path, restval: bool) -> Corpus:
 
 
 def _checked(name: str, examples: list[Example]) -> Part:
-    return Part(name, examples, _result(check_images([example.path for example in examples])))
-
-
-def _result(work: Generator[None, None, Any]) -> Any:
-    try:
-        while True:
-            next(work)
-    except StopIteration as end:
-        return end.value
+    return Part(name, examples, check_images_at_once([example.path for example in examples]))
 
 
 def _listed(value: Any) -> list[Any]:

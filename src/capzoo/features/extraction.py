@@ -64,6 +64,16 @@ def check_images(paths: Sequence[str]) -> Generator[None, None, list[Checked | C
     ]
 
 
+def check_images_at_once(paths: Sequence[str]) -> list[Checked | CapzooError]:
+    """`check_images`, for a caller that has nothing to do between its pauses."""
+    work = check_images(paths)
+    try:
+        while True:
+            next(work)
+    except StopIteration as end:
+        return end.value
+
+
 def _key_and_thumbnail(path: str) -> bytes | CapzooError:
     try:
         small = thumbnail(load_image(path, 64))
