@@ -5,13 +5,14 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from statistics import mean
 
 from ablations import Run, finish_all
 from launcher import CHECKOUT, Launcher
 
 from capzoo.errors import CapzooError
 from capzoo.models.stored import read_checkpoint
-from capzoo.registry.card import table, training_time
+from capzoo.registry.card import table
 
 SIGLIP = "google/siglip-base-patch16-224"
 # The laptop configs give each model's size and learning rate. These settings are the same for all.
@@ -53,8 +54,9 @@ def costs(runs: dict[str, list[ZooRun]]) -> str:
         last = [read_checkpoint(next(run.folder.glob("runs/*/version_*/checkpoints/last.ckpt"))) for run in own]
         weights = (x for key, x in last[0].weights.items() if x.is_floating_point() and not key.startswith("backbone."))
         count = sum({x.data_ptr(): x.numel() for x in weights}.values())  # tied weights count once
-        rows.append([name, f"{count / 1e6:.1f} M", ", ".join(training_time(each.description) or "-" for each in last)])
-    return table(["Model", "Parameters", "Training time of each seed"], rows)
+        minutes = mean(each.description["provenance"]["cpu_seconds"] for each in last) / 60
+        rows.append([name, f"{count / 1e6:.1f} M", f"{minutes:.1f}"])
+    return table(["Model", "Parameters", "Training, CPU minutes"], rows)
 
 
 def compared(runs: dict[str, list[ZooRun]], root: Path) -> str:
@@ -77,7 +79,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add("--epochs", type=int, default=8, help="of each run (default 8)")
     add("--backbone", default=SIGLIP, help=f"default: {SIGLIP}")
     add("--fit", default="", metavar="OPTIONS", help="more options for every run, as in --fit='--data.min_count 3'")
-    add("--jobs", type=int, default=1, help="runs at a time (default 1, so that their times can be compared)")
+    add("--jobs", type=int, default=1, help="runs at a time (default 1)")
     return parser.parse_args(argv)
 
 

@@ -20,6 +20,7 @@ class Provenance(TypedDict, total=False):
     trained_on: str  # the packed keys of its training photos, and of those of the models that it started from
     unrecorded_photos: bool  # it started from a model that kept no such keys, so they may not be all
     seconds: float
+    cpu_seconds: float  # summed over the process's threads; waiting for a busy machine does not count
     epochs: int
     steps: int
     start: dict[str, float]  # the validation scores of `init_from`, before the first step
@@ -30,7 +31,7 @@ class Recorder(Callback):
     """Keeps `model.provenance` up to date during a fit. `run` holds what only the command that starts it knows."""
 
     def __init__(self, run: Provenance | None = None) -> None:
-        self._run, self._clock = run or Provenance(), 0.0
+        self._run, self._clock, self._cpu_clock = run or Provenance(), 0.0, 0.0
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         pl_module.provenance = checkpoint.get(DESCRIPTION_KEY, {}).get("provenance", {})
@@ -41,13 +42,15 @@ class Recorder(Callback):
         pl_module.provenance = record | Provenance(data=data.record, trained_on=photos)
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
-        self._clock = time.monotonic()
+        self._clock, self._cpu_clock = time.monotonic(), time.process_time()
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
         record: Provenance = pl_module.provenance
         record.pop("validation", None)
         before, self._clock = self._clock, time.monotonic()
         record["seconds"] = record.get("seconds", 0.0) + self._clock - before
+        before, self._cpu_clock = self._cpu_clock, time.process_time()
+        record["cpu_seconds"] = record.get("cpu_seconds", 0.0) + self._cpu_clock - before
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         scores = pl_module.caption_scoring.scores
