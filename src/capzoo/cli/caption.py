@@ -1,4 +1,4 @@
-"""Describe photos."""
+"""Caption photos. For example, `capzoo caption photos --output captions.csv` captions a whole folder."""
 
 from __future__ import annotations
 
@@ -63,16 +63,16 @@ def main(argv: list[str]) -> None:
 def _parser() -> argparse.ArgumentParser:
     parser = command_parser("caption", __doc__)
     add = parser.add_argument
-    add("images", metavar="IMAGE_OR_FOLDER", nargs="+", help="folders are searched with their subfolders")
+    add("images", metavar="IMAGE_OR_FOLDER", nargs="+", help="photos, or folders to search with their subfolders")
     add("--model", action="append", help="a name from `capzoo list`, a path or hf://NAME; several make an ensemble")
-    add("--match", action="store_true", help="add how well each caption fits its photo, from 0 to 1, by SigLIP")
+    add("--match", action="store_true", help="score how well each caption fits its photo, from 0 to 1, with SigLIP")
     add("--sentences", action="store_true", help="start each caption with a capital, and end it with a full stop")
-    add("--json", action="store_true", help='print [{"image": ..., "caption": ...}]')
-    add("--output", metavar="FILE", help="add the captions to this .csv, .jsonl or .json file, where it lacks them")
-    add("--sidecars", action="store_true", help="write NAME.txt beside each photo that has none")
-    add("--overwrite", action="store_true", help="replace the --output file and the sidecars that exist")
-    add("--attention", metavar="DIR", help="save a figure for each photo here, of what the model weighed at each word")
-    add("--data.features", dest="features", metavar="PATH", help="the photos' regions, for a model that reads those")
+    add("--json", action="store_true", help='print JSON, as [{"image": ..., "caption": ...}]')
+    add("--output", metavar="FILE", help="save to this .csv, .jsonl or .json file, skipping photos that it already has")
+    add("--sidecars", action="store_true", help="write each caption to NAME.txt beside its photo, unless that exists")
+    add("--overwrite", action="store_true", help="replace an existing --output file and existing NAME.txt files")
+    add("--attention", metavar="DIR", help="save figures here that show where the model looked for each word")
+    add("--data.features", dest="features", metavar="PATH", help="precomputed region features, if the model needs them")
     add_model_options(parser)
     return parser
 

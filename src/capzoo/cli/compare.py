@@ -45,16 +45,16 @@ def main(argv: list[str]) -> None:
 def _parser() -> argparse.ArgumentParser:
     parser = command_parser("compare", __doc__)
     add = parser.add_argument
-    paths = "a display name, and results files or output folders of `capzoo test`; several under one name are seeds"
+    paths = "a row's name, and a results file or an output folder of `capzoo test` for each of its seeds"
     add("results", metavar="NAME=PATH[,PATH...]", nargs="+", help=paths)
     add("--references", type=absolute_path, help="a caption file or a dataset folder; the built-in scenes need none")
     add("--split", metavar="train|val|test", help="use only this split of the references, as `capzoo test` does")
-    add("--format", type=str.lower, choices=FORMATS, default=FORMATS[0], help="default: %(default)s")
+    add("--format", type=str.lower, choices=FORMATS, default=FORMATS[0], help="how to print it (default: %(default)s)")
     add("--baseline", metavar="NAME", help="the model that the others are tested against (default: the first)")
-    add("--metrics", default=",".join(DEFAULT_METRICS), help="as in `capzoo score` (default: %(default)s)")
+    add("--metrics", default=",".join(DEFAULT_METRICS), help="metrics, as in `capzoo score` (default: %(default)s)")
     add("--images", metavar="DIR", type=Path, help="the photos, for image-text metrics (default: the dataset folder)")
     for name, text in MODEL_HELP.items():
         add(f"--{name}", metavar="NAME", help=text)
-    add("--tokenizer", choices=TOKENIZERS, help="default: the one that `capzoo test` recorded, or else ptb")
+    add("--tokenizer", choices=TOKENIZERS, help="how to split captions into words (default: as recorded, or ptb)")
     add_data_options(parser)
     return parser

@@ -1,6 +1,7 @@
-"""Write a model as the bundle DIR/NAME and add it to DIR's index, so that DIR can be served or uploaded as it is.
+"""Save a model for sharing, as the bundle DIR/NAME: a folder with its weights, its settings and a model card.
 
-With --onnx, write it to DIR as ONNX graphs instead, with a caption.py that needs no PyTorch.
+DIR also gets an index, which makes it a registry that can be served or uploaded as it is. With --onnx, the model is
+written to DIR as ONNX graphs instead, with a caption.py that needs no PyTorch.
 """
 
 import argparse
@@ -25,10 +26,10 @@ def main(argv: list[str]) -> None:
 def _parser() -> argparse.ArgumentParser:
     parser = command_parser("export", __doc__)
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a run folder, checkpoint, bundle, registry name or address")
-    add("folder", metavar="DIR", type=Path, help="a model of the same name in it, or an earlier export, is replaced")
+    add("model", metavar="MODEL", help="a run folder, a checkpoint, a bundle, a name from `capzoo list` or a URL")
+    add("folder", metavar="DIR", type=Path, help="where to write; an earlier export of the same name is replaced")
     add = parser.add_argument_group("bundle").add_argument
-    add("--name", help="default: a bundle's own name, or a run's config and dataset")
+    add("--name", help="the bundle's name (default: its present name or, for a run, its config and dataset)")
     add("--half", action="store_true", help="store the weights as float16")
     add(
         "--scores",
@@ -37,12 +38,12 @@ def _parser() -> argparse.ArgumentParser:
         nargs="+",
         action="extend",
         default=[],
-        help="output folders of `capzoo test` and `capzoo validate` for this model",
+        help="output folders of `capzoo test` and `capzoo validate`, whose scores go on the model card",
     )
-    add("--licence", "--license", help="of the weights, such as MIT")
+    add("--licence", "--license", help="the licence of the weights, such as MIT")
     add("--note", metavar="TEXT", help="a paragraph for the model card")
     add = parser.add_argument_group("ONNX").add_argument
-    add("--onnx", action="store_true", help="write graphs, which `python DIR/caption.py PHOTO` runs")
+    add("--onnx", action="store_true", help="write ONNX graphs, which `python DIR/caption.py PHOTO` runs")
     add("--int8", action="store_true", help="quantise the weights, to about a quarter of their size")
     add("--trust_code", action="store_true", help="import the class that the model names, if it is not capzoo's")
     return parser

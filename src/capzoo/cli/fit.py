@@ -1,4 +1,4 @@
-"""Train a model: from scratch, from another model's weights (--init_from), or on from a checkpoint (--ckpt_path)."""
+"""Train a model from scratch, start from another model's weights (--init_from), or resume a run (--ckpt_path)."""
 
 import logging
 import shlex

@@ -1,4 +1,4 @@
-"""Make a bundle of another project's X-LAN, X-Transformer, Up-Down, AoANet or Meshed-Memory."""
+"""Turn another project's X-LAN, X-Transformer, Up-Down, AoANet or Meshed-Memory checkpoint into a capzoo model."""
 
 from capzoo.cli.importing import run_import
 

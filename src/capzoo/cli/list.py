@@ -16,7 +16,7 @@ _TEXT_COLUMNS = 4
 
 def main(argv: list[str]) -> None:
     parser = command_parser("list", __doc__)
-    parser.add_argument("--json", action="store_true", help="print JSON on pycocoevalcap's scale, not a table")
+    parser.add_argument("--json", action="store_true", help="print JSON, whose scores are not multiplied by 100")
     options = parser.parse_args(argv)
     found = catalogue()
     if options.json:

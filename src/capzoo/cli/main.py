@@ -13,17 +13,17 @@ from capzoo.version import __version__
 COMMANDS = {
     "fit": "train a model",
     "test": "caption the test split, and score it",
-    "validate": "the same, on the validation split",
-    "predict": "caption images or features that have no references",
-    "caption": "describe photos",
-    "score": "score a results file against references",
-    "compare": "put results and their seeds in one table",
+    "validate": "caption the validation split, and score it",
+    "predict": "caption a dataset that has no reference captions",
+    "caption": "caption photos, or folders of photos",
+    "score": "score a file of captions against reference captions",
+    "compare": "put several models' scores in one table, averaged over seeds",
     "report": "compare models on one web page",
     "list": "list the pretrained models",
     "pull": "download a pretrained model",
-    "export": "write a model as a bundle in a registry folder, or as ONNX graphs",
+    "export": "save a model for sharing, as a bundle (weights and JSON) or as ONNX graphs",
     "import": "turn another project's checkpoint into a bundle",
-    "import-xlan": "the same, for the X-LAN authors' checkpoints alone",
+    "import-xlan": "turn a checkpoint of the X-LAN authors' code into a bundle",
 }
 
 

@@ -11,17 +11,17 @@ from capzoo.errors import CapzooError
 if TYPE_CHECKING:
     import torch
 
-PROMPT_HELP = "what a vision-language model (hf://NAME) is asked, or the text that it continues"
-TILES_HELP = "let a vision-language model read each photo in tiles too: it sees small text, and takes far longer"
+PROMPT_HELP = "the instruction for a vision-language model (hf://NAME), or the text that it continues"
+TILES_HELP = "also show a vision-language model each photo in tiles, so that it can read small text; this is far slower"
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--device", help="such as cpu, cuda:1 or mps (default: a GPU if there is one)")
+    add("--device", help="the device to run on, such as cpu, cuda:1 or mps (default: a GPU if there is one)")
     add("--trust_code", action="store_true", help="import the class that a model names, if it is not capzoo's")
     add("--prompt", metavar="TEXT", help=PROMPT_HELP)
     add("--tiles", action="store_true", help=TILES_HELP)
-    decoding = parser.add_argument_group("decoding (default: as the model stores it)")
+    decoding = parser.add_argument_group("decoding, or how words are chosen (defaults are stored with the model)")
     for name, text in HELP.items():
         if name == "must_include":
             decoding.add_argument(f"--{name}", nargs="+", action="extend", metavar="WORD", help=text)

@@ -1,4 +1,4 @@
-"""Caption images or features that have no references, into the results file that the COCO server takes."""
+"""Caption a dataset that has no reference captions, and write a results file for the COCO evaluation server."""
 
 from capzoo.cli.evaluate import evaluate
 

@@ -1,4 +1,4 @@
-"""Download a model into the cache, check it, and print its folder. It can then be used offline."""
+"""Download a model into the cache, verify its checksums, and print its folder. It can then be used offline."""
 
 from capzoo.cli.parsing import command_parser
 from capzoo.registry.catalogue import locate
@@ -6,7 +6,9 @@ from capzoo.registry.catalogue import locate
 
 def main(argv: list[str]) -> None:
     parser = command_parser("pull", __doc__)
-    parser.add_argument("model", metavar="MODEL", help="a registry name, or an https://, hf:// or wandb:// address")
+    parser.add_argument(
+        "model", metavar="MODEL", help="a name from `capzoo list`, or an https://, hf:// or wandb:// URL"
+    )
     model = parser.parse_args(argv).model
     path = locate(model)
 

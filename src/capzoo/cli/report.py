@@ -1,4 +1,4 @@
-"""Compare models on one self-contained web page: scores, tests, training curves, captions and attention."""
+"""Compare models on one offline web page: scores, significance tests, training curves, captions and attention."""
 
 from __future__ import annotations
 
@@ -100,14 +100,14 @@ def _subject_of_models(named: list[tuple[str, str]], saved: NamedResults, option
 def _parser() -> argparse.ArgumentParser:
     parser = command_parser("report", __doc__)
     add = parser.add_argument
-    paths = "a registry name, bundle, checkpoint or run folder, or results as in `capzoo compare`; several are seeds"
+    paths = "a model's name or path, or saved results as in `capzoo compare`; commas join the seeds of one model"
     add("models", metavar="[NAME=]MODEL[,MODEL...]", nargs="+", help=paths)
-    add("--output", metavar="FILE.html", default="report.html", help="default: report.html")
-    add("--split", choices=("test", "val"), help="default: test or, for results alone, whatever images they have")
+    add("--output", metavar="FILE.html", default="report.html", help="the page to write (default: report.html)")
+    add("--split", choices=("test", "val"), help="the split to show (default: test, or the images of saved results)")
     add("--baseline", metavar="NAME", help="the model that the others are tested against (default: the first)")
-    add("--tokenizer", choices=TOKENIZERS, help="default: the first model's, or the one that results record, or ptb")
-    add("--photos", type=int, metavar="N", default=1000, help="in the gallery (default 1000); the scores cover all")
-    add("--metrics", default=DEFAULT_METRICS, help=f"with commas, of {', '.join(SCORE_KEYS)}")
+    add("--tokenizer", choices=TOKENIZERS, help="how to split captions into words (default: as recorded, or ptb)")
+    add("--photos", type=int, metavar="N", default=1000, help="photos to show (default: 1000); all are scored")
+    add("--metrics", default=DEFAULT_METRICS, help=f"a comma-separated choice of {', '.join(SCORE_KEYS)}")
     for name, text in MODEL_HELP.items():
         add(f"--{name}", metavar="NAME", help=text)
     data = parser.add_argument_group("data, as in `capzoo test` (default: what the first model recorded)")

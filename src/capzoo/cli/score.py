@@ -1,4 +1,4 @@
-"""Score a results file against references or photos. The default metrics need neither torch nor Java."""
+"""Score a model's captions against reference captions or photos. The default metrics need neither torch nor Java."""
 
 import argparse
 import json
@@ -11,9 +11,9 @@ from capzoo.files import write_json
 from capzoo.metrics.names import DEFAULT_METRICS, MODEL_HELP, SCORE_KEYS, metric_names
 
 TOKENIZERS = ("ptb", "unicode", "characters", "none")
-_TOKENIZER_HELP = "ptb suits English, unicode other languages, characters those without spaces, and none tokenised text"
+_TOKENIZER_HELP = "use ptb for English, unicode for other languages, characters for unspaced ones, none for split text"
 _DATA_OPTIONS = {
-    "captions": ("FILE", "the caption file, where a folder has several"),
+    "captions": ("FILE", "the caption file to use, if the folder has several"),
     "image_column": ("NAME", "the column, or dotted path, that names the image"),
     "caption_column": ("NAME", "the column, or dotted path, that holds the references"),
     "encoding": ("NAME", "the references' encoding, such as cp1251"),
@@ -24,20 +24,20 @@ _DATA_OPTIONS = {
 def main(argv: list[str]) -> None:
     parser = command_parser("score", __doc__)
     add = parser.add_argument
-    add("results", metavar="RESULTS", type=Path, help="any caption file, or one caption on each line")
-    add("references", metavar="REFERENCES", type=Path, nargs="?", help="a caption file or a dataset folder")
-    add("--metrics", default=",".join(DEFAULT_METRICS), help=f"of {', '.join(SCORE_KEYS)} (default: %(default)s)")
+    add("results", metavar="RESULTS", type=Path, help="the captions to score: a caption file, or one caption per line")
+    add("references", metavar="REFERENCES", type=Path, nargs="?", help="the true captions: a file or a dataset folder")
+    add("--metrics", default=",".join(DEFAULT_METRICS), help=f"any of {', '.join(SCORE_KEYS)} (default: %(default)s)")
     add("--images", metavar="DIR", type=Path, help="the photos, for the metrics that compare captions with them")
     for name, text in MODEL_HELP.items():
         add(f"--{name}", metavar="NAME", help=text)
     add("--tokenizer", default="ptb", choices=TOKENIZERS, help=_TOKENIZER_HELP)
     add("--split", metavar="train|val|test", help="use only this split of the references, as `capzoo test` does")
-    add("--frequencies_from", metavar="REFERENCES", type=Path, help="fix CIDEr-D's document frequencies from these")
+    add("--frequencies_from", metavar="REFERENCES", type=Path, help="take CIDEr-D's n-gram weights from this corpus")
     add("--baseline", metavar="RESULTS", type=Path, help="test whether the difference from these results is chance")
     add("--intervals", action="store_true", help="add 95%% bootstrap confidence intervals")
-    add("--statistics", action="store_true", help="add length, variety, repeats and dangling endings to the JSON too")
+    add("--statistics", action="store_true", help="add caption length, variety, repeats and broken endings to --json")
     add("--per_image", metavar="FILE", type=Path, help="write each image's scores to this JSON file")
-    add("--json", action="store_true", help="print JSON on pycocoevalcap's scale, not a table")
+    add("--json", action="store_true", help="print JSON, whose scores are not multiplied by 100")
     add_data_options(parser)
     options = parser.parse_intermixed_args(argv)
     inputs = (options.results, options.references, options.baseline, options.frequencies_from, options.captions)
@@ -77,8 +77,8 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading the references").add_argument
     for name, (metavar, text) in _DATA_OPTIONS.items():
         add(f"--data.{name}", dest=name, metavar=metavar, help=text)
-    add("--data.split_seed", dest="split_seed", metavar="N", type=int, default=0, help="seeds a split that is drawn")
-    add("--data.restval", dest="restval", type=str.lower, choices=["true", "false"], help="train includes restval")
+    add("--data.split_seed", dest="split_seed", metavar="N", type=int, default=0, help="the seed of a random split")
+    add("--data.restval", dest="restval", type=str.lower, choices=["true", "false"], help="count restval as train")
 
 
 def data_options(options: argparse.Namespace) -> dict[str, Any]:

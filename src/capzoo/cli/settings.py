@@ -149,7 +149,7 @@ def _words(parts: list[Any]) -> list[str]:
 def _parser(command: str, description: str | None) -> LightningArgumentParser:
     parser = _Parser(prog=f"capzoo {command}", description=description or "", allow_abbrev=False)
     parser.add_argument("-c", "--config", action=ActionConfigFile, help="A YAML file of settings.")
-    parser.add_argument("--seed_everything", type=bool | int, default=0, help="The seed; false sets none.")
+    parser.add_argument("--seed_everything", type=bool | int, default=0, help="The random seed; false sets none.")
     parser.add_subclass_arguments(Captioner, "model", required=False, instantiate=False, skip={"inputs"})
     parser.add_class_arguments(CaptionDataModule, "data", instantiate=False, skip={"earlier_split"})
     sections = {"backbone": BackboneConfig, "recipe": Recipe, "scst": SCST, "finetune": Finetune, "wandb": WandB}
@@ -161,19 +161,21 @@ def _parser(command: str, description: str | None) -> LightningArgumentParser:
     for name, text in options.HELP.items():
         decoding.add_argument(f"--{name}", type=options.TYPES[name] | None, help=text)  # type: ignore[operator]
     add = parser.add_argument_group("Stored models").add_argument
-    add("--init_from", type=str | None, help="fit: start from this model's weights.")
-    add("--init_partial", action="store_true", help="Load the weights that fit, and list the rest.")
-    add("--extend_vocabulary", action="store_true", help="Add the new data's words to the model's.")
-    add("--trust_code", action="store_true", help="Import the class that a stored model names.")
+    add("--init_from", type=str | None, help="Start a new `fit` from this model's weights.")
+    add("--init_partial", action="store_true", help="With --init_from, load the weights that match, and list the rest.")
+    add(
+        "--extend_vocabulary", action="store_true", help="With --init_from, add the data's new words to the vocabulary."
+    )
+    add("--trust_code", action="store_true", help="Import the class that a stored model names, if it is not capzoo's.")
     if command == "fit":
         add("--ckpt_path", type=str | None, help="Resume the run of this checkpoint.")
         return parser
-    add("--ckpt_path", action="append", help="The model; several make an ensemble. Default: the newest run.")
+    add("--ckpt_path", action="append", help="The model to run (default: the newest run). Repeat it for an ensemble.")
     parser.add_argument("--output", type=str | None, help="The folder for captions.json and scores.json.")
     add("--prompt", help=PROMPT_HELP)
     add("--tiles", action="store_true", help=TILES_HELP)
     if command != "predict":
-        parser.add_argument("--metrics", type=str, nargs="+", help=f"Of {', '.join(SCORE_KEYS)}.")
+        parser.add_argument("--metrics", type=str, nargs="+", help=f"The metrics: any of {', '.join(SCORE_KEYS)}.")
         for name, text in MODEL_HELP.items():
             parser.add_argument(f"--{name}", help=text)
     return parser

@@ -39,7 +39,7 @@ _SPLITS_OF = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), 
 
 
 class CaptionDataModule(LightningDataModule):
-    """Images, each with all its captions. With no `root` or `captions`, the built-in scenes."""
+    """A dataset of images and their captions. Without any path, it is the built-in scenes, a toy dataset of shapes."""
 
     def __init__(
         self,
@@ -70,30 +70,32 @@ class CaptionDataModule(LightningDataModule):
     ) -> None:
         """
         Args:
-            root: A dataset's folder, as it was downloaded.
-            captions: The caption file, where it is not recognised under the root.
-            images: The folder of images, likewise.
-            splits: A folder of split lists, or a JSON file of ids by split.
-            features: Precomputed regions: a TSV or HDF5 file, or a folder of .npz or .npy files.
-            restval: Train on COCO's `restval` images too.
-            split_seed: Seeds the split that is made for a dataset that has none.
-            vocabulary: A word list, one on each line, in place of the training captions' words.
-            tokenizer: `ptb` suits English, `unicode` other languages, and `characters` those that have no spaces.
-                `none` splits at spaces only.
-            min_count: Words that the training captions have fewer times than this are unknown.
-            max_words: Training captions are cut to this length. Scoring always uses them whole.
-            batch_size: Images for each device in each step.
-            num_workers: Loader processes. By default up to 4 beside a GPU, and none on a CPU.
-            cache: Run a frozen backbone once for each image, into the feature cache, and not in each step.
+            root: The dataset's folder, as it was downloaded.
+            captions: The caption file, if capzoo does not find it under `root`.
+            images: The folder of images, if capzoo does not find it under `root`.
+            splits: Which images are in train, val and test: a folder of split lists, or a JSON file of ids by split.
+            features: Precomputed region features to read instead of images: a TSV or HDF5 file, or a folder of .npz or
+                .npy.
+            restval: Also train on `restval`, the COCO validation images that Karpathy's split does not hold out.
+            split_seed: The seed of the random split that is made for a dataset that has none.
+            vocabulary: A file with one word per line. By default the vocabulary is built from the training captions.
+            tokenizer: How captions are split into words. Use `ptb` for English, `unicode` for other languages, and
+                `characters` for those without spaces. `none` splits at spaces only.
+            min_count: A word that occurs fewer times than this in the training captions becomes the unknown token.
+            max_words: Training captions are cut to this many words. Scoring always uses whole captions.
+            batch_size: The number of images per device in each step. Each image brings all its captions.
+            num_workers: The number of DataLoader workers. The default is up to 4 with a GPU, and 0 on a CPU.
+            cache: Run a frozen backbone once per image and keep its features on disk, instead of running it in each
+                step.
             augment: Crop training images at random. The backbone then runs in each step.
-            skip_bad_images: Leave out missing and corrupt images, and say so.
-            also: Further datasets to train on. Validation and test are the root's. `null` drops a stored model's.
-            also_weights: For each of `also`, the share of its photos that an epoch sees. By default 1, as for the root.
+            skip_bad_images: Skip missing and corrupt images with a warning, instead of stopping.
+            also: More datasets to train on. Validation and test use only `root`. `null` drops those of a stored model.
+            also_weights: For each dataset in `also`, the share of its photos that one epoch uses. The default is 1.
             image_column: The column that names the image, or a dotted path in nested records such as `data.image`.
             caption_column: The column or dotted path that holds the captions, such as `de.caption`.
-            encoding: The caption file's encoding, such as `cp1251`, where it is not UTF-8, UTF-16 or cp1252.
-            keep_case: Learn and write the captions' capitals and punctuation. Scores ignore them, as `tokenizer` does.
-            earlier_split: The split that was made for a stored model. It holds where this dataset has none of its own.
+            encoding: The caption file's encoding, such as `cp1251`, if it is not UTF-8, UTF-16 or cp1252.
+            keep_case: Keep capitals and punctuation, so that the model learns to write them. Scores still ignore them.
+            earlier_split: The random split that a stored model was trained on. It is reused if the dataset has none.
         """
         super().__init__()
         options = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
@@ -152,7 +154,7 @@ class CaptionDataModule(LightningDataModule):
         return [identity for part in self._parts.get(split, []) for identity in part.identities()]
 
     def inputs(self, backbone: BackboneConfig | str | None = None) -> Inputs:
-        """What a new model of this data is built on. The scenes and precomputed regions bring their own features."""
+        """Build a new model's vocabulary and backbone. The scenes and precomputed regions ignore `backbone`."""
         config = BackboneConfig(backbone) if isinstance(backbone, str) else backbone or BackboneConfig()
         return Inputs(self.build_vocabulary(self.options["tokenizer"]), self.encoder(config))
 
@@ -193,7 +195,7 @@ class CaptionDataModule(LightningDataModule):
         model: Any = self.trainer.lightning_module
         self._seed = strategy.broadcast(torch.initial_seed())  # what torch.manual_seed or seed_everything was given
         work = self.prepare(model.all_inputs, _SPLITS_OF[stage], strategy.root_device)
-        # Work and meet in turns: a process that waited for the others in one go would time out on a large dataset.
+        # DDP processes synchronise about once a second: one long wait for the slowest would time out on large data.
         while not strategy.reduce_boolean_decision(_work_briefly(work), all=True):
             pass
         if stage == "fit":

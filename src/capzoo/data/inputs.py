@@ -10,9 +10,10 @@ from capzoo.encoders.taps import Stage
 
 
 class Inputs:
-    """The first argument of every model's constructor. It belongs to that model: the DataModule keeps none.
+    """The vocabulary and the source of image features: the first argument of every model's constructor.
 
-    The constructor learns its sizes here, and by asking it says which features the data must supply.
+    The constructor calls `require` for each feature that it reads, which tells the DataModule what to supply. So each
+    model needs an `Inputs` of its own.
     """
 
     def __init__(self, vocabulary: Vocabulary, encoder: Encoder) -> None:
@@ -22,7 +23,7 @@ class Inputs:
 
     @classmethod
     def for_regions(cls, words: Iterable[str], width: int) -> "Inputs":
-        """For precomputed regions of this width, with no dataset at hand. The four special tokens precede `words`."""
+        """Make inputs for region features of this width, without a dataset. Four special tokens precede `words`."""
         return cls(Vocabulary(words), PrecomputedRegions(width))
 
     @property
@@ -30,7 +31,7 @@ class Inputs:
         return len(self.vocabulary)
 
     def require(self, feature: str) -> tuple[int, ...]:
-        """Ask for "pooled", "regions", "map", "map2" or "map3", and get one image's shape, whose last is the width."""
+        """Ask for "pooled", "regions", "map", "map2" or "map3", and get its shape for one image, channels last."""
         shape = self.encoder.shape(feature)
         if feature not in self.features:
             self.features.append(feature)

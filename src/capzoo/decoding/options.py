@@ -78,19 +78,19 @@ class Decoding:
 
 
 HELP = {
-    "beam_size": "Captions kept at each step; 1 is greedy decoding.",
-    "n_best": "Captions to return for each image.",
-    "max_length": "Steps at most, the end token included.",
-    "min_length": "Words at least.",
-    "length_penalty": "Rank finished captions by log-probability / length ** this; 0 is off.",
-    "no_repeat_ngram_size": "No run of this many words occurs twice; 0 is off.",
-    "no_repeat_words": "No word occurs twice, except English function words such as 'a' and 'with'.",
+    "beam_size": "How many partial captions beam search keeps at each step; 1 is greedy decoding.",
+    "n_best": "How many captions to return for each image.",
+    "max_length": "The most tokens that a caption may have, counting the end token.",
+    "min_length": "The fewest words that a caption may have.",
+    "length_penalty": "Rank captions by log-probability / length ** this, so higher favours longer ones; 0 is off.",
+    "no_repeat_ngram_size": "Forbid any sequence of this many words to occur twice in a caption; 0 is off.",
+    "no_repeat_words": "Forbid any word to occur twice, except English function words such as 'a' and 'with'.",
     "beam_groups": "Diverse beam search: split the beam into this many groups, which avoid each other's words.",
-    "diversity_penalty": "Diverse beam search: what a word loses for each beam of an earlier group that chose it.",
-    "must_include": "Constrained beam search: words, or quoted phrases, that every caption must have.",
-    "sample": "Draw words at random, and do not search.",
-    "temperature": "Sampling: below 1 is more cautious.",
-    "top_k": "Sampling: only among this many likeliest words; 0 is all.",
-    "top_p": "Sampling: only among the likeliest words that hold this much probability.",
+    "diversity_penalty": "Diverse beam search: the penalty on a word for each beam of an earlier group that chose it.",
+    "must_include": "Constrained beam search: words, or quoted phrases, that every caption must contain.",
+    "sample": "Sample each word from the model's probabilities, instead of using beam search.",
+    "temperature": "Sampling: divide the logits by this. Values below 1 favour the likeliest words.",
+    "top_k": "Sampling: choose only among this many likeliest words; 0 allows all.",
+    "top_p": "Sampling: choose only among the likeliest words whose probabilities add up to this.",
 }
 TYPES = {each.name: each.type for each in fields(Decoding)} | {"must_include": list[str]}

@@ -13,16 +13,17 @@ Precision = Literal["float32", "bfloat16"]
 
 @dataclass
 class BackboneConfig:
-    """The network that turns pixels into features.
+    """The backbone: the pretrained vision network that turns an image into features.
 
     Args:
         name: A timm model such as `resnet50.a1_in1k`, or a SigLIP, CLIP or DINOv2 model by its name on the Hugging Face
             Hub or its folder, such as `google/siglip-base-patch16-224`.
-        pretrained: False gives random weights, which the checkpoint then stores.
-        image_size: The side that whole images are resized to. By default, what the backbone was trained on.
-        grid: Average the top map down to this side. By default 7 for vision Transformers, and unchanged for others.
-        finetune: Train the backbone too, at `recipe.backbone_lr`. It then runs in each step, with no cache.
-        precision: What a frozen backbone computes in. A processor without bfloat16 uses float32 in its place.
+        pretrained: Load the pretrained weights. With false the weights are random, and the checkpoint stores them.
+        image_size: Images are resized to a square of this many pixels a side. The default is the backbone's own size.
+        grid: Average-pool the last feature map to this many cells a side. By default a vision Transformer's map is
+            pooled to 7, and any other is unchanged.
+        finetune: Train the backbone too, at `recipe.backbone_lr`. Its features can then not be cached.
+        precision: The number format of a frozen backbone. A processor without bfloat16 falls back to float32.
     """
 
     name: str = "facebook/dinov2-small"

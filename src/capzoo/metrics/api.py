@@ -51,27 +51,28 @@ def score(
     clip_model: str | None = None,
     siglip_model: str | None = None,
 ) -> dict[str, Any]:
-    """Score captions. Returns the scores by name, on pycocoevalcap's scale, and their `signature`.
+    """Score captions, and return the scores by name (not multiplied by 100), with a `signature` of the settings.
 
     Args:
-        results: {id: caption}, a list of COCO results records, or the path of a file in any form that references take.
-        references: {id: [captions]}, or the path of a caption file or dataset folder. clip_score and siglip_score
-            need none.
-        metrics: any of bleu, rouge_l and cider_d; meteor and spice, which need Java; and clip_score, ref_clip_score
+        results: The captions to score: {id: caption}, a list of COCO results records, or a caption file's path.
+        references: The true captions: {id: [captions]}, or the path of a caption file or dataset folder. clip_score and
+            siglip_score need none.
+        metrics: Any of bleu, rouge_l and cider_d; meteor and spice, which need Java; and clip_score, ref_clip_score
             and siglip_score, which need the photos. If one of the last five fails while it runs, the reason is logged
             and its key is missing.
-        tokenizer: `ptb` for English, `unicode` for other languages, `characters` for those without spaces, or `none`
-            for text that is already tokenised.
-        frequencies_from: other references that fix CIDEr-D's document frequencies.
-        baseline: other results for the same images. Adds `comparison`, a paired significance test.
-        intervals: add `intervals`, the 95% bootstrap interval of each score.
-        statistics: add `statistics`: mean length, vocabulary, and shares of distinct, dangling and repeating captions.
-        per_image: add `per_image`, each image's scores by id.
+        tokenizer: Use `ptb` for English, `unicode` for other languages, `characters` for those without spaces, or
+            `none` for text that is already tokenised.
+        frequencies_from: Other references from which to take CIDEr-D's document frequencies, which weight its n-grams.
+        baseline: Another model's captions of the same images. This adds `comparison`, a paired significance test.
+        intervals: Add `intervals`, the 95% bootstrap interval of each score.
+        statistics: Add `statistics`: the mean length, the number of different words, and the shares of captions that
+            are distinct, that end on a word such as "with", and that repeat themselves.
+        per_image: Add `per_image`, each image's scores by id.
         split: `train`, `val` or `test`. Only that split's references are used, as `capzoo test` uses them.
-        captions, splits, restval, split_seed, image_column, caption_column, encoding: how the references are read,
+        captions, splits, restval, split_seed, image_column, caption_column, encoding: How the references are read,
             as in `CaptionDataModule`.
-        images: the folder of the photos, or {id: photo}. By default, the dataset folder that holds the references.
-        clip_model, siglip_model: other models for the image-text scores, by their Hub names or folders.
+        images: The folder of the photos, or {id: photo}. The default is the dataset folder that holds the references.
+        clip_model, siglip_model: Other models for the image-text scores, by their Hub names or folders.
     """
     if images is None and isinstance(references, str | PathLike) and Path(references).expanduser().is_dir():
         images = references

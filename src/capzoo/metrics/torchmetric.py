@@ -24,10 +24,10 @@ class CaptionMetric(Metric):
     the metric also scores that batch alone, which says little, since CIDEr-D's weights come from the images scored.
 
     Args:
-        references: each image's captions, by id. They are tokenised at the first `compute`, and kept across `reset`.
-        metrics: any of bleu, rouge_l, cider_d, meteor and spice.
-        tokenizer: `ptb`, `unicode`, `characters` or `none`.
-        kwargs: the options of every torchmetrics metric.
+        references: Each image's true captions, by id. They are tokenised at the first `compute`, and survive `reset`.
+        metrics: Any of bleu, rouge_l, cider_d, meteor and spice.
+        tokenizer: How captions are split into words: `ptb`, `unicode`, `characters` or `none`.
+        kwargs: The options of every torchmetrics metric.
     """
 
     is_differentiable = False

@@ -24,7 +24,7 @@ NORM_EPS = 1e-8  # an LSTM's first hidden states are so small that the usual 1e-
 
 
 class AttentionOnAttention(nn.Module):
-    """An information vector times a sigmoid gate, both linear in what was attended and in the query that asked."""
+    """An information vector times a sigmoid gate. Both are linear functions of the attention result and the query."""
 
     def __init__(self, width: int, dropout: float = 0.0) -> None:
         super().__init__()
@@ -36,7 +36,7 @@ class AttentionOnAttention(nn.Module):
 
 
 class RefiningLayer(nn.Module):
-    """Self-attention among the regions, then attention on it, in place of a feed-forward layer."""
+    """Self-attention among the regions, then an attention-on-attention gate in place of a feed-forward layer."""
 
     def __init__(self, width: int, heads: int, aoa_dropout: float, attention_dropout: float) -> None:
         super().__init__()
@@ -52,7 +52,7 @@ class RefiningLayer(nn.Module):
 
 
 class AoANet(RecurrentCaptioner):
-    """Attention whose result is gated by how well it answers the query, among regions and in an LSTM decoder."""
+    """AoANet gates each attention result by how well it answers the query, in the encoder and the LSTM decoder."""
 
     def __init__(
         self,
@@ -68,13 +68,13 @@ class AoANet(RecurrentCaptioner):
     ) -> None:
         """
         Args:
-            width: Of the regions and the LSTM.
-            word_width: Of the word embedding.
-            heads: Of every attention.
-            refining_layers: Layers of the encoder; 0 leaves the regions as they are.
-            dropout: On the regions, the words, and the context vector.
-            aoa_dropout: On the input of the encoder's attention on attention.
-            attention_dropout: On the attention weights, and on the encoder's residual updates.
+            width: The size of the projected regions and of the LSTM's hidden state.
+            word_width: The size of the word embedding.
+            heads: The number of heads in every attention layer.
+            refining_layers: The number of encoder layers; 0 leaves the projected regions as they are.
+            dropout: The dropout rate on the regions, the words and the context vector.
+            aoa_dropout: The dropout rate on the input of the encoder's attention-on-attention gates.
+            attention_dropout: The dropout rate on the attention weights and on the encoder's residual updates.
             tie_embeddings: Share the word embedding with the output layer.
         """
         super().__init__(inputs)

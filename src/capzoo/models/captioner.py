@@ -39,9 +39,10 @@ from capzoo.training.teacher_forcing import step_through
 
 
 class Captioner(WordByWord):
-    """A paper adds a constructor, `encode`, `start` and `step`, and may add a faster `teacher_force`.
+    """A captioning model.
 
-    The constructor takes `Inputs`, then typed keywords whose values are plain numbers, strings and lists.
+    A subclass defines a constructor, `encode`, `start` and `step`, and may add a faster `teacher_force`. The
+    constructor takes `Inputs`, then typed keywords whose values are plain numbers, strings and lists.
     """
 
     def __init__(self, inputs: Inputs) -> None:
@@ -56,14 +57,14 @@ class Captioner(WordByWord):
 
     @abstractmethod
     def encode(self, features: Features) -> Memory:
-        """Compute what depends on the image alone. The first axis of every returned tensor is the batch of images."""
+        """Encode the images once, into a dict of tensors (the memory) whose first axis is the batch of images."""
 
     def teacher_force(self, memory: Memory, captions: Captions) -> Tensor:
-        """The logits (packed, V) of `captions.targets`. An override must equal these repeated steps."""
+        """Return the logits (packed, V) for `captions.targets`. A faster override must agree with calling `step`."""
         return step_through(self, memory, captions)
 
     def auxiliary_loss(self, memory: Memory, captions: Captions) -> Tensor | None:
-        """A further training loss, as a mean over the batch's images, for a paper that has one."""
+        """Return an extra training loss, averaged over the batch's images, or None if the model has none."""
         return None
 
     def forward(self, features: Features, captions: Captions) -> Tensor:

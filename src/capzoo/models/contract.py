@@ -33,11 +33,11 @@ _OWNERS, _IMAGES, _REGION_WIDTH = np.array([2, 0, 2, 1]), 3, 12
 
 
 def check_model(model_class: type[Captioner], **arguments: Any) -> None:
-    """Raise a `CapzooError` that lists every rule that the class breaks. It needs no data and no download.
+    """Test a model class on random data, and raise a `CapzooError` that lists each rule of the contract it breaks.
 
     Args:
         model_class: A subclass of `Captioner`.
-        arguments: For its constructor. Small widths keep the check quick.
+        arguments: Keywords for its constructor. Small widths keep the check quick.
     """
     if not (isinstance(model_class, type) and issubclass(model_class, Captioner)):
         raise CapzooError("check_model takes a subclass of capzoo.Captioner, and then its arguments as keywords.")

@@ -1,8 +1,8 @@
 """After Liu, Ren, Liu, Lei and Sun, "Exploring and Distilling Cross-Modal Information for Image Captioning", 2019.
 
-A reconstruction, with no official code to check against. The pivot of attribute distilling is the input word, the three
-results are fused by a sum, and attributes share the word embedding. Their detector is a linear head on the regions,
-which trains beside the captioner, with a loss of its own.
+This is a reconstruction, with no official code to check against. Where the paper is open, the input word is the query
+of attribute distilling, the three results are summed, and attributes share the word embedding. The attribute detector
+is a linear head on the regions, which trains with the captioner on a loss of its own.
 """
 
 from torch import Tensor, nn
@@ -34,7 +34,7 @@ from capzoo.models.captioner import Captioner
 
 
 class GLIED(Captioner):
-    """Attention first to groups of regions and of attribute words, and then to single ones."""
+    """GLIED attends first to groups of regions and of attributes (words detected in the image), then to single ones."""
 
     def __init__(
         self,
@@ -54,18 +54,19 @@ class GLIED(Captioner):
     ) -> None:
         """
         Args:
-            width: Of the regions, the words and every attention.
-            heads: Of every attention.
-            feed_forward_width: Inside the feed-forward layer.
-            attributes: How many detected words each image gets; 0 is no attributes, and no detector.
-            attribute_words: How many words the detector knows: those of the most training images.
-            base: The paper's base model, which is the local stage alone, whatever the next two say.
-            visual_distilling: Self-attention among the regions, before the aspect vector reads them.
-            attribute_distilling: Each input word gathers attributes, before the context is formed.
-            local_distilling: The aspect vector attends to single regions and attributes.
-            dropout: On the inputs, and on every residual update.
-            attribute_dropout: The chance that training passes over a detected word, since the detector is better on
-                the images that it learnt from than on new ones.
+            width: The size of the projected regions, the word embedding and every attention layer.
+            heads: The number of heads in every attention layer.
+            feed_forward_width: The hidden size of the feed-forward layer.
+            attributes: How many detected words each image gets; 0 removes the attributes and their detector.
+            attribute_words: How many words the detector can find. It takes those that occur with the most training
+                images.
+            base: Build the paper's base model, which has only the local stage and ignores the next two options.
+            visual_distilling: Group related regions by self-attention, before the decoder attends to them.
+            attribute_distilling: Let each input word attend to the attributes, before it attends to the earlier words.
+            local_distilling: Add the local stage, in which the decoder attends to single regions and attributes.
+            dropout: The dropout rate on the inputs and on every residual update.
+            attribute_dropout: The probability of dropping a detected word in training. This imitates new images, on
+                which the detector is less accurate.
             tie_embeddings: Share the word embedding with the output layer.
         """
         super().__init__(inputs)

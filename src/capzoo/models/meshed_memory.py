@@ -78,7 +78,7 @@ class MeshedAttention(nn.Module):
         self.gates = nn.ModuleList(Linear(2 * width, width) for _ in range(levels))
 
     def prepare(self, levels: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """The keys and values (B, L H, N, D / H): the levels stand side by side, as further heads."""
+        """The keys and values (B, L H, N, D / H): the L levels are concatenated as if they were more heads."""
         keys, values = zip(*(split_heads(self.key_value(level), 2, self.heads) for level in levels), strict=True)
         return torch.cat(keys, 1), torch.cat(values, 1)
 
@@ -128,18 +128,18 @@ class MeshedMemory(Captioner):
     ) -> None:
         """
         Args:
-            width: Of the regions, the words and every attention.
-            heads: Of every attention.
-            feed_forward_width: Inside the feed-forward layers.
-            encoder_layers: Layers of the encoder.
-            decoder_layers: Layers of the decoder.
-            memory_slots: Learnt keys and values in each encoder layer; 0 is ordinary self-attention.
-            meshed: The decoder reads every encoder layer; false reads only the last.
-            fixed_regions: Cut the regions to this many, or fill them up with zero vectors that are attended to like
-                the others, as the authors' code does with 50. 0 keeps all regions and masks the padding.
-            random_positions: Use a fixed random table of this many positions, as the authors' code does with 54.
-                Later words share its last row. 0 is sinusoids.
-            dropout: On the regions, inside the feed-forward layers, and on every residual update.
+            width: The size of the projected regions, the word embedding and every attention layer.
+            heads: The number of heads in every attention layer.
+            feed_forward_width: The hidden size of the feed-forward layers.
+            encoder_layers: The number of encoder layers.
+            decoder_layers: The number of decoder layers.
+            memory_slots: The number of learnt keys and values in each encoder layer; 0 gives ordinary self-attention.
+            meshed: Let the decoder attend to every encoder layer. With false it attends only to the last.
+            fixed_regions: Cut or zero-pad the regions to this many, and attend to the padding too, as the authors' code
+                does with 50. With 0, all regions are kept and the padding is masked.
+            random_positions: Encode word positions with a fixed random table of this many rows, as the authors' code
+                does with 54. Later words share its last row. With 0, positions are sinusoids.
+            dropout: The dropout rate on the regions, in the feed-forward layers and on every residual update.
             tie_embeddings: Share the word embedding with the output layer.
         """
         super().__init__(inputs)

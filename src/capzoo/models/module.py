@@ -50,7 +50,7 @@ class CaptionModule(LightningModule, ABC):
     def caption(
         self, images: Iterable[Photo], *, features: FeaturesPath = None, sentences: bool = False, **decoding: Any
     ) -> list[Any]:
-        """A caption for each photo or, with `n_best` above 1, a list of captions for each. See `caption_results`."""
+        """Return a caption for each photo, or a list of them if `n_best` is above 1. See `caption_results`."""
         results = self.caption_results(images, features=features, sentences=sentences, **decoding)
         several = self.decoding.updated(**decoding).n_best > 1
         return [[each.caption for each in result.n_best] if several else result.caption for result in results]
@@ -65,15 +65,15 @@ class CaptionModule(LightningModule, ABC):
         sentences: bool = False,
         **decoding: Any,
     ) -> list[Any]:
-        """A `CaptionResult` for each photo. Several threads may call this at once, and the model keeps its mode.
+        """Return a `CaptionResult` for each photo. This is thread-safe, and leaves train or eval mode as it is.
 
         Args:
             images: Paths, PIL images, bytes, open files or arrays of pixels.
-            features: The file or folder of the photos' regions, for a model that reads precomputed ones.
+            features: The file or folder of precomputed region features, if the model needs them.
             return_errors: Put a bad photo's `CapzooError` in its place in the list, rather than raise it.
-            match: Add how well each caption fits its photo, from 0 to 1, in SigLIP's judgement.
+            match: Score how well each caption fits its photo, from 0 to 1, with SigLIP.
             sentences: Start each caption with a capital, and end it with a full stop.
-            decoding: Any decoding options.
+            decoding: Decoding options, such as `beam_size=5`.
         """
         options = self.decoding.updated(**decoding)
         outcomes = caption_photos(self, images, options, features, match=match, sentences=sentences)
@@ -113,14 +113,14 @@ class WordByWord(CaptionModule):
 
     @abstractmethod
     def start(self, memory: Memory, rows: Rows) -> State:
-        """The state before the first word, with one entry for each of the R rows."""
+        """Return the decoder's initial state. The first axis of each tensor is the R rows, or captions in progress."""
 
     @abstractmethod
     def step(self, words: Tensor, state: State, memory: Memory, rows: Rows) -> Step:
-        """Read one word (R,) for each row, and predict the next."""
+        """Read each row's last token (R,), and return the next token's logits, the new state and the attention."""
 
     def attention_items(self, memory: Memory) -> dict[str, Tensor]:
-        """For pictures, what attention weighs besides regions: "attributes" (B, A) as ids, or maps (B, H, W, C)."""
+        """Return what attention figures show besides regions: "attributes" (B, A) as ids, or maps (B, H, W, C)."""
         return {}
 
     def caption_batch(self, activations: Sequence[Features], options: Decoding, explain: bool) -> list[CaptionResult]:

@@ -1,7 +1,8 @@
 """After Deng et al., "A Position-Aware Transformer for Image Captioning", Computers, Materials & Continua 70(1), 2022.
 
-A reconstruction, with no official code to check against. Fusion adds the high level back, and edges enter both keys and
-values. The pyramid's inputs and outputs are normalised without parameters, or fusion's softmax would saturate.
+This is a reconstruction, with no official code to check against. Fusion has a residual connection, and the relative
+position embeddings (edges) are added to both keys and values. The pyramid's inputs and outputs are normalised without
+parameters, because fusion's softmax would otherwise saturate.
 """
 
 from typing import Literal
@@ -35,11 +36,11 @@ from capzoo.layers.transformer import (
 )
 from capzoo.models.captioner import Captioner
 
-LEVELS = {3: "map3", 4: "map2", 5: "map"}  # the pyramid's P3 to P5, and the features that they grow from
+LEVELS = {3: "map3", 4: "map2", 5: "map"}  # the pyramid's P3 to P5, and the features that they are built from
 
 
 class Pyramid(nn.Module):
-    """A feature pyramid (Lin et al., 2017) from the top down to the lowest of `levels`, with outputs at those alone."""
+    """A feature pyramid (Lin et al., 2017) from the top down to the lowest of `levels`. It outputs only those."""
 
     def __init__(self, inputs: Inputs, levels: list[int], width: int) -> None:
         super().__init__()
@@ -57,7 +58,7 @@ class Pyramid(nn.Module):
 
 
 def fuse(high: Tensor, low: Tensor) -> Tensor:
-    """Image-feature attention: each high-level cell (B, N, D) gathers the low-level cells (B, M, D) like it."""
+    """Image-feature attention: each high-level cell (B, N, D) attends to similar low-level cells (B, M, D)."""
     return high + (high * high.shape[-1] ** -0.5 @ low.mT).softmax(-1) @ low
 
 
@@ -88,7 +89,7 @@ class DecoderLayer(nn.Module):
 
 
 class PositionAwareTransformer(Captioner):
-    """A Transformer over a feature pyramid, whose encoder knows how the cells lie in relation to each other."""
+    """A Transformer over a feature pyramid, whose encoder knows the relative positions of the grid's cells."""
 
     def __init__(
         self,
@@ -108,17 +109,17 @@ class PositionAwareTransformer(Captioner):
     ) -> None:
         """
         Args:
-            width: Of the pyramid, the words and every attention.
-            heads: Of every attention but fusion, which has one.
-            feed_forward_width: Inside the feed-forward layers.
-            encoder_layers: Layers of position-aware attention.
-            decoder_layers: Layers of the decoder.
-            high_level: The pyramid level whose cells the encoder works on; 5 is the top.
-            low_level: The level that is fused into it.
-            fusion: False uses the high level alone.
-            positions: Relative row and column positions in the encoder; false is ordinary self-attention.
-            value_edges: Positions enter the values too, and not only the keys.
-            dropout: On the encoder's and the decoder's input, and on every residual update.
+            width: The size of the pyramid's features, the word embedding and every attention layer.
+            heads: The number of heads in every attention layer but fusion, which has one.
+            feed_forward_width: The hidden size of the feed-forward layers.
+            encoder_layers: The number of encoder layers.
+            decoder_layers: The number of decoder layers.
+            high_level: The pyramid level whose cells the encoder works on; 5 is the coarsest.
+            low_level: The finer pyramid level that is fused into `high_level`.
+            fusion: Fuse the two levels by attention. With false, only the high level is used.
+            positions: Give the encoder relative row and column positions. False gives ordinary self-attention.
+            value_edges: Add the position embeddings to the values as well as to the keys.
+            dropout: The dropout rate on the encoder's and the decoder's input, and on every residual update.
             tie_embeddings: Share the word embedding with the output layer.
         """
         super().__init__(inputs)

@@ -1,4 +1,4 @@
-"""The base of recurrent decoders, whose step has three parts of which only the middle one has to wait for the last."""
+"""The base of recurrent decoders. In training, only `advance` runs in a loop; the other parts run once per batch."""
 
 from abc import abstractmethod
 
@@ -16,19 +16,19 @@ Attention = dict[str, Tensor]
 
 
 class RecurrentCaptioner(Captioner):
-    """A paper adds `embed`, `advance` and `read_out`, and gets `step` and a fast `teacher_force`."""
+    """The base class of LSTM models. A subclass adds `embed`, `advance` and `read_out`, in place of `step`."""
 
     @abstractmethod
     def embed(self, words: Tensor) -> Tensor:
-        """All that depends on a word alone: (n,) -> (n, any)."""
+        """Compute whatever depends only on the input token, such as its embedding: (n,) -> (n, any)."""
 
     @abstractmethod
     def advance(self, embedded: Tensor, state: State, memory: Memory, rows: Rows) -> tuple[Tensor, State, Attention]:
-        """The recurrence: the step's output (R, any), the next state, and the attention weights."""
+        """Run one recurrent step, and return its output (R, any), the next state, and the attention weights."""
 
     @abstractmethod
     def read_out(self, output: Tensor) -> Tensor:
-        """Outputs (n, any) -> logits (n, V)."""
+        """Turn the outputs (n, any) of `advance` into logits (n, V)."""
 
     def step(self, words: Tensor, state: State, memory: Memory, rows: Rows) -> Step:
         embedded = self.embed(words) if self.training else once_for_each_word(self.embed, words)

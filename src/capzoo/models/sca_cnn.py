@@ -1,7 +1,8 @@
 """Chen et al., "SCA-CNN: Spatial and Channel-wise Attention in Convolutional Networks for Image Captioning", CVPR 2017.
 
-This follows the authors' code where it says more than the paper: weights are scaled to average 1, the attended map is
-averaged and L2-normalised, and the word skips to the output layer. `channels` and `unit_context` are ours.
+This follows the authors' code where it says more than the paper: attention weights are scaled to average 1, the
+attended map is averaged and L2-normalised, and the input word has a skip connection to the output layer. The options
+`channels` and `unit_context` are capzoo's additions.
 """
 
 from typing import Literal
@@ -43,7 +44,7 @@ class MapAttention(nn.Module):
         return (self.spatial.key(v) if self.spatial and not self.channel_first else v.mean(1)).unsqueeze(1)
 
     def forward(self, v: Tensor, prepared: Tensor, h: Tensor, rows: Rows, nodes: int) -> tuple[Tensor, Attention]:
-        """The weighted map's mean (R, C), which needs no weighted map; and alpha (R, N) and beta (R, C)."""
+        """Return the weighted map's mean (R, C), without forming that map, and alpha (R, N) and beta (R, C)."""
         weights, channels = {}, v.shape[-1]
         if self.channel and self.channel_first:
             weights["channels"] = beta = self.channel(prepared, h, rows, nodes)
@@ -71,7 +72,7 @@ def _at_depth(name: str, depth: int) -> str:
 
 
 class SCACNN(RecurrentCaptioner):
-    """An LSTM that, at every word, weights the channels and cells of the backbone's last maps."""
+    """An LSTM that, at every word, weights the channels and the positions of the backbone's last feature maps."""
 
     def __init__(
         self,
@@ -89,15 +90,15 @@ class SCACNN(RecurrentCaptioner):
     ) -> None:
         """
         Args:
-            order: Channel-wise then spatial attention, the reverse, or one of them alone.
-            layers: How many of the backbone's last maps are attended to, from 1 to 3.
-            width: Of the LSTM.
-            word_width: Of the word embedding.
-            attention_width: Inside each attention.
-            channels: Narrow the top map to this many channels, by a trained 1 x 1 convolution and a ReLU.
-            unit_context: Scale the LSTM's image vector to entries of about 1, and not to a length of 1.
-            exact_channel_attention: Score every channel, and do not interpolate between a few scores.
-            dropout: Around the output layer and, with `channels`, on the narrowed map.
+            order: `c-s` applies channel-wise and then spatial attention, `s-c` the reverse, and `c` or `s` only one.
+            layers: How many of the backbone's last feature maps are attended to, from 1 to 3.
+            width: The size of the LSTM's hidden state.
+            word_width: The size of the word embedding.
+            attention_width: The hidden size of each attention layer.
+            channels: Reduce the last feature map to this many channels, with a trained 1 x 1 convolution and a ReLU.
+            unit_context: Scale the LSTM's image input so that its entries, rather than its L2 norm, are about 1.
+            exact_channel_attention: Compute each channel's attention score exactly, instead of interpolating for speed.
+            dropout: The dropout rate in the output layers and, with `channels`, on the reduced map.
             tie_embeddings: Share the word embedding with the output layer.
         """
         super().__init__(inputs)
@@ -130,7 +131,7 @@ class SCACNN(RecurrentCaptioner):
         maps = self._maps(self._finish(features[self.lowest], len(self.stages)), memory.get("skip"))
         memory |= {"map": maps[0], "prepared": self._layer(len(self.stages)).prepare(maps[0])}
         for depth, v in enumerate(reversed(maps)):
-            # Memory holds only tensors, and a length can be read at each word without waiting for the device.
+            # The node count is stored as a shape: memory holds only tensors, and reading a shape needs no GPU sync.
             memory[f"nodes{depth}"] = v.new_zeros(v.shape[0], self._nodes(v, depth))
         return memory | {"initial": self.initial(self._normalise(maps[-1].mean(1))).tanh()}
 
@@ -193,7 +194,10 @@ class SCACNN(RecurrentCaptioner):
         return F.normalize(mean.to(wide), dim=-1, eps=1e-8) * self.context_scale
 
     def _nodes(self, v: Tensor, depth: int) -> int:
-        """Means that attention has already moved are not known yet, so the map's own extremes stand in for theirs."""
+        """How many interpolation nodes channel attention needs, which depends on the range of the channels' means.
+
+        If another attention comes first, the means change at every word, so the range of the map's values is used.
+        """
         layer = self._layer(depth)
         if self.exact or not layer.channel:
             return v.shape[-1]

@@ -19,7 +19,7 @@ from capzoo.models.recurrent import Attention, RecurrentCaptioner
 
 
 class ShowAndTell(RecurrentCaptioner):
-    """An LSTM that is started by one pooled vector."""
+    """An LSTM that reads one feature vector of the whole image, and then writes the caption without attention."""
 
     def __init__(
         self,
@@ -32,11 +32,12 @@ class ShowAndTell(RecurrentCaptioner):
     ) -> None:
         """
         Args:
-            width: Of the image and word embeddings, and of the LSTM.
-            dropout: On the LSTM's input and output.
-            latch_image: Normalise the image embedding, which otherwise grows until it saturates the gates. Half
-                of the LSTM's cells also get starting biases that make them remember the image until the caption ends.
-            logit_scale: Multiplies the LSTM's output, which is small, so that the output layer learns sooner.
+            width: The size of the image embedding, the word embedding and the LSTM's hidden state.
+            dropout: The dropout rate on the LSTM's input and output.
+            latch_image: Normalise the image embedding, which otherwise grows until it saturates the gates. Also
+                initialise the gate biases of half of the LSTM's cells so that they remember the image until the caption
+                ends.
+            logit_scale: Multiply the LSTM's small output by this, so that the output layer learns sooner.
             tie_embeddings: Share the word embedding with the output layer.
         """
         super().__init__(inputs)

@@ -34,12 +34,12 @@ class UpDown(RecurrentCaptioner):
     ) -> None:
         """
         Args:
-            width: Of both LSTMs.
-            word_width: Of the word embedding.
-            attention_width: Inside the attention.
+            width: The size of both LSTMs' hidden states.
+            word_width: The size of the word embedding.
+            attention_width: The hidden size of the attention layer.
             embed_inputs: Project the regions and their mean to `width`, and pass them and the words through ReLU and
                 dropout. False gives the LSTMs the features as they are.
-            dropout: Before the output layer, and on the embedded inputs.
+            dropout: The dropout rate before the output layer, and on the embedded inputs.
             tie_embeddings: Share the word embedding with the output layer.
         """
         super().__init__(inputs)

@@ -30,7 +30,7 @@ _generating = threading.Lock()  # tokenizers, and some networks, keep state duri
 
 
 class VisionLanguageModel(CaptionModule):
-    """No code from its repository runs. `tokenizer` is the scorer's, and has no part in captioning."""
+    """A model from the Hugging Face Hub, loaded without remote code. `tokenizer` is used only for scoring."""
 
     explains = False
     network: Any
@@ -122,7 +122,7 @@ class VisionLanguageModel(CaptionModule):
             self._processor: Any = transformers.AutoProcessor.from_pretrained(self.name, **where)
             if isinstance(self._processor, transformers.ProcessorMixin):
                 self._tokenizer = self._processor.tokenizer
-            else:  # older repositories name only the two halves
+            else:  # older repositories have a separate image processor and tokenizer
                 self._processor = transformers.AutoImageProcessor.from_pretrained(self.name, **where)
                 self._tokenizer = transformers.AutoTokenizer.from_pretrained(self.name, **where)
             self._tokenizer.padding_side = "left"
@@ -139,7 +139,7 @@ class VisionLanguageModel(CaptionModule):
 
 
 class StoredVisionLanguageModel(StoredModel):
-    """Stands where a checkpoint does, for the commands that only caption. Nothing is known of its training."""
+    """This replaces a checkpoint in the commands that only caption. It has no record of how the model was trained."""
 
     def __init__(self, name: str, revision: str | None, tokenizer: TokenizerName = "ptb", **prompting: Any) -> None:
         self.path, self.weights, self._source, self._prompting = Path(name), {}, (name, revision, tokenizer), prompting
@@ -157,7 +157,7 @@ class StoredVisionLanguageModel(StoredModel):
 
 
 def _commit(name: str, revision: str | None) -> tuple[str, bool]:
-    """The commit that a revision stands for, so that all files are of one version, and whether its weights are here."""
+    """Pin a revision to a commit, so that all files match, and say whether its weights are already downloaded."""
     folder = hub.hub_file(name, "config.json", revision).parent
     files = [folder / file for file in _WEIGHTS if (folder / file).exists()]
     if files and files[0].suffix == ".json":  # a download may have stopped between two shards

@@ -72,16 +72,16 @@ class XTransformer(Captioner):
     ) -> None:
         """
         Args:
-            width: Of the regions, the words and every attention.
-            heads: Of each X-Linear block.
-            feed_forward_width: Inside the feed-forward layers.
-            encoder_layers: Layers of the encoder.
-            decoder_layers: Layers of the decoder.
-            max_regions: Attend only to an image's first regions; the authors keep 50. null keeps all.
-            dropout: Everywhere but the next three.
-            update_dropout: On the updates of the regions and of the words.
-            attention_dropout: On the joint query-key representation inside each block.
-            word_dropout: On the embedded words.
+            width: The size of the projected regions, the word embedding and every attention layer.
+            heads: The number of heads in each X-Linear block.
+            feed_forward_width: The hidden size of the feed-forward layers.
+            encoder_layers: The number of encoder layers.
+            decoder_layers: The number of decoder layers.
+            max_regions: Attend only to this many of an image's first regions. The authors keep 50, and null keeps all.
+            dropout: The dropout rate wherever the next three do not apply.
+            update_dropout: The dropout rate on the residual updates of the regions and of the words.
+            attention_dropout: The dropout rate on the joint query-key representation inside each block.
+            word_dropout: The dropout rate on the word embeddings.
             tie_embeddings: Share the word embedding with the output layer.
         """
         super().__init__(inputs)

@@ -43,7 +43,7 @@ class EncoderBlock(nn.Module):
 
 
 class XLAN(RecurrentCaptioner):
-    """X-Linear attention in an encoder over regions, and in an LSTM decoder."""
+    """X-LAN uses bilinear (X-Linear) attention in an encoder over the image's regions, and in an LSTM decoder."""
 
     def __init__(
         self,
@@ -60,14 +60,14 @@ class XLAN(RecurrentCaptioner):
     ) -> None:
         """
         Args:
-            width: Of the regions, the words and the LSTM.
-            heads: Of each X-Linear block.
-            encoder_blocks: Stacked X-Linear blocks over the regions; the paper tries 0 to 4.
-            elu: CELU in the blocks' embeddings, which stands for interactions of infinite order; false is ReLU.
-            decoder_attention: `conventional` is additive attention.
-            dropout: Everywhere but the next two.
-            update_dropout: On the encoder's update of the regions.
-            attention_dropout: On the joint query-key representation inside each block.
+            width: The size of the projected regions, the word embedding and the LSTM's hidden state.
+            heads: The number of heads in each X-Linear block.
+            encoder_blocks: The number of X-Linear blocks in the encoder. The paper tries 0 to 4.
+            elu: Use CELU in the blocks, which the paper reads as interactions of infinite order. False uses ReLU.
+            decoder_attention: The decoder's attention: `xlinear`, or `conventional` for additive attention.
+            dropout: The dropout rate wherever the next two do not apply.
+            update_dropout: The dropout rate on the encoder's residual update of the regions.
+            attention_dropout: The dropout rate on the joint query-key representation inside each block.
             tie_embeddings: Share the word embedding with the output layer.
         """
         super().__init__(inputs)

@@ -51,13 +51,13 @@ def build(stored: Sequence[StoredModel], *, trust_code: bool = False) -> Caption
 def load(
     model: ModelName | Sequence[ModelName], *, trust_code: bool = False, prompt: str | None = None, tiles: bool = False
 ) -> CaptionModule:
-    """A model in eval mode, on the CPU. Several make an ensemble.
+    """Load a trained model, in eval mode and on the CPU. A list of models gives an ensemble.
 
     Args:
-        model: A registry name, a bundle folder, a checkpoint, a run folder or an address, or a list of these.
+        model: A name from `capzoo list`, a bundle folder, a checkpoint, a run folder or a URL, or a list of these.
         trust_code: Import the class that a model names, where it is not one of capzoo's.
-        prompt: What a vision-language model is asked, or the text that it continues.
-        tiles: Let a vision-language model read each photo in tiles too.
+        prompt: The instruction for a vision-language model, or the text that it continues.
+        tiles: Also show a vision-language model each photo in tiles, so that it can read small text.
     """
     names = [model] if isinstance(model, str | os.PathLike) else model
     if not names:

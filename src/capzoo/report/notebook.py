@@ -52,7 +52,7 @@ class ShownExplanations(list[Explanation]):
 def explain(
     model: Any, images: Iterable[Photo], *, features: FeaturesPath = None, **decoding: Any
 ) -> list[Explanation]:
-    """Each image's best caption, with its attention. After the model, the arguments are those of `model.caption`.
+    """Caption each image, and return the attention weights of each word. The arguments are as in `model.caption`.
 
     In a notebook, the list and each of its items show themselves as figures.
     """

@@ -13,13 +13,13 @@ def _require(valid: bool, option: str, wanted: str) -> None:
 
 @dataclass
 class ScheduledSampling:
-    """Feed the model its own word, in place of the reference's, with a probability that grows by epoch.
+    """Scheduled sampling: in training, sometimes feed the model its own last word instead of the reference word.
 
     Args:
-        limit: The largest probability; 0 is off.
-        start: The epoch from which the probability grows.
-        every: Epochs between increases.
-        increase: The size of each increase.
+        limit: The highest probability of feeding the model its own word; 0 turns scheduled sampling off.
+        start: The epoch from which that probability grows.
+        every: The number of epochs between increases of the probability.
+        increase: How much each increase adds to the probability.
     """
 
     limit: float = 0.0
@@ -37,25 +37,27 @@ class ScheduledSampling:
 
 @dataclass
 class Recipe:
-    """The optimiser, its schedule, and the regularisation that is not part of the network.
+    """The training recipe: the optimiser, the learning-rate schedule, regularisation and early stopping.
 
     Args:
-        optimizer: `adamw` decays only matrices, apart from the gradient; the others add an L2 penalty to it.
+        optimizer: The optimiser.
         lr: The peak learning rate.
-        backbone_lr: The same for a fine-tuned backbone.
+        backbone_lr: The peak learning rate of the backbone, if it is fine-tuned.
         betas: Adam's two decay rates.
         eps: Adam's and Adadelta's epsilon.
         momentum: SGD's momentum, and Adadelta's rho.
-        weight_decay: See `optimizer`.
-        schedule: What the rate does after the warm-up.
-        warmup_steps: Steps over which the rate rises from zero.
-        decay_factor: What `step` and `plateau` multiply the rate by.
-        decay_epochs: Epochs between decays for `step`; validations without a gain that `plateau` puts up with.
+        weight_decay: `adamw` applies this as decoupled weight decay, to weight matrices only. The other optimisers
+            apply it as an L2 penalty on every parameter.
+        schedule: How the learning rate changes after the warm-up.
+        warmup_steps: The number of steps over which the learning rate rises from zero to its peak.
+        decay_factor: The `step` and `plateau` schedules multiply the learning rate by this at each decay.
+        decay_epochs: `step` decays every this many epochs. `plateau` decays after more than this many validations
+            without a better score.
         label_smoothing: The share of each target's probability that is spread over the vocabulary.
-        weight_averaging: The decay for each step of a moving average of the weights, which is what is validated and
-            kept; 0 is off.
+        weight_averaging: The decay per step, such as 0.99, of an exponential moving average of the weights. The
+            averaged weights are the ones validated and saved; 0 is off.
         patience: Stop after this many validations without a better `monitor`; null never stops early.
-        monitor: The validation measure that chooses the best checkpoint. The loss is the steadier on a small split.
+        monitor: The validation measure that chooses the best checkpoint. On a small split the loss is less noisy.
     """
 
     optimizer: Literal["adam", "adamw", "sgd", "adadelta"] = "adam"
@@ -92,14 +94,14 @@ class Recipe:
 
 @dataclass
 class Finetune:
-    """Teaching a trained model other photos and words, as zoo/finetune.yaml does.
+    """Fine-tuning, which teaches a trained model new photos and words, as zoo/finetune.yaml does.
 
     Args:
-        enabled: Start new words from known ones, fit the run's length to the data, and show what changed.
-        keep: How firmly the model keeps what it knows. Above 0, the known words' weights are held, and the rest of the
-            network learns at (1 - keep) times the learning rate. 0 replaces the model's style. By default it is 0 if
-            most of the text is new words, as in another language, and else 0.9.
-        new_word_weight: How much more a new word counts in the loss, if `keep` is above 0. Higher says it more often.
+        enabled: Initialise new words from known ones, choose the number of epochs from the data, and show what changed.
+        keep: How much of its knowledge the model keeps, from 0 to 1. Above 0, the known words' weights are frozen, and
+            the rest of the network trains at (1 - keep) times the learning rate. With 0 it adopts the new captions'
+            style. The default is 0.9, or 0 if most of the text is new words, as in another language.
+        new_word_weight: The weight of new words in the loss, if `keep` is above 0. Raise it to get them more often.
     """
 
     enabled: bool = False
@@ -113,16 +115,17 @@ class Finetune:
 
 @dataclass
 class SCST:
-    """Self-critical sequence training.
+    """Self-critical sequence training (SCST): reinforcement learning that rewards sampled captions by their score.
 
     Args:
-        enabled: Train on the reward, and not on cross-entropy. It needs a trained model: see `--init_from`.
-        baseline: The reward of the greedy caption, or the mean reward of the image's other samples.
-        samples: Captions drawn for each image.
+        enabled: Train on the reward, instead of cross-entropy. This needs a trained model: see `--init_from`.
+        baseline: What a sample's reward is compared with: the greedy caption's, or the mean of the image's other
+            samples.
+        samples: How many captions are sampled for each image.
         cider_weight: The weight of CIDEr-D in the reward.
         bleu_weight: The weight of BLEU-4 in the reward.
-        temperature: Of the samples. Below 1 they stay near the captions that beam search finds, so rewards vary less.
-        variety_weight: The weight of a penalty on captions that were lately drawn for other images too.
+        temperature: The sampling temperature. Below 1, samples stay near the likeliest caption, so rewards vary less.
+        variety_weight: The weight of a penalty on captions that were recently sampled for other images too.
     """
 
     enabled: bool = False

@@ -25,12 +25,12 @@ class WandB:
 
     Args:
         enabled: Log to W&B.
-        project: By default WANDB_PROJECT, or else `capzoo`.
-        entity: The user or team; by default that of the login.
-        name: The run's name; by default its folder's, as in `xlan/version_0`.
+        project: The W&B project. The default is WANDB_PROJECT, or else `capzoo`.
+        entity: The W&B user or team. The default is that of your login.
+        name: The run's name. The default is its folder, such as `xlan/version_0`.
         tags: Labels for the run.
         offline: Only write into the run's folder, for a later `wandb sync`. WANDB_MODE=offline does the same.
-        examples: Validation images to show with their captions and references; 0 is none.
+        examples: How many validation images to log with their captions and references; 0 logs none.
         log_model: When training ends, log the best model as an artifact.
     """
 
