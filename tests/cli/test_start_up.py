@@ -5,27 +5,28 @@ from capzoo.cli.start_up import quick_imports
 
 PROGRAM = """
 import gc, sys
+from importlib.metadata import version
 from capzoo.cli.start_up import quick_imports
 
-with quick_imports(without=["wave"]):
-    try:
-        import wave
-    except ImportError:
-        print("hidden", gc.isenabled())
+with quick_imports(lean=True):
     import capzoo.registry.load
-import wave
-print(gc.isenabled(), gc.get_freeze_count() > 0, {"timm", "wandb"} & set(sys.modules))
+    print(gc.isenabled(), {"matplotlib", "timm", "torchvision", "transformers"} & set(sys.modules))
+    import timm
+print(gc.isenabled(), gc.get_freeze_count() > 0, {"matplotlib", "transformers", "wandb"} & set(sys.modules))
+import matplotlib
+print(version("matplotlib") == matplotlib.__version__, bool(version("wandb")))
 """
 
 
-def test_loading_models_imports_neither_timm_nor_wandb_and_the_process_is_restored():
-    output = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True, check=True).stdout
-    assert output.splitlines() == ["hidden False", "True True set()"]
+def test_loading_models_imports_no_optional_package_and_the_process_is_restored():
+    ran = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True, check=True)
+    assert ran.stdout.splitlines() == ["False set()", "True True set()", "True True"]
+    assert not ran.stderr
 
 
 def test_a_program_that_has_torch_is_left_alone():
     import torch  # noqa: F401
 
-    with quick_imports(without=["wave"]):
-        import wave
-    assert wave.open
+    finders = list(sys.meta_path)
+    with quick_imports(lean=True):
+        assert sys.meta_path == finders

@@ -137,8 +137,7 @@ def _records(
     photos: list[str], models: list[Path | Foreign], figures: FigureFolder | None, options: argparse.Namespace
 ) -> Iterator[Record]:
     """Each photo's record. A photo that fails is logged. While the caller has a record, the progress bar is hidden."""
-    # timm imports wandb where it finds it, for its own training script. A user's class might really need it.
-    with quick_imports(without=() if options.trust_code else ("wandb",)):
+    with quick_imports(lean=not options.trust_code):  # a user's class might need any package
         device = chosen_device(options)
 
         from capzoo.inference.routine import MOST_PHOTOS, caption_photos

@@ -129,7 +129,10 @@ def is_timm(network: Network, family: str) -> bool:
 def for_inference(network: Network, dtype: torch.dtype = torch.float32) -> Network:
     """A faster equal of a frozen network: channels-last, and a ResNet's BatchNorms folded into its convolutions."""
     if not is_timm(network, "ResNet"):
-        return network if dtype == torch.float32 else copy.deepcopy(network).to(dtype)
+        if dtype == torch.float32:
+            return network
+        converted = {id(weight): nn.Parameter(weight.to(dtype), False) for weight in network.parameters()}
+        return copy.deepcopy(network, converted).to(dtype)  # this makes no second copy in float32 on the way
     network = copy.deepcopy(network)
     for module in list(network.modules()):
         for (first, conv), (second, norm) in pairwise(list(module.named_children())):
