@@ -8,11 +8,13 @@ from torch import Tensor
 from capzoo.data.vocabulary import Vocabulary
 from capzoo.layers.rows import Rows
 
-Memory = dict[str, Tensor]  # every tensor has one entry for each image
-State = dict[str, Tensor]  # every tensor has one entry for each row
+Memory = dict[str, Tensor]  # the encoder's output; each tensor's first axis is the batch of images
+State = dict[str, Tensor]  # the decoder's state; each tensor's first axis is the rows (captions in progress)
 
 
 class Step(NamedTuple):
+    """What a model's `step` returns: the next token's logits, the new state, and a dict of attention weights."""
+
     logits: Tensor  # (R, V)
     state: State
     attention: dict[str, Tensor]  # weights (R, N) or (R, H, N), by what they weigh; empty for a model that has none

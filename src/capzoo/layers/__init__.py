@@ -1,5 +1,6 @@
-"""Parts that papers share.
+"""Network layers that several models share.
 
-Shapes: B images; R rows (captions, samples or beams); K rows of one image at most; T words; N regions or cells;
-D the model's width; H heads; V the vocabulary. A mask is True where there is something real.
+Shapes use these letters: B is the number of images, R of rows (a row is one reference, sample or beam), K of rows of
+one image at most, T of tokens, N of regions or grid cells, and H of attention heads. D is the hidden size, F the size
+of a backbone's features, and V the size of the vocabulary. A mask is True for real entries and False for padding.
 """

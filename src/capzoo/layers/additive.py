@@ -8,6 +8,8 @@ from capzoo.layers.rows import Rows
 
 
 class AdditiveAttention(nn.Module):
+    """Attention that scores each region with a small tanh network, whose hidden size is `width`."""
+
     def __init__(self, query_width: int, region_width: int, width: int) -> None:
         super().__init__()
         self.key = nn.Linear(region_width, width)
@@ -15,7 +17,7 @@ class AdditiveAttention(nn.Module):
         self.score = nn.Linear(width, 1, bias=False)  # a bias would cancel in the softmax
 
     def prepare(self, regions: Tensor) -> tuple[Tensor, Tensor]:
-        """The keys and values of regions (B, N, F), once for each image."""
+        """Return the keys and values of regions (B, N, F). Call this once per batch of images, in `encode`."""
         return self.key(regions), regions
 
     def weigh(self, keys: Tensor, query: Tensor, rows: Rows, mask: Tensor | None = None) -> Tensor:

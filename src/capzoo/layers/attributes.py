@@ -1,4 +1,7 @@
-"""A detector of caption words in regions, by multiple-instance learning with a noisy-OR (Fang et al., 2015)."""
+"""A detector of attributes, the words that an image's captions are likely to contain (Fang et al., 2015).
+
+Each region gives each word a probability, and the image has the word if any region does: a noisy-OR.
+"""
 
 from itertools import pairwise
 
@@ -11,15 +14,15 @@ from capzoo.data.vocabulary import TokenizedCaptions, Vocabulary
 from capzoo.layers.captions import Captions
 from capzoo.tokens import PAD
 
-# The list in Fang et al.'s code.
+# The words that Fang et al.'s code never treats as attributes.
 FUNCTION_WORDS = frozenset(["a", "an", "and", "are", "at", "in", "is", "next", "of", "on", "the", "to", "two", "with"])
-USUAL_REGIONS = 36  # where their number varies; it only sets the starting bias
+USUAL_REGIONS = 36  # assumed if the number of regions varies; it only affects the initial biases
 
 
 def noisy_or_evidence(logits: Tensor, mask: Tensor | None) -> Tensor:
     """Logits (B, N, W) -> s (B, W), where 1 - exp(-s) = 1 - prod_j (1 - sigmoid(logit_j)) over the real regions.
 
-    The probability saturates and s does not, so s is what to rank by.
+    Words are ranked by s, the evidence, because the probability saturates at 1 and s does not.
     """
     each = F.softplus(logits.float())
     return (each if mask is None else each.masked_fill(~mask.unsqueeze(-1), 0)).sum(1)
@@ -31,7 +34,7 @@ def noisy_or_loss(evidence: Tensor, present: Tensor) -> Tensor:
 
 
 class AttributeDetector(nn.Module):
-    """It has W outputs whatever the vocabulary, so that the vocabulary can grow. A spare output stands for padding."""
+    """A classifier with a fixed number W of outputs, so that the vocabulary can grow. Unused outputs map to PAD."""
 
     ids: Tensor  # (W,) the word of each output
     assigned: Tensor  # (W,) whether `assign` chose that word from training captions
@@ -47,7 +50,7 @@ class AttributeDetector(nn.Module):
 
     @torch.no_grad()
     def assign(self, text: TokenizedCaptions) -> None:
-        """Give the outputs that have no word yet the words of the most images, and start each at its word's prior."""
+        """Assign unused outputs to the words that occur with the most images, and set their biases to match."""
         if not self.classify.weight.requires_grad:  # a frozen detector could not learn them
             return
         size, ids, bounds = len(self.vocabulary), text.ids(self.vocabulary), text.caption_starts[text.image_starts]
@@ -56,7 +59,7 @@ class AttributeDetector(nn.Module):
         images[self.ids[self.assigned].tolist()] = 0
         spare = (~self.assigned).nonzero()[:, 0]
         words = np.argsort(-images, kind="stable")[: min(len(spare), np.count_nonzero(images))]
-        prior = torch.from_numpy(images[words] / len(bounds))  # one image more than there are, so it stays below 1
+        prior = torch.from_numpy(images[words] / len(bounds))  # dividing by images + 1 keeps the prior below 1
         self.ids[spare], filled = PAD, spare[: len(words)]
         self.ids[filled], self.assigned[filled] = torch.from_numpy(words).to(self.ids), True
         self.classify.bias[filled] = (1 - (1 - prior) ** (1 / self.regions)).logit().to(self.classify.bias)
@@ -68,14 +71,14 @@ class AttributeDetector(nn.Module):
             return noisy_or_evidence(self.classify(regions), mask)
 
     def top(self, evidence: Tensor, count: int, dropout: float) -> Tensor:
-        """The ids (B, count) of the likeliest words. In training some are passed over, and less likely ones move up."""
+        """The ids (B, count) of the likeliest words. In training, dropout replaces some by the next likeliest."""
         ranking = evidence.detach()
         if self.training and dropout:
             ranking = ranking.masked_fill(torch.rand_like(ranking) < dropout, -1)
         return self.ids[ranking.masked_fill(self.ids == PAD, -2).topk(count).indices]
 
     def loss(self, evidence: Tensor, captions: Captions) -> Tensor:
-        """The mean over images and words. A word is present if any of the image's captions has it."""
+        """The loss, averaged over images and words. A word's label is 1 if any of the image's captions has it."""
         images = captions.pack(captions.rows.index.unsqueeze(1).expand_as(captions.inputs))
         present = evidence.new_zeros(len(evidence), len(self.vocabulary), dtype=torch.bool)
         present.view(-1).index_fill_(0, images * present.shape[1] + captions.targets, True)

@@ -11,15 +11,16 @@ from capzoo.tokens import PAD, START
 
 
 class Captions:
-    """R captions, longest first, so that those still running at step t are the first `counts[t]` rows.
+    """A batch's R reference captions, sorted longest first.
 
-    A packed tensor has one entry for each real target: all of step 0, then all of step 1, and so on.
+    A packed tensor leaves out the padding, as a `PackedSequence` does. It holds every caption's token of step 0, then
+    those of step 1, and so on.
 
     Attributes:
-        inputs: (R, T) the word fed at each step: the start token, then the caption, then padding.
-        targets: (packed,) the word to predict.
-        rows: The image of each caption.
-        counts: How many captions are running at each step.
+        inputs: The input tokens (R, T): the start token, then the caption, then padding.
+        targets: The tokens to predict, packed.
+        rows: The `Rows` that say which image each caption belongs to.
+        counts: How many captions have not yet ended at each step. They are always the first rows.
     """
 
     def __init__(self, words: np.ndarray, owners: np.ndarray, images: int, device: torch.device) -> None:
@@ -36,17 +37,17 @@ class Captions:
         self._positions = to_device(rows * targets.shape[1] + steps, device)
 
     def running(self) -> Iterator[Rows]:
-        """The rows that are running at each step."""
+        """Yield, for each step, the rows whose captions have not yet ended."""
         rows = self.rows
         for count in self.counts:
             rows = rows if count == len(rows) else rows.select(slice(count))
             yield rows
 
     def pack(self, x: Tensor) -> Tensor:
-        """(R, T, ...) -> (packed, ...)."""
+        """Drop the padding: (R, T, ...) -> (packed, ...)."""
         return x.flatten(0, 1).index_select(0, self._positions)
 
     def unpack(self, x: Tensor) -> Tensor:
-        """(packed, ...) -> (R, T, ...), with zeros for padding."""
+        """Undo `pack`, with zeros as padding: (packed, ...) -> (R, T, ...)."""
         padded = x.new_zeros(self.inputs.numel(), *x.shape[1:]).index_copy(0, self._positions, x)
         return padded.unflatten(0, self.inputs.shape)

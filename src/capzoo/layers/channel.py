@@ -18,7 +18,7 @@ class ChannelAttention(nn.Module):
         self.score = nn.Linear(width, 1, bias=False)  # a bias would cancel in the softmax
 
     def forward(self, means: Tensor, h: Tensor, rows: Rows, nodes: int) -> Tensor:
-        """Means (B, K, C), or (B, 1, C) if an image's rows share them, and states (R, D) -> beta (B, K, C)."""
+        """Channel means (B, K or 1, C) and hidden states (R, D) -> the channels' attention weights beta (B, K, C)."""
         shift, w_c = rows.group(self.query(h)) + self.key.bias, self.key.weight[:, 0]
         with torch.autocast(h.device.type, enabled=False):
             return tanh_scores(means.to(w_c.dtype), w_c, shift, self.score.weight[0], nodes).softmax(-1)

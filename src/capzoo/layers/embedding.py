@@ -9,12 +9,12 @@ ZIPF_EXPONENT = 1.25
 
 
 class Embedding(nn.Embedding):
-    """Its vectors are of unit scale, also once it is tied to an output layer."""
+    """A word embedding whose outputs start with a variance of 1, even if it shares its weight with the output layer."""
 
     scale = 1.0
 
     def tie(self, output: nn.Linear) -> None:
-        """Share the weight with the output layer, at the small scale that logits need."""
+        """Share the weight with the output layer. It starts small, for the logits, and `forward` scales it back up."""
         self.scale = self.embedding_dim**0.5
         nn.init.normal_(self.weight, std=1 / self.scale)
         output.weight = self.weight
@@ -27,7 +27,7 @@ class Embedding(nn.Embedding):
 def start_at_word_frequencies(output: nn.Linear) -> None:
     """Set the output layer's biases by Zipf's law, since the vocabulary lists the commonest words first.
 
-    An LSTM otherwise spends its first epochs saturating its units to stand in for those biases.
+    An LSTM otherwise spends its first epochs learning the words' frequencies, and saturates its units to do so.
     """
     ranks = torch.arange(1, output.out_features - END + 1, device=output.bias.device)
     output.bias[END:] = -ZIPF_EXPONENT * ranks.log()

@@ -1,4 +1,4 @@
-"""An LSTM cell in two halves, so that the word's half can be computed for all steps at once."""
+"""An LSTM cell whose projection of the input word is separate, so that it can be computed for all steps at once."""
 
 import torch
 from torch import Tensor, nn
@@ -18,9 +18,10 @@ class SplitLSTM(nn.Module):
 
     @torch.no_grad()
     def start_as_latch(self, key: Tensor) -> None:
-        """Start half of the cells as a latch: they store an input that contains `key`, and keep it through all others.
+        """Initialise half of the units to store one marked input, the image, and to hold it while the words go by.
 
-        `key` has entries of +-1. A word is nearly orthogonal to it, so only the marked input opens the input gates.
+        Their forget gates start near 1, and their input gates near 0 unless the input is aligned with `key`. That is a
+        vector of +-1 which is added to the image embedding, and to which word embeddings are nearly orthogonal.
         """
         width = self.from_state.out_features // 4
         input_gate, forget_gate, _, _ = self.from_state.bias.view(4, width)

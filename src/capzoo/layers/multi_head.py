@@ -8,6 +8,8 @@ from capzoo.layers.transformer import attend_by_image, check_heads, split_heads
 
 
 class MultiHeadAttention(nn.Module):
+    """The Transformer's scaled dot-product attention, from each row's query to its image's regions."""
+
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         check_heads(width, heads)
@@ -19,7 +21,7 @@ class MultiHeadAttention(nn.Module):
         )
 
     def prepare(self, regions: Tensor) -> tuple[Tensor, Tensor]:
-        """The keys and values (B, H, N, D / H) of regions (B, N, D), once for each image."""
+        """Return the keys and values (B, H, N, D / H) of regions (B, N, D). Call this once, in `encode`."""
         keys, values = split_heads(self.key_value(regions), 2, self.heads)
         return keys, values
 

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 
 class GridEdges(nn.Module):
-    """A vector for each ordered pair of cells: the code of their row offset, then that of their column offset."""
+    """An embedding for each ordered pair of grid cells: those of their row offset and column offset, concatenated."""
 
     def __init__(self, grid: tuple[int, int], width: int) -> None:
         super().__init__()
@@ -13,7 +13,7 @@ class GridEdges(nn.Module):
         self.rows, self.columns = (nn.Parameter(torch.randn(2 * side - 1, width // 2) * width**-0.5) for side in grid)
 
     def forward(self) -> Tensor:
-        """(N, N, width), from cell i to cell j."""
+        """Return the embeddings (N, N, width), where entry (i, j) is for the offset from cell i to cell j."""
         height, width = self.grid
         cells = torch.arange(height * width, device=self.rows.device)
         row, column = cells // width, cells % width
@@ -33,7 +33,7 @@ class PositionAwareAttention(nn.Module):
         self.output = nn.Linear(width, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        """(B, N, D) -> (B, N, D), with the cells row after row."""
+        """(B, N, D) -> (B, N, D), with the cells in row-major order."""
         q, k, v = self.query_key_value(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         q = q * q.shape[-1] ** -0.5
         scores = q @ k.mT

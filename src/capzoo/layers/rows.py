@@ -1,4 +1,4 @@
-"""How captions, samples or beams (rows) share their image's memory without copying it."""
+"""The captions, samples or beams of one image (its rows) share that image's encoder output, without copying it."""
 
 from functools import cached_property
 
@@ -8,14 +8,15 @@ from torch import Tensor
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    """Only CUDA is trusted with a copy that does not block. MPS may read the array after it has been freed."""
+    """The copy is non-blocking only on CUDA, because MPS might read the array after it has been freed."""
     return torch.from_numpy(np.ascontiguousarray(array)).to(device, non_blocking=torch.device(device).type == "cuda")
 
 
 class Rows:
-    """R rows that each belong to one of B images, in any order and any number for an image.
+    """Says which of B images each of R rows belongs to. A row is one caption: a reference, a sample or a beam.
 
-    To attend, `group` the rows' queries by image, work on (B, K, ...) against the memory's (B, ...), and `ungroup`.
+    Rows may come in any order, and an image may have any number of them. To attend to the images, `group` the rows'
+    queries into (B, K, ...), combine them with the encoder's output (B, ...), and `ungroup` the result.
     """
 
     def __init__(self, owners: np.ndarray, images: int, device: torch.device) -> None:
@@ -28,33 +29,34 @@ class Rows:
 
     @classmethod
     def regular(cls, images: int, per_image: int, device: torch.device) -> "Rows":
+        """Make `per_image` rows for each image, in the images' order."""
         return _RegularRows(images, per_image, device)
 
     def __len__(self) -> int:
-        """`count`, but always a plain integer, which would fix the batch size of an exported model."""
+        """Return R. Prefer `count` in a model, because `len` would fix the batch size under `torch.export`."""
         return self.count
 
     def select(self, keep: np.ndarray | slice) -> "Rows":
         return Rows(self.owners[keep], self.images, self.device)
 
     def spread(self, x: Tensor) -> Tensor:
-        """(B, ...) -> (R, ...): each row gets a copy of its image's entry. For vectors, not for whole maps."""
+        """Copy each image's entry to its rows: (B, ...) -> (R, ...). For large tensors, `group` avoids the copies."""
         return x.index_select(0, self.index)
 
     def group(self, x: Tensor) -> Tensor:
-        """(R, ...) -> (B, K, ...), with zeros where an image has fewer than K rows."""
+        """Arrange the rows by image: (R, ...) -> (B, K, ...), with zeros where an image has fewer than K rows."""
         if self._slots is not None:
             x = x.new_zeros(self.images * self.per_image, *x.shape[1:]).index_copy(0, self._slots, x)
         return x.unflatten(0, (self.images, self.per_image))
 
     def ungroup(self, x: Tensor) -> Tensor:
-        """(B, K, ...) -> (R, ...)."""
+        """Undo `group`: (B, K, ...) -> (R, ...)."""
         x = x.flatten(0, 1)
         return x if self._slots is None else x.index_select(0, self._slots)
 
     @cached_property
     def index(self) -> Tensor:
-        """`owners`, on the device."""
+        """The index (R,) of each row's image, as a tensor on the device."""
         return to_device(self.owners, self.device)
 
 

@@ -1,7 +1,8 @@
 """The Transformer's parts (Vaswani et al., 2017), for words that come as whole captions or one step at a time.
 
-Either way the words are a flat list (n, D), so no work is spent on padding, and a decoder is written once. It reads
-their `ids` (n,), their `positions` (n,) within the caption, and the `rows` that give each word's image.
+`WholeCaptions` serves training and `NextWords` serves decoding, with one interface, so a decoder is written once. Both
+hold a flat list of n tokens without padding: their `ids` (n,), their `positions` (n,) within the caption, and the
+`rows` that give each token's image.
 """
 
 from functools import cached_property
@@ -24,8 +25,8 @@ def attend(
 ) -> tuple[Tensor, Tensor]:
     """Scaled dot-product attention: the attended values (B, H, K, D / H), and the weights (B, H, K, N).
 
-    `mask` is (B, N) or (1, K, N). PyTorch's fused form is not used: on recent GPUs it goes to cuDNN, which plans anew
-    for each shape, and a word loop has hundreds. The switch that leaves cuDNN out would hold for every thread.
+    `mask` is (B, N) or (1, K, N). `scaled_dot_product_attention` is not used: on recent GPUs it calls cuDNN, which
+    builds a new plan for each shape, and decoding has hundreds of shapes. Turning cuDNN off would affect every thread.
     """
     weights = masked_softmax(q * q.shape[-1] ** -0.5 @ keys.mT, mask)
     return (dropout(weights) if dropout else weights) @ values, weights
@@ -49,7 +50,7 @@ Past = tuple[Tensor, Tensor, Tensor | None, Rows]
 
 
 class WholeCaptions:
-    """Every input word of a batch's captions, packed."""
+    """All the input tokens of a batch's captions at once, packed, for teacher forcing."""
 
     def __init__(self, captions: Captions) -> None:
         self.captions, rows, counts = captions, captions.rows, captions.counts
@@ -59,15 +60,15 @@ class WholeCaptions:
         self.rows = rows.select(self._caption_of)
 
     def attend_to_past(self, qkv: Tensor, layer: int) -> Tensor:
-        """Queries, keys and values (n, 3, H, D / H) -> (n, H, D / H), each over its caption's words up to itself."""
+        """Causal self-attention within each caption: queries, keys and values (n, 3, H, D / H) -> (n, H, D / H)."""
         q, k, v = self.captions.unpack(qkv).permute(2, 0, 3, 1, 4)
         so_far = q.new_ones(1, q.shape[2], q.shape[2], dtype=torch.bool).tril()
         return self.captions.pack(attend(q, k, v, so_far)[0].transpose(1, 2))
 
     def past(self, key_value: Tensor, layer: int) -> Past:
-        """For other kinds of attention, given the words' keys and values (n, 2, H, D / H).
+        """Arrange the tokens' keys and values (n, 2, H, D / H) for causal attention of another kind, such as X-Linear.
 
-        Returns each caption's keys and values (R, H, T, D / H), which of them each word sees (n, T), and its caption.
+        Returns the keys and values (R, H, T, D / H) by caption, the causal mask (n, T), and each token's caption.
         """
         keys, values = self.captions.unpack(key_value).permute(2, 0, 3, 1, 4).contiguous()
         return (
@@ -87,7 +88,7 @@ class WholeCaptions:
 
 
 class NextWords:
-    """One more word for each row. `state` caches the keys and values of the earlier ones, and gains this one's."""
+    """One new token for each row, for decoding. Its key and value are appended to the cache in `state`."""
 
     def __init__(self, ids: Tensor, state: dict[str, Tensor], rows: Rows) -> None:
         self.ids, self.positions, self.rows = ids, state["position"], rows
@@ -95,7 +96,7 @@ class NextWords:
 
     @staticmethod
     def start(rows: Rows, layers: int, width: int, heads: int) -> dict[str, Tensor]:
-        """The caches (R, 2, H, t, D / H) are there from t = 0, so that one exported graph serves every step."""
+        """The initial state has empty caches (R, 2, H, 0, D / H), so that one exported graph serves every step."""
         empty = torch.zeros(rows.count, 2, heads, 0, width // heads, device=rows.device)
         return {"position": torch.zeros_like(rows.index)} | {f"past{layer}": empty for layer in range(layers)}
 
@@ -133,7 +134,7 @@ def check_heads(width: int, heads: int) -> None:
 
 
 class CausalAttention(nn.Module):
-    """Multi-head self-attention over the words so far. `layer` tells a decoder's caches apart."""
+    """Multi-head self-attention over the words so far. `layer` is the index of its key-value cache."""
 
     def __init__(self, width: int, heads: int, layer: int = 0) -> None:
         super().__init__()
@@ -199,7 +200,7 @@ def tie(embedding: Embedding, last: FeedForward, output: nn.Linear) -> None:
     """Share the embedding with the output layer.
 
     The residual path carries the input word to the output, so a new model would predict that same word with near
-    certainty, and spend its first steps unlearning it. Gains of alternating sign in the last norm cancel the echo.
+    certainty, and spend its first steps unlearning it. Alternating signs in the last LayerNorm's weight cancel this.
     """
     embedding.tie(output)
     nn.init.constant_(last.norm.weight[::2], -1)

@@ -25,17 +25,19 @@ class PairedEmbedding(nn.Module):
         self.shift = nn.Parameter(torch.zeros(2, heads, width // heads))
 
     def forward(self, x: Tensor) -> Tensor:
-        """(..., D) -> (..., 2, H, D / H). A group is a head of one vector, so GroupNorm is a LayerNorm of each."""
+        """(..., D) -> (..., 2, H, D / H). GroupNorm with one group per head equals a LayerNorm of each head."""
         x = self.activation(self.linear(x)).unflatten(-1, self.gain.shape)
         return torch.addcmul(self.shift, F.layer_norm(x, x.shape[-1:]), self.gain)
 
 
 class XLinearAttention(nn.Module):
+    """X-LAN's attention, which multiplies the query by each key, and weights both the regions and the channels."""
+
     def __init__(self, width: int, heads: int, *, elu: bool = True, dropout: float = 0.1) -> None:
         super().__init__()
         check_heads(width, heads)
         head, middle = width // heads, width // heads // 2
-        self.query = PairedEmbedding(width, heads, elu)  # q meets the keys, and u the values
+        self.query = PairedEmbedding(width, heads, elu)  # q multiplies the keys, and u the values
         self.key_value = PairedEmbedding(width, heads, elu)
         self.joint = nn.Linear(head, middle)
         self.dropout = Dropout(dropout)
@@ -43,7 +45,7 @@ class XLinearAttention(nn.Module):
         self.channel = nn.Linear(middle, head)
 
     def prepare(self, regions: Tensor) -> tuple[Tensor, Tensor]:
-        """The keys and values (B, H, N, D / H) of regions (B, N, D), once for each image."""
+        """Return the keys and values (B, H, N, D / H) of regions (B, N, D). Call this once, in `encode`."""
         keys, values = self.key_value(regions).permute(2, 0, 3, 1, 4).contiguous()
         return keys, values
 
@@ -56,7 +58,7 @@ class XLinearAttention(nn.Module):
     def attend(
         self, query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, rows: Rows
     ) -> tuple[Tensor, Tensor]:
-        """The same, with a mask (R, N) for each query, as attention to earlier words needs."""
+        """Like `forward`, but each query has a mask (R, N) of its own, as attention to earlier words needs."""
         q, u = self.query(query).unbind(1)  # (R, H, D / H) each
         real = q.new_ones(1, keys.shape[2]) if mask is None else mask.to(q.dtype)
         shares = real / real.sum(1, keepdim=True)

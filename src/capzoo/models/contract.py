@@ -91,7 +91,7 @@ def _require_close(found: Tensor, expected: Tensor) -> None:
 
 
 def _shapes(trial: _Trial) -> None:
-    """Memory has one entry for each image. State, logits and attention have one for each row."""
+    """The first axis is the images in what `encode` returns, and the rows in the state, logits and attention."""
     model, rows = trial.model, Rows.regular(_IMAGES, 2, _CPU)
     memory = model.memory_of([trial.activations])
     first = model.start(memory, rows)
@@ -103,7 +103,7 @@ def _shapes(trial: _Trial) -> None:
 
 
 def _one_step(trial: _Trial) -> None:
-    """A step leaves the state that it is given as it was, and its attention weights sum to 1."""
+    """`step` does not modify the state that it is given, and its attention weights sum to 1."""
     model, rows = trial.model, Rows.regular(_IMAGES, 2, _CPU)
     with torch.no_grad():
         state = model.start(memory := model.memory_of([trial.activations]), rows)

@@ -1,6 +1,6 @@
 """The Transformer of Pan, Yao, Li and Mei, "X-Linear Attention Networks for Image Captioning", CVPR 2020.
 
-This follows the authors' code. Its decoder has two streams: the words x, and a summary s that queries them.
+This follows the authors' code. The decoder keeps two vectors per position: the word x, and a summary s as the query.
 """
 
 import torch

@@ -1,7 +1,7 @@
 """Pan, Yao, Li and Mei, "X-Linear Attention Networks for Image Captioning", CVPR 2020.
 
-This follows the authors' code where it differs from the paper: several heads, CELU and GroupNorm in the block, one
-stream of regions for both keys and values, and the global feature added to the previous context, not joined to it.
+This follows the authors' code where it differs from the paper: several heads, CELU and GroupNorm in the block, the
+same region vectors for keys and values, and the global feature added to the previous context instead of concatenated.
 """
 
 from typing import Literal
@@ -28,7 +28,7 @@ from capzoo.models.recurrent import Attention, RecurrentCaptioner
 
 
 class EncoderBlock(nn.Module):
-    """The global feature g attends to the regions x, and each region is then updated by it."""
+    """The global feature g, a summary of the image, attends to the regions x. The result then updates each region."""
 
     def __init__(self, attention: XLinearAttention, width: int, dropout: float, update_dropout: float) -> None:
         super().__init__()
