@@ -17,7 +17,8 @@ validation:
 theme:
   name: material
   font: false
-  features: [navigation.sections, content.code.copy, search.highlight]
+  features: [navigation.sections, content.code.copy, search.highlight, toc.integrate]
+extra_css: [site.css]
 
 markdown_extensions:
   - pymdownx.superfences
@@ -26,7 +27,8 @@ markdown_extensions:
       slugify: !!python/object/apply:pymdownx.slugs.slugify {kwds: {case: lower}}  # the anchors that GitHub makes
 
 plugins:
-  - search
+  - search:
+      separator: '[\s\-.]+'  # so that keep_case finds --data.keep_case
   - mkdocstrings:
       handlers:
         python:
@@ -35,6 +37,7 @@ plugins:
             heading_level: 3
             show_root_heading: true
             show_root_full_path: false
+            separate_signature: true
             show_source: false
             show_bases: false
             merge_init_into_class: true

@@ -18,8 +18,9 @@ MEMBERS = {
     "CaptionDataModule": "inputs",
     "CaptionMetric": "update compute captions",
     "Inputs": "vocab_size require for_regions",
-    "Rows": "count regular spread group ungroup",
+    "Rows": "regular spread group ungroup",
     "Captions": "pack unpack",
+    **dict.fromkeys(["AdditiveAttention", "MultiHeadAttention", "XLinearAttention"], "prepare forward"),
 }
 
 
@@ -32,7 +33,9 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
 
 def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
     if page.file.src_uri == "tutorial.md":
-        markdown = markdown.replace("\n", "\n\n[Download the notebook](tutorial.ipynb) to see the cells' outputs.\n", 1)
+        markdown = markdown.replace(
+            "\n", "\n\nThis page shows [the notebook](tutorial.ipynb) without printed output.\n", 1
+        )
     else:
         markdown = markdown.replace("tutorial.ipynb)", "tutorial.md)")
     if page.file.src_uri == "python.md":
@@ -42,13 +45,20 @@ def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
 
 def _tutorial() -> str:
     cells = json.loads((DOCS / "tutorial.ipynb").read_text(encoding="utf-8"))["cells"]
-    forms = {"markdown": "{}", "code": "```python\n{}\n```"}
-    return "\n\n".join(forms[cell["cell_type"]].format("".join(cell["source"])) for cell in cells)
+    parts = []
+    for cell in cells:
+        source = "".join(cell["source"])
+        parts.append(f"```python\n{source}\n```" if cell["cell_type"] == "code" else source)
+        if picture := cell["metadata"].get("picture"):
+            parts.append(f"![The picture that this cell shows]({picture})")
+    return "\n\n".join(parts)
 
 
 def _python_reference() -> str:
     """`capzoo` imports its names lazily, so mkdocstrings, which only reads the source, must be told their modules."""
-    text = "\n## Arguments and docstrings\n"
+    text = (
+        "\n## Arguments and docstrings\n\n[The model contract](models/your-own.md#the-contract) explains the shapes.\n"
+    )
     for name, module in capzoo._PUBLIC.items():
         members = MEMBERS.get(name, "").split()
         options = {"heading": f"capzoo.{name}", "toc_label": name, "members": members, "inherited_members": members}
