@@ -17,9 +17,9 @@ class UpDown(RecurrentCaptioner):
     def __init__(self, inputs: Inputs, width: int = 1000, attention_width: int = 512, dropout: float = 0.5) -> None:
         """
         Args:
-            width: Of the words and of both LSTMs.
-            attention_width: Inside the attention.
-            dropout: Before the output layer.
+            width: The size of the word embedding and of both LSTMs' hidden states.
+            attention_width: The hidden size of the attention layer.
+            dropout: The dropout rate before the output layer.
         """
         super().__init__(inputs)
         region_width = inputs.require("regions")[-1]
