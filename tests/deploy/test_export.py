@@ -97,11 +97,11 @@ def test_the_script_gives_capzoos_captions_without_torch_and_goes_on_after_bad_i
     (tmp_path / "cut.jpg").write_bytes(photos[1].read_bytes()[:-200])
     (tmp_path / "empty").mkdir()
     bad = ["cut.jpg", "empty", "missing.jpg"]
-    command = [sys.executable, "-c", WITHOUT_TORCH, folder / "caption.py", "--threads", "1"]
+    command = [sys.executable, "-c", WITHOUT_TORCH, folder / "caption.py", "--threads", "2"]
     done = subprocess.run([*command, *bad, "--json", photos[0].parent], capture_output=True, text=True, cwd=tmp_path)
     wanted = dict(zip(map(str, photos), model.caption(photos), strict=True))
     assert json.loads(done.stdout) == [{"image": image, "caption": text} for image, text in wanted.items()]
-    assert done.returncode == 1 and [line.partition(":")[0] for line in done.stderr.splitlines()] == bad
+    assert done.returncode == 1 and sorted(line.partition(":")[0] for line in done.stderr.splitlines()) == bad
     done = subprocess.run([*command, photos[2]], capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert (done.returncode, done.stdout.decode().strip()) == (0, f"{photos[2]}: {wanted[str(photos[2])]}")
 

@@ -1,9 +1,9 @@
 import numpy as np
 import onnx_ir as ir
-import onnxruntime
 import pytest
 
-from capzoo.deploy.quantise import quantise
+from capzoo.deploy.caption import open_graph
+from capzoo.deploy.quantise import halve, quantise
 
 RANDOM = np.random.default_rng(0)
 
@@ -20,47 +20,65 @@ def one_layer(kind, weight, attributes):
 def run(model, x):
     """The output, and the size of the file."""
     file = ir.to_proto(model).SerializeToString()
-    return onnxruntime.InferenceSession(file).run(None, {"x": x})[0], len(file)
+    return open_graph(file, threads=1).run(None, {"x": x})[0], len(file)
 
 
 def error(found, wanted, axis):
     return (np.linalg.norm(found - wanted, axis=axis) / np.linalg.norm(wanted, axis=axis)).max()
 
 
-@pytest.mark.parametrize("integer_products", [False, True])
 @pytest.mark.parametrize(
-    ("kind", "attributes", "shape", "channels", "inputs"),
+    ("shrink", "kind", "attributes", "shape", "channels", "inputs", "share", "limit"),
     [
-        ("MatMul", {}, (256, 64), 1, (50, 256)),
-        ("MatMul", {}, (100, 64), 1, (50, 100)),
-        ("Gemm", {}, (256, 64), 1, (50, 256)),
-        ("Gemm", {"transB": 1}, (64, 256), 0, (50, 256)),
-        ("Conv", {}, (64, 32, 3, 3), 0, (50, 32, 3, 3)),
+        (quantise, "MatMul", {}, (1024, 256), 1, (50, 1024), 0.3, 0.02),
+        (quantise, "Conv", {}, (256, 32, 3, 3), 0, (50, 32, 3, 3), 0.3, 0.02),
+        (quantise, "Conv", {}, (256, 3, 8, 8), 0, (50, 3, 8, 8), 0.51, 0.001),
+        (quantise, "MatMul", {}, (100, 256), 1, (50, 100), 0.51, 0.001),
+        (quantise, "Gemm", {"transB": 1}, (256, 256), 0, (50, 256), 0.51, 0.001),
+        (halve, "MatMul", {}, (256, 256), 1, (50, 256), 0.51, 0.001),
     ],
 )
-def test_every_channel_keeps_its_precision_in_a_third_of_the_bytes(
-    kind, attributes, shape, channels, inputs, integer_products
+def test_every_channel_keeps_its_precision_in_fewer_bytes(
+    shrink, kind, attributes, shape, channels, inputs, share, limit
 ):
     weight = RANDOM.standard_normal(shape, np.float32)
-    np.moveaxis(weight, channels, -1)[...] *= np.logspace(-3, 3, 64)
+    np.moveaxis(weight, channels, -1)[...] *= np.logspace(-3, 3, 256)
     model, x = one_layer(kind, weight, attributes), RANDOM.standard_normal(inputs, np.float32)
     wanted, before = run(model, x)
-    quantise(model.graph, integer_products=integer_products)
+    shrink(model.graph)
     found, after = run(model, x)
-    assert error(found, wanted, axis=0) < 0.02 and after < before / 3
+    assert error(found, wanted, axis=0) < limit and after < share * before
 
 
-def test_a_huge_activation_does_not_round_other_tokens_away():
-    weight, x = RANDOM.standard_normal((256, 64), np.float32), RANDOM.standard_normal((1, 20, 256), np.float32)
-    x[0, 3, 7], weight[:, 5] = 1000, 0
+def test_a_weight_too_large_for_float16_stays_as_it_is():
+    model = one_layer("MatMul", np.full((256, 64), 1e5, np.float32), {})
+    halve(model.graph)
+    np.testing.assert_allclose(run(model, np.ones((1, 256), np.float32))[0], 256e5)
+
+
+def integer_product(x, weight):
     model = one_layer("MatMul", weight, {})
-    quantise(model.graph, integer_products=True)
-    assert [node.op_type for node in model.graph] == ["MatMulNBits"]
-    assert error(run(model, x)[0], x @ weight, axis=2) < 0.03
+    quantise(model.graph)
+    assert "MatMulIntegerToFloat" in [node.op_type for node in model.graph]
+    return run(model, x)[0]
+
+
+def test_a_huge_token_does_not_round_others_away_and_an_empty_one_stays_empty():
+    weight, x = RANDOM.standard_normal((256, 64), np.float32), RANDOM.standard_normal((1, 20, 256), np.float32)
+    x[0, 3, 7], x[0, 0], weight[:, 5] = 1000, 0, 0
+    found = integer_product(x, weight)
+    assert error(found[:, 1:], x[:, 1:] @ weight, axis=2) < 0.03 and not found[0, 0].any()
+
+
+def test_a_huge_channel_does_not_round_the_rest_of_its_token_away():
+    """Without the rotation, the other channels would be rounded in steps of 0.8, which is an error of 23%."""
+    weight, x = RANDOM.standard_normal((1024, 64), np.float32), RANDOM.standard_normal((20, 1024), np.float32)
+    x[:, 7], weight[7] = 100, 0
+    assert error(integer_product(x, weight), x @ weight, axis=1) < 0.06
 
 
 def test_the_largest_integers_do_not_saturate():
     """AVX2's product of bytes adds pairs in 16 bits, which two products of 255 and 127 would overflow."""
-    model = one_layer("MatMul", np.ones((256, 64), np.float32), {})
-    quantise(model.graph, integer_products=True)
-    np.testing.assert_allclose(run(model, np.ones((20, 256), np.float32))[0], 256, rtol=1e-3)
+    x = np.zeros((20, 256), np.float32)
+    x[:, ::64] = 1  # the rotation turns this into equal values
+    np.testing.assert_allclose(integer_product(x, x[:1].T.repeat(64, 1)), 4, rtol=1e-3)

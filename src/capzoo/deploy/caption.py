@@ -7,9 +7,11 @@ The vocabulary, the preprocessing and the decoding options are in captioner.json
 import argparse
 import io
 import json
+import os
 import re
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -31,16 +33,11 @@ Tensors = dict[str, np.ndarray]
 class Captioner:
     def __init__(self, folder: str | Path = Path(__file__).parent, threads: int = 0) -> None:
         self.settings = json.loads(Path(folder, "captioner.json").read_bytes())
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.add_session_config_entry("session.force_spinning_stop", "1")  # the graphs take turns on the same cores
-        self.graphs = {
-            name: onnxruntime.InferenceSession(Path(folder, f"{name}.onnx"), options, ["CPUExecutionProvider"])
-            for name in ("backbone", "encoder", "decoder")
-        }
+        names = ("backbone", "encoder", "decoder")
+        self.graphs = {name: open_graph(Path(folder, f"{name}.onnx"), threads) for name in names}
 
     def caption(self, photo: Any) -> str:
-        """The caption of a photo, given as a path or an open binary file."""
+        """The caption of a photo, given as a path or an open binary file. Several threads may call this at once."""
         pixels = read_pixels(photo, self.settings["preprocessing"])
         words, _ = self.search(self.run("backbone", {"pixels": pixels[None]}))
         return join_words(words, self.settings["vocabulary"])
@@ -60,6 +57,14 @@ class Captioner:
     def run(self, graph: str, inputs: Tensors) -> Tensors:
         session = self.graphs[graph]
         return dict(zip([output.name for output in session.get_outputs()], session.run(None, inputs), strict=True))
+
+
+def open_graph(graph: Path | bytes, threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # the graphs take turns on the same cores
+    options.add_session_config_entry("session.x64quantprecision", "1")  # without VNNI, 8-bit sums would overflow
+    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
 
 def beam_search(step: Callable[[list[int], list[int]], np.ndarray], settings: Any) -> tuple[list[int], float]:
@@ -153,23 +158,28 @@ def main() -> int:
     parser.add_argument("--threads", metavar="N", type=int, default=0, help="default: one for each core")
     options = parser.parse_intermixed_args()
     sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
-    captioner, records, status = Captioner(threads=options.threads), [], 0
+    found = {path: find_photos(Path(path).expanduser()) for path in options.paths}
+    photos, records, status = [photo for path in options.paths for photo in found[path]], [], 0
+    for path in (path for path in found if not found[path]):
+        print(f"{path}: no photos in this folder", file=sys.stderr)
+        status = 1
+    # A core with a photo of its own does more than cores that share one.
+    workers = max(1, min(options.threads or os.cpu_count() or 1, len(photos)))
+    captioner, pool = Captioner(threads=options.threads if workers == 1 else 1), ThreadPoolExecutor(workers)
     try:
-        for path in options.paths:
-            if not (photos := find_photos(Path(path).expanduser())):
-                print(f"{path}: no photos in this folder", file=sys.stderr)
+        for photo, future in zip(photos, [pool.submit(captioner.caption, photo) for photo in photos], strict=True):
+            try:
+                records.append({"image": str(photo), "caption": future.result()})
+            except Exception as error:  # Pillow's decoders raise many kinds
+                print(f"{photo}: {getattr(error, 'strerror', None) or f'not readable ({error})'}", file=sys.stderr)
                 status = 1
-            for photo in photos:
-                try:
-                    records.append({"image": str(photo), "caption": captioner.caption(photo)})
-                except Exception as error:  # Pillow's decoders raise many kinds
-                    print(f"{photo}: {getattr(error, 'strerror', None) or f'not readable ({error})'}", file=sys.stderr)
-                    status = 1
-                else:
-                    if not options.json:
-                        print(f"{photo}: {records[-1]['caption']}", flush=True)
+            else:
+                if not options.json:
+                    print(f"{photo}: {records[-1]['caption']}", flush=True)
     except KeyboardInterrupt:  # what is done is kept
         status = 130
+    finally:
+        pool.shutdown(cancel_futures=True)
     if options.json:
         print(json.dumps(records, indent=1))
     return status

@@ -15,7 +15,7 @@ from capzoo.decoding.rules import is_content
 from capzoo.deploy import caption
 from capzoo.deploy.check import FLOAT32, INT8, check
 from capzoo.deploy.graphs import trace
-from capzoo.deploy.quantise import quantise
+from capzoo.deploy.quantise import halve, quantise
 from capzoo.encoders.backbone import Backbone
 from capzoo.errors import CapzooError, some
 from capzoo.files import write_json
@@ -54,7 +54,7 @@ def export_onnx(model: CaptionModule, folder: Path, *, int8: bool = False) -> No
         for limits in (FLOAT32, INT8) if int8 else (FLOAT32,):
             for name, program in graphs.items():
                 if limits is INT8:
-                    quantise(program.model.graph, integer_products=name == "backbone")
+                    (quantise if name == "backbone" else halve)(program.model.graph)
                 (staging / f"{name}.onnx.data").unlink(missing_ok=True)
                 program.save(staging / f"{name}.onnx")
             found = check(staging, model, backbone, Decoding(**options), limits)

@@ -1,66 +1,115 @@
 """Store a graph's weights in 8 bits, with no photos to calibrate on.
 
 A vision Transformer has a few activations that are hundreds of times the rest. One scale for a whole tensor, as in
-ONNX Runtime's `quantize_dynamic`, would round the rest away, so here each short block of a token has its own.
+ONNX Runtime's `quantize_dynamic`, would round the rest away. So each token has its own scale, and is first rotated by
+a Hadamard matrix, which spreads a large value over its neighbours (Ashkboos et al., "QuaRot", 2024). The weights get
+the same rotation, which leaves the product unchanged.
 """
+
+from collections.abc import Iterator
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
-SMALLEST = 1024  # weights with fewer values stay in float32
-BLOCK = 32  # values that share a scale in an integer product; 128 is faster, and less exact
+SMALLEST = 10_000  # weights with fewer values, such as biases and scales, stay in float32
+BLOCK = 64  # values that are rotated together; more would be slower, and a little more exact
+ROTATION = (reduce(np.kron, [np.array([[1, 1], [1, -1]])] * (BLOCK.bit_length() - 1)) / BLOCK**0.5).astype(np.float32)
 
 
-def quantise(graph: ir.Graph, *, integer_products: bool) -> None:
-    """Change a graph in place. With `integer_products`, its linear layers also compute in 8 bits."""
+class Tokens(NamedTuple):
+    """Activations as uint8 around 128, and each token's largest magnitude, which 127 stands for."""
+
+    integers: ir.Value
+    peaks: ir.Value
+
+
+def quantise(graph: ir.Graph) -> None:
+    """Change a backbone's graph in place. Linear layers compute in 8 bits, and convolutions are stored in 8."""
+    products = _IntegerProducts(graph)
+    for weight, values in _large_weights(graph):
+        (user, place), *others = weight.uses()
+        if (user.op_type, place, values.ndim) == ("MatMul", 1, 2) and not others and len(values) % BLOCK == 0:
+            products.replace(user, values)
+            del graph.initializers[str(weight.name)]
+        elif user.op_type == "Conv" and values.shape[1] > 3:  # the first layer is small, and sensitive to rounding
+            integers, scales = _rounded(values, axes=tuple(range(1, values.ndim)))
+            _expand_on_loading(graph, weight, integers, scales)
+    halve(graph)
+
+
+def halve(graph: ir.Graph) -> None:
+    """Store a graph's float32 weights in float16, as a bundle does."""
+    for weight, values in _large_weights(graph):
+        if np.abs(values).max() < np.finfo(np.float16).max:
+            _expand_on_loading(graph, weight, values.astype(np.float16))
+    graph.sort()
+
+
+def _large_weights(graph: ir.Graph) -> Iterator[tuple[ir.Value, np.ndarray]]:
     for weight in list(graph.initializers.values()):
         assert weight.const_value is not None
-        values, uses = weight.const_value.numpy(), list(weight.uses())
-        if values.dtype != np.float32 or values.ndim < 2 or values.size < SMALLEST or not uses:
-            continue
-        user, place = uses[0]
-        is_product = (user.op_type, place, values.ndim) == ("MatMul", 1, 2)
-        if integer_products and is_product and len(uses) == 1 and len(values) % BLOCK == 0:
-            _multiply_in_integers(graph, user, weight, values)
-        elif is_product or (user.op_type == "Gemm" and not user.attributes.get_int("transB")):
-            _expand_on_loading(graph, weight, values, channels=1)
-        elif user.op_type in ("Gemm", "Conv", "Gather", "Transpose"):
-            _expand_on_loading(graph, weight, values, channels=0)
-        if not weight.uses():
-            del graph.initializers[str(weight.name)]
+        values = weight.const_value.numpy()
+        if values.dtype == np.float32 and values.size >= SMALLEST and weight.uses():
+            yield weight, values
 
 
-def _multiply_in_integers(graph: ir.Graph, product: ir.Node, weight: ir.Value, values: np.ndarray) -> None:
-    """At accuracy level 4, MatMulNBits rounds its input to int8 as it runs, in the same blocks as the weights."""
-    inputs, outputs = values.shape
-    integers, scales = _rounded(values.T.reshape(outputs, -1, BLOCK), axes=(2,))
-    stored = _store(graph, weight, (integers + 128).astype(np.uint8), scales[..., 0])  # its zero point is 128
-    attributes = {"K": inputs, "N": outputs, "bits": 8, "block_size": BLOCK, "accuracy_level": 4}
-    node = ir.node("MatMulNBits", [product.inputs[0], *stored], attributes, domain="com.microsoft")
-    ir.convenience.replace_nodes_and_values(graph, product, [product], [node], product.outputs, node.outputs)
-    graph.opset_imports["com.microsoft"] = 1
+class _IntegerProducts:
+    """Replaces a graph's products one by one. Those that read the same input, as in attention, round it once."""
+
+    def __init__(self, graph: ir.Graph) -> None:
+        self.graph, self.rounded, self.count = graph, dict[ir.Value, Tokens](), 0
+
+    def replace(self, product: ir.Node, weight: np.ndarray) -> None:
+        x, output = product.inputs[0], product.outputs[0]
+        assert x is not None
+        if x not in self.rounded:
+            self.rounded[x] = self._round(x)
+        tokens = self.rounded[x]
+        rotated = (ROTATION.T @ weight.reshape(-1, BLOCK, weight.shape[1])).reshape(weight.shape)
+        integers, scales = _rounded(rotated, axes=(0,))
+        operands = tokens.integers, integers, np.float32(1 / 127), scales[0], np.uint8(128)
+        unscaled = self._add("MatMulIntegerToFloat", *operands, domain="com.microsoft")
+        self.graph.opset_imports["com.microsoft"] = 1
+        ir.convenience.replace_nodes_and_values(
+            self.graph, product, [product], [], [output], [self._add("Mul", unscaled, tokens.peaks)]
+        )
+
+    def _round(self, x: ir.Value) -> Tokens:
+        add = self._add
+        rotated = add("Reshape", add("MatMul", add("Reshape", x, np.int64([-1, BLOCK])), ROTATION), add("Shape", x))
+        peaks = add("Max", add("ReduceMax", add("Abs", rotated), np.int64([-1])), np.float32(1e-20))
+        unit = add("Mul", rotated, add("Reciprocal", peaks))
+        return Tokens(add("QuantizeLinear", unit, np.float32(1 / 127), np.uint8(128)), peaks)
+
+    def _add(self, operator: str, *inputs: Any, domain: str = "") -> ir.Value:
+        values = [x if isinstance(x, ir.Value) else _store(self.graph, self._name(), x) for x in inputs]
+        self.graph.append(node := ir.node(operator, values, domain=domain, outputs=[ir.Value(name=self._name())]))
+        return node.outputs[0]
+
+    def _name(self) -> str:
+        self.count += 1
+        return f"int8.{self.count}"
 
 
-def _expand_on_loading(graph: ir.Graph, weight: ir.Value, values: np.ndarray, channels: int) -> None:
-    """One scale for each output channel. ONNX Runtime folds these two nodes back into a float32 weight."""
-    integers, scales = _rounded(values, axes=tuple(axis for axis in range(values.ndim) if axis != channels))
-    stored, scale = _store(graph, weight, integers.astype(np.int8), scales)
-    cast = ir.node("Cast", [stored], {"to": ir.DataType.FLOAT})
-    scaled = ir.node("Mul", [cast.outputs[0], scale])
-    cast.outputs[0].name, scaled.outputs[0].name = f"{weight.name}.cast", f"{weight.name}.float32"
-    graph.insert_before(graph[0], [cast, scaled])
-    ir.convenience.replace_all_uses_with(weight, scaled.outputs[0])
+def _expand_on_loading(graph: ir.Graph, weight: ir.Value, stored: np.ndarray, scales: np.ndarray | None = None) -> None:
+    """ONNX Runtime folds these nodes back into a float32 weight."""
+    graph.append(node := ir.node("Cast", [_store(graph, f"{weight.name}.stored", stored)], {"to": ir.DataType.FLOAT}))
+    if scales is not None:
+        node.outputs[0].name = f"{weight.name}.cast"
+        graph.append(node := ir.node("Mul", [node.outputs[0], _store(graph, f"{weight.name}.scale", scales)]))
+    node.outputs[0].name = f"{weight.name}.float32"
+    ir.convenience.replace_all_uses_with(weight, node.outputs[0])
+    del graph.initializers[str(weight.name)]
 
 
 def _rounded(values: np.ndarray, axes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """Whole numbers from -127 to 127, and the scales that the values along `axes` share."""
+    """Integers from -127 to 127, and the scales that the values along `axes` share."""
     scales = np.maximum(np.abs(values).max(axes, keepdims=True) / 127, np.finfo(np.float32).tiny)
-    return np.rint(values / scales), scales
+    return np.rint(values / scales).astype(np.int8), scales
 
 
-def _store(graph: ir.Graph, weight: ir.Value, integers: np.ndarray, scales: np.ndarray) -> list[ir.Value]:
-    arrays = {f"{weight.name}.int8": integers, f"{weight.name}.scale": scales}
-    stored = [ir.Value(name=name, const_value=ir.tensor(np.ascontiguousarray(x))) for name, x in arrays.items()]
-    for value in stored:
-        graph.register_initializer(value)
-    return stored
+def _store(graph: ir.Graph, name: str, values: Any) -> ir.Value:
+    graph.register_initializer(value := ir.Value(name=name, const_value=ir.tensor(np.array(values, order="C"))))
+    return value
