@@ -1,9 +1,9 @@
 import numpy as np
 import onnx_ir as ir
+import onnxruntime
 import pytest
 
-from capzoo.deploy.caption import open_graph
-from capzoo.deploy.quantise import halve, quantise
+from capzoo.deploy.quantise import BLOCK, halve, quantise
 
 RANDOM = np.random.default_rng(0)
 
@@ -20,7 +20,7 @@ def one_layer(kind, weight, attributes):
 def run(model, x):
     """The output, and the size of the file."""
     file = ir.to_proto(model).SerializeToString()
-    return open_graph(file, threads=1).run(None, {"x": x})[0], len(file)
+    return onnxruntime.InferenceSession(file).run(None, {"x": x})[0], len(file)
 
 
 def error(found, wanted, axis):
@@ -74,11 +74,16 @@ def test_a_huge_channel_does_not_round_the_rest_of_its_token_away():
     """Without the rotation, the other channels would be rounded in steps of 0.8, which is an error of 23%."""
     weight, x = RANDOM.standard_normal((1024, 64), np.float32), RANDOM.standard_normal((20, 1024), np.float32)
     x[:, 7], weight[7] = 100, 0
-    assert error(integer_product(x, weight), x @ weight, axis=1) < 0.06
+    assert error(integer_product(x, weight), x @ weight, axis=1) < 0.1
 
 
-def test_the_largest_integers_do_not_saturate():
-    """AVX2's product of bytes adds pairs in 16 bits, which two products of 255 and 127 would overflow."""
+def test_no_pair_of_weights_can_overflow_on_a_processor_without_vnni():
+    """AVX2's product of bytes adds neighbours in 16 bits, which two products of 255 and 127 would overflow."""
     x = np.zeros((20, 256), np.float32)
-    x[:, ::64] = 1  # the rotation turns this into equal values
-    np.testing.assert_allclose(integer_product(x, x[:1].T.repeat(64, 1)), 4, rtol=1e-3)
+    x[:, ::BLOCK] = 1  # the rotation turns this into equal values
+    weight = np.concatenate([x[:1].T, RANDOM.standard_normal((256, 499), np.float32)], 1)
+    np.testing.assert_allclose(integer_product(x, weight)[:, 0], 256 / BLOCK, rtol=0.01)
+    quantise((model := one_layer("MatMul", weight, {})).graph)
+    (integers,) = (x.const_value.numpy() for x in model.graph.initializers.values() if x.const_value.size > 10_000)
+    pairs = integers.astype(int).reshape(-1, 2, 500)
+    assert 255 * max(pairs.clip(min=0).sum(1).max(), -pairs.clip(max=0).sum(1).min()) < 2**15

@@ -33,8 +33,13 @@ Tensors = dict[str, np.ndarray]
 class Captioner:
     def __init__(self, folder: str | Path = Path(__file__).parent, threads: int = 0) -> None:
         self.settings = json.loads(Path(folder, "captioner.json").read_bytes())
-        names = ("backbone", "encoder", "decoder")
-        self.graphs = {name: open_graph(Path(folder, f"{name}.onnx"), threads) for name in names}
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # the graphs take turns on the same cores
+        self.graphs = {
+            name: onnxruntime.InferenceSession(Path(folder, f"{name}.onnx"), options, ["CPUExecutionProvider"])
+            for name in ("backbone", "encoder", "decoder")
+        }
 
     def caption(self, photo: Any) -> str:
         """The caption of a photo, given as a path or an open binary file. Several threads may call this at once."""
@@ -57,14 +62,6 @@ class Captioner:
     def run(self, graph: str, inputs: Tensors) -> Tensors:
         session = self.graphs[graph]
         return dict(zip([output.name for output in session.get_outputs()], session.run(None, inputs), strict=True))
-
-
-def open_graph(graph: Path | bytes, threads: int) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # the graphs take turns on the same cores
-    options.add_session_config_entry("session.x64quantprecision", "1")  # without VNNI, 8-bit sums would overflow
-    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
 
 def beam_search(step: Callable[[list[int], list[int]], np.ndarray], settings: Any) -> tuple[list[int], float]:

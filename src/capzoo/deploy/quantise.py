@@ -14,7 +14,7 @@ import numpy as np
 import onnx_ir as ir
 
 SMALLEST = 10_000  # weights with fewer values, such as biases and scales, stay in float32
-BLOCK = 64  # values that are rotated together; more would be slower, and a little more exact
+BLOCK = 32  # values that are rotated together; more would be slower, and a little more exact
 ROTATION = (reduce(np.kron, [np.array([[1, 1], [1, -1]])] * (BLOCK.bit_length() - 1)) / BLOCK**0.5).astype(np.float32)
 
 
@@ -34,8 +34,8 @@ def quantise(graph: ir.Graph) -> None:
             products.replace(user, values)
             del graph.initializers[str(weight.name)]
         elif user.op_type == "Conv" and values.shape[1] > 3:  # the first layer is small, and sensitive to rounding
-            integers, scales = _rounded(values, axes=tuple(range(1, values.ndim)))
-            _expand_on_loading(graph, weight, integers, scales)
+            peaks = np.abs(values).max(tuple(range(1, values.ndim)), keepdims=True)
+            _expand_on_loading(graph, weight, *_rounded(values, peaks))
     halve(graph)
 
 
@@ -68,8 +68,8 @@ class _IntegerProducts:
             self.rounded[x] = self._round(x)
         tokens = self.rounded[x]
         rotated = (ROTATION.T @ weight.reshape(-1, BLOCK, weight.shape[1])).reshape(weight.shape)
-        integers, scales = _rounded(rotated, axes=(0,))
-        operands = tokens.integers, integers, np.float32(1 / 127), scales[0], np.uint8(128)
+        integers, scales = _rounded(rotated, _largest_pair(rotated))
+        operands = tokens.integers, integers, np.float32(1 / 127), scales, np.uint8(128)
         unscaled = self._add("MatMulIntegerToFloat", *operands, domain="com.microsoft")
         self.graph.opset_imports["com.microsoft"] = 1
         ir.convenience.replace_nodes_and_values(
@@ -104,9 +104,17 @@ def _expand_on_loading(graph: ir.Graph, weight: ir.Value, stored: np.ndarray, sc
     del graph.initializers[str(weight.name)]
 
 
-def _rounded(values: np.ndarray, axes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """Integers from -127 to 127, and the scales that the values along `axes` share."""
-    scales = np.maximum(np.abs(values).max(axes, keepdims=True) / 127, np.finfo(np.float32).tiny)
+def _largest_pair(weight: np.ndarray) -> np.ndarray:
+    """For each output of a weight (K, N), the largest magnitude of one value or of the sum of two neighbours.
+
+    Without VNNI, x86 processors add the products of each two neighbours in 16 bits, which hold 255 times 128.
+    """
+    return np.maximum(np.abs(weight).max(0), np.abs(weight[::2] + weight[1::2]).max(0))
+
+
+def _rounded(values: np.ndarray, peaks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Integers in which 127 stands for `peaks`, and their scales."""
+    scales = np.maximum(peaks / 127, np.finfo(np.float32).tiny)
     return np.rint(values / scales).astype(np.int8), scales
 
 
