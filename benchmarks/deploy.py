@@ -1,9 +1,6 @@
-"""Measure a model's ONNX exports beside PyTorch, and print a Markdown table (Linux only).
+"""Time captioning by `capzoo caption` and by the ONNX exports, and print Markdown tables (Linux only).
 
-    python benchmarks/deploy.py DATASET [--model NAME] [--split test]
-
-The sides take turns. In each turn a fresh process captions one photo, and another captions them all; the difference
-gives the photos a second. Times are medians over the turns, and memory is the largest resident size.
+docs/speed.md gives the method.
 """
 
 import argparse
@@ -13,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -21,13 +19,7 @@ from capzoo.datasets.readers.assemble import read_corpus
 from capzoo.metrics.api import score
 
 CAPZOO = [sys.executable, "-c", "import sys, capzoo.cli.main; sys.exit(capzoo.cli.main.main())"]
-# A model may run its backbone in bfloat16, which changes some captions. The float32 export should equal this side.
-PYTORCH_FLOAT32 = """
-import json, sys, capzoo
-model = capzoo.load(sys.argv[1])
-model.inputs.encoder.precision = "float32"
-print(json.dumps([{"caption": caption} for caption in model.caption(sys.argv[2:])]))
-"""
+SMOLVLM = "hf://HuggingFaceTB/SmolVLM-256M-Instruct"
 SIGLIP_ALONE = """
 import itertools, sys, torch, transformers
 from PIL import Image
@@ -39,6 +31,12 @@ while photos := [Image.open(path).convert("RGB") for path in itertools.islice(pa
         tower(**processor(images=photos, return_tensors="pt"))
 print("[]")
 """
+
+
+class Side(NamedTuple):
+    command: list[str]  # the photos follow it
+    timed: int  # how many photos are timed, after the first
+    scored: bool = False  # whether it also captions the whole split
 
 
 class Run(NamedTuple):
@@ -60,53 +58,77 @@ def run(command: list[str]) -> Run:
 
 
 def parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("dataset", type=Path, help="a folder of photos with captions, as for --data.root")
     add("--model", default="everyday")
     add("--split", default="val", choices=("val", "test"))
-    add("--photos", type=int, help="only the split's first so many")
+    add("--photos", type=int, help="score only the split's first so many")
+    add("--timed", type=int, default=48, help="photos in each timed turn (default 48)")
     add("--repeats", type=int, default=3, help="turns for each side (default 3)")
-    add("--beside", metavar="MODEL", nargs="+", default=[], help="other models to run through `capzoo caption`")
+    add("--release", type=Path, help="a checkout of an earlier capzoo, whose start-up is timed beside this one's")
     add("--exports", type=Path, help="keep the exports in this folder, and use those that it has")
     add("--python", default=sys.executable, help="runs the exports, such as that of an environment without torch")
     options = parser.parse_args()
-    if options.repeats < 1 or (options.photos is not None and options.photos < 2):
+    if options.repeats < 1 or options.timed < 1 or (options.photos is not None and options.photos < 2):
         parser.error("it takes at least one turn and two photos")
     return options
 
 
-def main(options: argparse.Namespace, exports: Path) -> None:
-    examples = read_corpus(options.dataset).splits[options.split][: options.photos]
-    photos, threads = [example.path for example in examples], os.environ.get("OMP_NUM_THREADS", "0")
-    sides, sizes = {"PyTorch, float32": [sys.executable, "-c", PYTORCH_FLOAT32, options.model]}, {}
-    for model in (options.model, *options.beside):
-        sides[f"`capzoo caption`, {model}"] = [*CAPZOO, "caption", "--model", model, "--json"]
+def sides(options: argparse.Namespace, exports: Path, timed: int) -> dict[str, Side]:
+    """The first side is the one whose captions the others are compared with."""
+    caption, found = [*CAPZOO, "caption", "--json", "--model"], {}
+    for precision in ("float32", "bfloat16"):
+        command = [*caption, options.model, "--backbone.precision", precision]
+        found[f"`capzoo caption`, {precision}"] = Side(command, timed, scored=True)
     for weights, flags in (("float32", []), ("int8", ["--int8"])):
         if not (folder := exports / weights).exists():
             subprocess.run([*CAPZOO, "export", options.model, folder, "--onnx", *flags], check=True, stdout=sys.stderr)
-        sides[f"ONNX, {weights}"] = [options.python, str(folder / "caption.py"), "--threads", threads, "--json"]
-        sizes[f"ONNX, {weights}"] = f"{sum(file.stat().st_size for file in folder.iterdir()) / 1e6:.0f}"
-    sides["SigLIP alone, float32 `transformers`"] = [sys.executable, "-c", SIGLIP_ALONE]
+        size = sum(file.stat().st_size for file in folder.iterdir()) / 1e6
+        command = [options.python, str(folder / "caption.py"), "--threads", os.environ.get("OMP_NUM_THREADS", "0")]
+        found[f"ONNX, {weights} ({size:.0f} MB)"] = Side([*command, "--json"], timed, scored=True)
+    found["SigLIP alone, float32 `transformers`"] = Side([sys.executable, "-c", SIGLIP_ALONE], timed)
+    found["SmolVLM-256M"] = Side([*caption, SMOLVLM], min(timed, 15))  # with the first photo, two full batches
+    found["`glied-flickr8k`"] = Side([*caption, "glied-flickr8k"], 0)
+    if options.release:
+        earlier = ["env", f"PYTHONPATH={options.release.resolve() / 'src'}", *caption, "glied-flickr8k"]
+        found["`glied-flickr8k`, earlier checkout"] = Side(earlier, 0)
+    return found
 
-    turns: dict[str, list[tuple[Run, Run]]] = {name: [] for name in sides}
+
+def spread(values: list[float]) -> str:
+    return f"{median(values):.2f} ({min(values):.2f} to {max(values):.2f})" if values else ""
+
+
+def main(options: argparse.Namespace, exports: Path) -> None:
+    examples = read_corpus(options.dataset).splits[options.split][: options.photos]
+    photos, references = [example.path for example in examples], dict(enumerate(x.captions for x in examples))
+    chosen = sides(options, exports, min(options.timed, len(photos) - 1))
+    firsts, rates, peaks = defaultdict(list), defaultdict(list), defaultdict(list)
     for _ in range(options.repeats):
-        for name, command in sides.items():
-            turns[name].append((run([*command, photos[0]]), run([*command, *photos])))
+        for name, side in chosen.items():
+            longest = one = run([*side.command, photos[0]])
+            if side.timed:
+                longest = run([*side.command, *photos[: side.timed + 1]])
+                rates[name].append(side.timed / (longest.seconds - one.seconds))
+            firsts[name].append(one.seconds)
+            peaks[name].append(longest.megabytes)
 
-    references = {i: example.captions for i, example in enumerate(examples)}
-    wanted = turns["PyTorch, float32"][0][1].captions
-    print(f"{len(photos)} photos of the {options.split} split, turns: {options.repeats}\n")
-    print("| Side | First caption, s | Photos a second | Peak, MB | Files, MB | Same caption | CIDEr-D x 100 |")
-    print("|---|" + "--:|" * 6)
-    for name, pairs in turns.items():
-        first = median(one.seconds for one, _ in pairs)
-        rate = (len(photos) - 1) / median(every.seconds - one.seconds for one, every in pairs)
-        peak, quality = max(every.megabytes for _, every in pairs), " | "
-        if captions := pairs[0][1].captions:
-            same = sum(a == b for a, b in zip(captions, wanted, strict=True)) / len(wanted)
-            quality = f"{same:.1%} | {100 * score(dict(enumerate(captions)), references, 'cider_d')['cider_d']:.1f}"
-        print(f"| {name} | {first:.2f} | {rate:.2f} | {peak:.0f} | {sizes.get(name, '')} | {quality} |")
+    print(f"\n{options.model} on {len(photos)} photos of the {options.split} split, turns: {options.repeats}\n")
+    print("| Side | First caption, s | Photos a second | Peak, MB | Same caption | CIDEr-D x 100 |")
+    print("|---|" + "--:|" * 5)
+    wanted: list[str] = []
+    for name, side in chosen.items():
+        quality = " | "
+        if side.scored:
+            whole = run([*side.command, *photos])
+            wanted = wanted or whole.captions
+            same = sum(a == b for a, b in zip(whole.captions, wanted, strict=True)) / len(wanted)
+            cider = score(dict(enumerate(whole.captions)), references, "cider_d")["cider_d"]
+            quality = f"{same:.1%} | {100 * cider:.1f}"
+            peaks[name].append(whole.megabytes)
+        cells = name, spread(firsts[name]), spread(rates[name]), f"{max(peaks[name]):,.0f}", quality
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

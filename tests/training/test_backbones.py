@@ -6,6 +6,7 @@ import math
 import pytest
 import torch
 
+from capzoo.encoders import networks
 from support.hub import save_tiny
 from support.ranks import on_two_processes
 from support.training import checkpoint, curve, run_in, small_fit
@@ -49,3 +50,16 @@ def test_two_processes_train_as_one_does(capzoo_cli, tmp_path, few_scenes):
         capzoo_cli(*words, "--data.batch_size", 8, "--trainer.default_root_dir", f"one/{name}")
         two, one = (checkpoint(run_in(root / name))["state_dict"] for root in (tmp_path, tmp_path / "one"))
         torch.testing.assert_close(two, one, rtol=0, atol=1e-4 if name.endswith("32-true") else 5e-3, msg=name)
+
+
+@pytest.mark.parametrize("command", ["caption", "test"])
+def test_a_command_can_replace_the_stored_precision(capzoo_cli, tmp_path, few_scenes, monkeypatch, command):
+    capzoo_cli(*small_fit(few_scenes, SHORT), *backbone("siglip", tmp_path))
+    asked = []
+    monkeypatch.setattr(networks, "compute_dtype", lambda precision, _: asked.append(precision) or torch.float32)
+    photo = next(few_scenes.rglob("*.png"))
+    words = [photo, "--model", run_in(tmp_path)] if command == "caption" else ["--data.cache", "false"]
+    for flags, wanted in (([], "bfloat16"), (["--backbone.precision", "float32"], "float32")):
+        asked.clear()
+        capzoo_cli(command, *words, *flags)
+        assert set(asked) == {wanted}

@@ -73,6 +73,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--overwrite", action="store_true", help="replace an existing --output file and existing NAME.txt files")
     add("--attention", metavar="DIR", help="save figures here that show where the model looked for each word")
     add("--data.features", dest="features", metavar="PATH", help="precomputed region features, if the model needs them")
+    precisions, faster = ("float32", "bfloat16"), "bfloat16 is faster on some processors, and changes some captions"
+    add("--backbone.precision", dest="precision", choices=precisions, help=f"{faster} (default: the model's own)")
     add_model_options(parser)
     return parser
 
@@ -143,7 +145,8 @@ def _records(
         from capzoo.inference.routine import MOST_PHOTOS, caption_photos
         from capzoo.registry.load import build, resolve_all
 
-        model = build(resolve_all(models, **prompting(options)), trust_code=options.trust_code).to(device)
+        stored = resolve_all(models, **prompting(options))
+        model = build(stored, trust_code=options.trust_code, precision=options.precision).to(device)
     decoding = model.decoding.updated(**decoding_options(options))
     extras = {"explain": figures is not None, "match": options.match, "sentences": options.sentences}
     outcomes = caption_photos(model, photos, decoding, options.features, **extras)

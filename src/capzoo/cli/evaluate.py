@@ -35,7 +35,8 @@ def evaluate(command: str, description: str | None, argv: list[str]) -> None:
     extended = bool(settings.given.get("extend_vocabulary"))  # as the config of a run that added words says
     settings.complete({} if command == "predict" else {"data": recorded_data(stored[0], given, extended)}, stored[0])
     metrics = parse_metrics(",".join(settings.config.get("metrics") or DEFAULT_METRICS), photos=True)
-    model = build(stored, trust_code=all(trusted(each, settings) for each in stored))
+    trust = all(trusted(each, settings) for each in stored)
+    model = build(stored, trust_code=trust, precision=settings.given.get("backbone.precision"))
     model.decoding = settings.decoding(model.decoding)
     data, options = settings.data, settings.trainer
     check_vocabulary(data, model.vocabulary, extended)

@@ -44,7 +44,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--note", metavar="TEXT", help="a paragraph for the model card")
     add = parser.add_argument_group("ONNX").add_argument
     add("--onnx", action="store_true", help="write ONNX graphs, which `python DIR/caption.py PHOTO` runs")
-    add("--int8", action="store_true", help="quantise the weights, to about a quarter of their size")
+    add(
+        "--int8",
+        action="store_true",
+        help="quantise the backbone to 8 bits: smaller and faster, and some captions change",
+    )
     add("--trust_code", action="store_true", help="import the class that the model names, if it is not capzoo's")
     return parser
 

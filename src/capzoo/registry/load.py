@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 
+from capzoo.encoders.config import Precision
 from capzoo.errors import CapzooError
 from capzoo.metrics.tokenizer import TokenizerName
 from capzoo.models.ensemble import Ensemble
@@ -41,9 +42,14 @@ def resolve_all(
     return [StoredVisionLanguageModel(*x, **options) if isinstance(x, Foreign) else resolve(x) for x in found]  # type: ignore[arg-type]
 
 
-def build(stored: Sequence[StoredModel], *, trust_code: bool = False) -> CaptionModule:
+def build(
+    stored: Sequence[StoredModel], *, trust_code: bool = False, precision: Precision | None = None
+) -> CaptionModule:
+    """A `precision` replaces the one that each model stores for its backbone."""
     if len(stored) > 1 and any(isinstance(each, StoredVisionLanguageModel) for each in stored):
         raise CapzooError("A vision-language model cannot be part of an ensemble. Name it alone.")
+    for each in stored if precision else ():
+        each.description["encoder"]["precision"] = precision
     models = [each.build(trust_code=trust_code) for each in stored]
     return models[0] if len(models) == 1 else Ensemble(models).eval()
 
