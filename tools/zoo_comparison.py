@@ -15,8 +15,10 @@ from capzoo.models.stored import read_checkpoint
 from capzoo.registry.card import table
 
 SIGLIP = "google/siglip-base-patch16-224"
-# The laptop configs give each model's size and learning rate. These settings are the same for all.
+# The laptop configs give each model's size and learning rate, and a namesake in zoo/comparison may adjust them.
+# These settings are the same for all.
 EQUAL_TERMS = "--backbone.precision bfloat16 --data.batch_size 20 --recipe.patience null --beam_size 3"
+DECODING = "--length_penalty 1 --no_repeat_words true"  # of the test split
 
 
 class ZooRun(Run):
@@ -27,7 +29,7 @@ class ZooRun(Run):
         last = next(self.folder.glob("runs/*/version_*/checkpoints/last.ckpt"), None)
         fresh = [*self.options, "--data.root", self.root, "--trainer.default_root_dir", self.folder]
         self._capzoo(launcher, "fit", *(["--ckpt_path", last] if last else fresh))
-        self._capzoo(launcher, "test", "--ckpt_path", self.checkpoint, "--output", self.folder)
+        self._capzoo(launcher, "test", "--ckpt_path", self.checkpoint, "--output", self.folder, *DECODING.split())
 
 
 def architectures() -> list[str]:
@@ -42,7 +44,8 @@ def planned(options: argparse.Namespace) -> dict[str, list[ZooRun]]:
 
     def run(config: str, seed: int) -> ZooRun:
         name = f"{config}-seed{seed}"
-        study = {"fit": f"--config zoo/{config}.yaml {shared}", "runs": {name: f"--seed_everything {seed}"}}
+        files = [x for x in (f"zoo/{config}.yaml", f"zoo/comparison/{config}.yaml") if (CHECKOUT / x).exists()]
+        study = {"fit": f"--config {' --config '.join(files)} {shared}", "runs": {name: f"--seed_everything {seed}"}}
         return ZooRun(name, study, None, folder, root)
 
     return {config: [run(config, seed) for seed in range(options.seeds)] for config in options.models}
@@ -76,7 +79,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add("--folder", type=Path, default=Path("runs/zoo"), help="where the runs and comparison.md are kept")
     add("--models", nargs="+", choices=names, default=names, metavar="NAME", help=f"some of: {', '.join(names)}")
     add("--seeds", type=int, choices=range(1, 11), default=2, metavar="N", help="runs of each model (default 2)")
-    add("--epochs", type=int, default=8, help="of each run (default 8)")
+    add("--epochs", type=int, default=6, help="of each run (default 6)")
     add("--backbone", default=SIGLIP, help=f"default: {SIGLIP}")
     add("--fit", default="", metavar="OPTIONS", help="more options for every run, as in --fit='--data.min_count 3'")
     add("--jobs", type=int, default=1, help="runs at a time (default 1)")
