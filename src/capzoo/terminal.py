@@ -16,13 +16,15 @@ def escaped(value: object) -> str:
 
 
 def escaped_lines(message: object) -> str:
-    """The same for a message of our own, which keeps its line breaks."""
+    """The same for an error of our own, which keeps its line breaks."""
     return "\n".join(map(escaped, str(message).split("\n")))
 
 
 class EscapingFormatter(logging.Formatter):
+    """Each record is one line, whatever the paths in it hold."""
+
     def format(self, record: logging.LogRecord) -> str:
-        return escaped_lines(super().format(record))
+        return escaped(super().format(record))
 
 
 def set_up_streams() -> None:

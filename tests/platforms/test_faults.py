@@ -171,6 +171,14 @@ def test_only_what_could_steer_a_terminal_is_escaped():
     assert as_text("\ud83d\udce9") == "\ufffd\ufffd"
 
 
+@on_linux
+def test_a_newline_in_a_folders_name_breaks_no_line(capzoo_cli, tmp_path):
+    root = karpathy_dataset(tmp_path / "my\nphotos")
+    where = ["--data.root", root, "--trainer.default_root_dir", "my\nruns", "--beam_size", 1, "--max_length", 4]
+    for output in (capzoo_cli("fit", *SMALL_RUN, *where), capzoo_cli("test", *where)):
+        assert "my\\nruns" in output.err and "my\\nphotos" in output.err and "my\n" not in output.err + output.out
+
+
 def test_json_keeps_every_string(tmp_path):
     write_json(tmp_path / "x.json", strings := ["\ud83d", "\\\udce9", "犬📷"])
     assert json.loads((tmp_path / "x.json").read_bytes().decode()) == strings

@@ -41,7 +41,8 @@ def evaluate(command: str, description: str | None, argv: list[str]) -> None:
     data, options = settings.data, settings.trainer
     check_vocabulary(data, model.vocabulary, extended)
     source = next(filter(None, map(data.options.get, ("captions", "images", "root", "features"))), None)
-    log.info(f"Model: {' + '.join(str(each.path) for each in stored)}\nData: {source or 'the built-in scenes'}")
+    log.info(f"Model: {' + '.join(str(each.path) for each in stored)}")
+    log.info(f"Data: {source or 'the built-in scenes'}")
     output = Path(settings.config["output"] or _default_output(stored, options) / command).expanduser()
     output.mkdir(parents=True, exist_ok=True)  # a folder that cannot be written should fail before the work
     split = "val" if command == "validate" else "test"

@@ -19,6 +19,7 @@ from capzoo.models.stored import StoredModel, read_checkpoint
 from capzoo.registry.bundle import write_bundle
 from capzoo.registry.load import resolve
 from capzoo.runs import CHECKPOINTS, lock_run, run_of, runs_folder
+from capzoo.terminal import escaped
 from capzoo.tokens import FIRST_WORD
 from capzoo.training.checkpoints import AtomicCheckpointIO, BestCheckpoint, LastCheckpoint, Patience
 from capzoo.training.provenance import Provenance, Recorder
@@ -67,7 +68,7 @@ def _report(trainer: Trainer, model: Captioner, resumed: StoredModel | None) -> 
                 f"Training never beat the starting model, whose validation {label} is "
                 f"{scale * start[recipe.monitor]:.{digits}f}. Try a lower --recipe.lr, or more data."
             )
-        print(f"Best validation {label}: {scale * max(score, 0):.{digits}f}, in {best.best_model_path}")
+        print(f"Best validation {label}: {scale * max(score, 0):.{digits}f}, in {escaped(best.best_model_path)}")
 
 
 def _checkpoint_to_resume(name: str | None) -> StoredModel | None:

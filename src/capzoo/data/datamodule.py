@@ -298,12 +298,14 @@ class CaptionDataModule(LightningDataModule):
             self._parts[split] = parts = [own, *(self._also if split == "train" else [])]
             self.examples[split] = [example for part in parts for example, _ in part.usable()]
             problems += [found for part in parts for found in part.found if isinstance(found, CapzooError)]
-        listing = "".join(f"\n  {escaped(problem)}" for problem in problems)
         if problems and not self.options["skip_bad_images"]:
+            listing = "".join(f"\n  {escaped(problem)}" for problem in problems)
             remedy = "Mend them, or leave them out with --data.skip_bad_images true"
             raise CapzooError(f"{len(problems):,} of the images cannot be used. {remedy}:{listing}")
         if problems:
-            log.warning(f"Leaving out {len(problems):,} of the images:{listing}")
+            log.warning(f"Leaving out {len(problems):,} of the images:")
+        for problem in problems:
+            log.warning(f"  {problem}")
 
     def _report_training_text(self, vocabulary: Vocabulary) -> None:
         text = self.text("train", vocabulary.tokenizer, vocabulary.keep_case)

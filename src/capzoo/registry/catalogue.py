@@ -28,7 +28,7 @@ def catalogue() -> dict[str, Registry]:
         except CapzooError as error:
             if not (found and isinstance(error, UnreachableError)):
                 raise CapzooError(f"CAPZOO_REGISTRY: {error}") from error
-            log.warning(f"CAPZOO_REGISTRY: {error}\nOnly the built-in models are available.")
+            log.warning(f"CAPZOO_REGISTRY: {error} Only the built-in models are available.")
     return dict(sorted(found.items()))
 
 

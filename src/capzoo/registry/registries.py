@@ -88,7 +88,7 @@ class RemoteRegistry(Registry):
             records = sorted(self._cache.glob("pulled/*.json"))
             if not records:
                 raise
-            log.warning(f"{error}\nUsing what was pulled from there earlier.")
+            log.warning(f"{error} Using what was pulled from there earlier.")
             return {name: entry for record in records for name, entry in read_index(record).items()}
 
     def bundle(self, name: str) -> Path:

@@ -87,7 +87,8 @@ class Hub(Source):
                     f"There is no {self.address} on the Hub, or it is private. Check the address, or `hf auth login`."
                 ) from error
             except Exception as error:  # the Hub's client lets those of its HTTP and Xet clients through
-                raise UnreachableError(f"Cannot download {file} from {self.address}: {first_line(error)}") from error
+                reason = first_line(error).rstrip(".")
+                raise UnreachableError(f"Cannot download {file} from {self.address}: {reason}.") from error
             shutil.move(path, target)
 
 
@@ -112,8 +113,9 @@ class Artifact(Source):
                 entry = self._artifact.manifest.entries.get(file)
                 path = entry and self._artifact.get_entry(file).download(folder, skip_cache=True)
             except Exception as error:  # wandb does not tell a missing artifact from a missing connection by type
+                reason = first_line(error).rstrip(".")
                 raise UnreachableError(
-                    f"Cannot download {self.address}: {first_line(error)}\nCheck the address, or `wandb login`."
+                    f"Cannot download {self.address}: {reason}. Check the address, or `wandb login`."
                 ) from error
             if not path:
                 raise MissingError(f"{self.address} has no file {file}. Only bundles can be loaded from W&B.")
