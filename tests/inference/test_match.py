@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from capzoo.data.vocabulary import Vocabulary
 from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.config import BackboneConfig
 from capzoo.encoders.hub import ImageTower
+from capzoo.inference import match
 from capzoo.models.ensemble import Ensemble
 from capzoo.registry.bundle import write_bundle
 from support.datasets import karpathy_dataset, region_folder
@@ -61,6 +63,16 @@ def test_match_is_siglips_probability_from_one_pass(siglip, tmp_path, monkeypatc
     expected = [judged(photo, result.caption) for photo, result in zip(photos, results, strict=True)]
     assert [result.match for result in results] == pytest.approx(expected, abs=3e-3)
     assert max(expected) - min(expected) > 0.03
+
+
+def test_threads_that_start_together_load_siglip_once(siglip, tmp_path):
+    model, photo = tiny_model("xlan", regions=False), noisy_photos(tmp_path)[0]
+    for loader in (loaders := (match._own_backbone, match._text_tower)):
+        loader.cache_clear()
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda _: model.caption_results([photo], max_length=4, match=True)[0], range(4)))
+    assert [loader.cache_info().misses for loader in loaders] == [1, 1]
+    assert [each.match for each in found] == pytest.approx([siglip[1](photo, found[0].caption)] * 4, abs=3e-3)
 
 
 def test_a_model_of_regions_is_judged_on_the_photos(siglip, tmp_path):

@@ -15,7 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from capzoo.encoders import networks
+from capzoo.encoders import hub, networks
 from capzoo.encoders.base import Encoder, Features, Places, PrecomputedRegions
 from capzoo.encoders.config import SCENES_BACKBONE, BackboneConfig, Precision, Preprocessing
 from capzoo.encoders.taps import Stage, attach, find_taps, run_tapped
@@ -51,6 +51,8 @@ class Backbone(Encoder):
         self._taps, self._stages = find_taps(network)
         self.stored_network = network if self.stored else None
         self._frozen: dict[torch.dtype, networks.Network] = {}
+        published_tower = isinstance(network, hub.ImageTower) and not self.stored
+        self.is_siglip = published_tower and hub.model_type(name) == "siglip"
         attach(network, self._taps)
         self._probe()
 

@@ -35,6 +35,7 @@ class Encoder(ABC):
     name: str
     stored_network: nn.Module | None = None  # weights that a checkpoint must hold, since no download has them
     cacheable = True  # whether it makes activations that the feature cache can hold
+    is_siglip = False  # whether its "pooled" vector is the one that a published SigLIP compares with text
 
     @property
     @abstractmethod

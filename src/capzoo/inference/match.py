@@ -1,5 +1,6 @@
 """How well each caption fits its photo, in SigLIP's judgement."""
 
+import threading
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -7,7 +8,6 @@ import torch
 import torch.nn.functional as F
 
 from capzoo.data.inputs import Inputs
-from capzoo.encoders import hub
 from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.base import Features
 from capzoo.encoders.config import BackboneConfig
@@ -15,16 +15,19 @@ from capzoo.encoders.image_text import ImageText
 from capzoo.inference.results import CaptionResult
 from capzoo.metrics.names import SIGLIP
 
+_loading = threading.Lock()  # threads must share one copy, and `transformers` cannot load two models at once
+
 
 class Matcher:
     """Where a model's backbone is SigLIP as it was published, the photo passes through it once for both purposes."""
 
     def __init__(self, all_inputs: Sequence[Inputs], device: torch.device) -> None:
-        shared = {i: each.encoder for i, each in enumerate(all_inputs) if _is_siglip(each.encoder)}
+        shared = {i: each.encoder for i, each in enumerate(all_inputs) if each.encoder.is_siglip}
         self._models, self._position = len(all_inputs), min(shared, default=len(all_inputs))
-        self._backbone: Backbone = shared[self._position] if shared else _own_backbone(SIGLIP)  # type: ignore[assignment]
+        with _loading:
+            self._backbone: Backbone = shared[self._position] if shared else _own_backbone(SIGLIP)  # type: ignore[assignment]
+            self._towers = _text_tower(self._backbone.name, device)
         self._wanted = self._backbone.activation_shapes(all_inputs[self._position].features if shared else [])
-        self._towers = _text_tower(self._backbone.name, device)
         self.preprocessings = [] if shared else [self._backbone.preprocessing]  # of pixels that no model reads
 
     def look(self, activations: Sequence[Features]) -> tuple[list[Features], torch.Tensor]:
@@ -39,11 +42,6 @@ class Matcher:
         cosines = (photos * self._towers.text_vectors([result.caption for result in results])).sum(1)
         for result, match in zip(results, self._towers.probability(cosines).tolist(), strict=True):
             result.match = match
-
-
-def _is_siglip(encoder: object) -> bool:
-    published = isinstance(encoder, Backbone) and not encoder.stored and isinstance(encoder.network, hub.ImageTower)
-    return published and hub.model_type(encoder.name) == "siglip"  # type: ignore[attr-defined]
 
 
 @lru_cache(maxsize=1)
