@@ -60,10 +60,18 @@ def test_the_provenance_names_the_data(few_scenes):
     ("pattern", "folders", "allowed"),
     [
         (r"datamodule", "models/*.py", set()),
+        (r"trainer\.datamodule", "*/*.py", set()),
+        (r"provenance", "training/progress.py", set()),
         (r"\b(data|datamodule)\.\w+ \|?= ", "*/*.py", set()),
         (r"\.provenance(\[.*\])? \|?= |\.provenance\.(pop|update)", "*/*.py", {"provenance", "captioner", "stored"}),
     ],
-    ids=["no model reaches the data", "nobody sets the data's fields", "one writer of provenance"],
+    ids=[
+        "no model reaches the data",
+        "nor does a callback",
+        "the bar shows only scores",
+        "nobody sets the data's fields",
+        "one writer of provenance",
+    ],
 )
 def test_data_flows_one_way(pattern, folders, allowed):
     """The captioner starts with an empty provenance, and a stored model hands over the one that it has read."""

@@ -1,4 +1,4 @@
-"""The feature cache's storage: one append-only, memory-mapped float16 table for each layer.
+"""The feature cache's storage: one append-only, memory-mapped float16 table for each kind of activation.
 
 A folder holds `layer.json` (format version and width), `values.f16` (rows of `width` little-endian values) and
 `index.bin` (one record for each image: key, first row, row count). Values reach the disk before their record does, so

@@ -95,7 +95,7 @@ class Resume(Callback):
 
 
 def _global_batch(trainer: Any) -> int:
-    return trainer.datamodule.options["batch_size"] * trainer.world_size
+    return trainer.lightning_module.training_set.record["options"]["batch_size"] * trainer.world_size
 
 
 def _counters(finished: int, *, unfinished: bool = False) -> dict[str, int]:

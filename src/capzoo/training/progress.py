@@ -1,6 +1,7 @@
 """What `fit` and `test` show while they run, on stderr."""
 
 import logging
+import math
 import time
 from typing import Any
 
@@ -29,8 +30,8 @@ class Progress(Callback):
         weights = sum(weight.numel() for weight in pl_module.parameters() if weight.requires_grad)
         where = f"{trainer.world_size} x {trainer.strategy.root_device.type}, {trainer.precision}"
         log.info(f"Training {type(pl_module).__name__}, {weights:,} parameters, on {where}")
-        if not trainer.global_step and (start := pl_module.provenance.get("start")):
-            log.info(f"Before training: {_validation(start)}")
+        if trainer.num_sanity_val_steps == math.inf and (start := pl_module.caption_scoring.scores):
+            log.info(f"Before training: {_validation(start)}")  # the sanity check was a whole validation
         self._epoch_clock = time.monotonic()
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:

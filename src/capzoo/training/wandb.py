@@ -136,7 +136,7 @@ class WandBRun(Callback, Logger):
             pl_module.caption_scoring.examples[: self.options.examples],
         )
         columns = {"image": [str(example.id) for example in shown]}
-        if not trainer.datamodule.options["features"]:
+        if not pl_module.training_set.record["options"]["features"]:
             columns["picture"] = [_picture(example.path) for example in shown]
         columns["caption"] = [captions[example.id] for example in shown]
         columns["references"] = ["\n".join(example.captions) for example in shown]
