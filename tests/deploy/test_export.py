@@ -119,7 +119,7 @@ def test_an_export_that_differs_from_pytorch_writes_nothing(part, folder, model,
     before = {name: (folder / name).read_bytes() for name in FILES}
     if part == "features":
         encoder = model.inputs.encoder
-        monkeypatch.setattr(encoder, "_preprocessing", replace(encoder.preprocessing, mean=(0.4,) * 3))
+        monkeypatch.setattr(encoder, "preprocessing", replace(encoder.preprocessing, mean=(0.4,) * 3))
     elif part == "probabilities":
         monkeypatch.setattr(model.embedding, "scale", 2.0)
     else:

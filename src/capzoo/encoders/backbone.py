@@ -45,7 +45,7 @@ class Backbone(Encoder):
         finetune: bool = False,
         precision: Precision = "float32",
     ) -> None:
-        self.name, self._preprocessing, self.grid, self.finetune = name, preprocessing, grid, finetune
+        self.name, self.preprocessing, self.grid, self.finetune = name, preprocessing, grid, finetune
         self.stored, self.precision = stored or finetune, precision
         self.network = network.requires_grad_(finetune)
         self._taps, self._stages = find_taps(network)
@@ -66,10 +66,6 @@ class Backbone(Encoder):
         if not config.pretrained:
             networks.calibrate(network, preprocessing.size)
         return backbone
-
-    @property
-    def preprocessing(self) -> Preprocessing:
-        return self._preprocessing
 
     def describe(self) -> dict[str, Any]:
         preprocessing = {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self.preprocessing).items()}

@@ -33,14 +33,10 @@ class Places(NamedTuple):
 
 class Encoder(ABC):
     name: str
+    preprocessing: Preprocessing  # how a photo becomes pixels; an encoder that cannot read photos refuses
     stored_network: nn.Module | None = None  # weights that a checkpoint must hold, since no download has them
     cacheable = True  # whether it makes activations that the feature cache can hold
     is_siglip = False  # whether its "pooled" vector is the one that a published SigLIP compares with text
-
-    @property
-    @abstractmethod
-    def preprocessing(self) -> Preprocessing:
-        """How a photo becomes pixels, or a refusal if this encoder cannot read photos."""
 
     @abstractmethod
     def shape(self, feature: str) -> tuple[int, ...]:
@@ -51,12 +47,12 @@ class Encoder(ABC):
         """Form the float32 features that a model asked for out of a batch of "pixels" or of stored activations."""
 
     @abstractmethod
-    def places(self, count: int, activations: Features, features: Iterable[str]) -> Places:
-        """The places of the `count` regions that an attention weighs, given one photo's activations."""
-
-    @abstractmethod
     def describe(self) -> dict[str, Any]:
         """Plain values from which `encoder_from` makes this encoder again."""
+
+    def places(self, count: int, activations: Features, features: Iterable[str]) -> Places:
+        """The places of the `count` regions that an attention weighs, given one photo's activations."""
+        return Places()
 
     def check_regions(self, width: int, source: object) -> None:
         """Refuse precomputed regions that this encoder cannot take."""
@@ -79,7 +75,7 @@ class PrecomputedRegions(Encoder):
         self.width = width
 
     @property
-    def preprocessing(self) -> Preprocessing:
+    def preprocessing(self) -> Preprocessing:  # type: ignore[override]
         raise CapzooError(
             "This model was trained on precomputed region features, so it cannot read a bare photo. Extract the "
             "same kind of regions, and name their file or folder with --data.features."

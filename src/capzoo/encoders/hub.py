@@ -14,6 +14,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from capzoo.encoders.config import Preprocessing
+from capzoo.errors import CapzooError, first_line
 
 # By a config's `model_type`. The table is fixed, so that a download never chooses the code that runs.
 _TOWERS = {
@@ -113,6 +114,17 @@ def _tower_name(name: str) -> str:
 
 def read_json(name: str, file: str) -> dict[str, Any]:
     return json.loads(hub_file(name, file).read_bytes())
+
+
+@contextmanager
+def loading(what: str, to_check: str = "the name") -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the hub client, timm, transformers and safetensors each raise their own kinds
+        raise CapzooError(
+            f"Could not load {what}: {first_line(error)}\n"
+            f"Check {to_check}. The first use needs a connection to huggingface.co."
+        ) from error
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """SigLIP and CLIP with both towers, which give photos and sentences vectors in one space."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +12,6 @@ from torch import Tensor
 from capzoo.encoders import hub
 from capzoo.encoders.config import Precision
 from capzoo.encoders.networks import compute_dtype
-from capzoo.errors import CapzooError, first_line
 
 _CLASSES = {"siglip": "SiglipModel", "clip": "CLIPModel"}
 _SENTENCES = 32  # in one batch
@@ -40,7 +38,7 @@ class ImageText:
     ) -> None:
         self.name, self.kind = name, kind
         self.device = device or torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-        with self._loading():
+        with hub.loading(name):
             if (found := hub.model_type(name)) != kind:
                 raise ValueError(f"it is a {found} model, and a {kind} model with both towers is needed")
             import transformers
@@ -92,18 +90,8 @@ class ImageText:
     def _processor(self) -> Any:
         from transformers import AutoImageProcessor
 
-        with self._loading():
+        with hub.loading(self.name):
             hub.hub_file(self.name, "preprocessor_config.json")
             return AutoImageProcessor.from_pretrained(
                 self.name, backend="pil", local_files_only=True, trust_remote_code=False
             )
-
-    @contextmanager
-    def _loading(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # the hub client, transformers and tokenizers each raise their own kinds
-            raise CapzooError(
-                f"Could not load {self.name}: {first_line(error)}\n"
-                "Check the name. The first use needs a connection to huggingface.co."
-            ) from error

@@ -5,8 +5,6 @@ import difflib
 import hashlib
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
 
@@ -16,10 +14,11 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from capzoo.encoders import dinov2, hub
 from capzoo.encoders.config import SCENES_BACKBONE, Precision, Preprocessing
-from capzoo.errors import CapzooError, first_line
+from capzoo.errors import CapzooError
 
 # Any module with timm's `forward_features`, `forward_head` and `feature_info`. They share no base class.
 Network = Any
+_OPTIONS = "--backbone.name and --backbone.image_size"
 
 
 def resolve(name: str, size: int | None) -> tuple[str, Preprocessing]:
@@ -30,7 +29,7 @@ def resolve(name: str, size: int | None) -> tuple[str, Preprocessing]:
     is_dinov2 = name in dinov2.ARCHITECTURES
     if hub.is_hub_name(name) and not is_dinov2:
         name = os.path.abspath(folder) if os.path.isdir(folder := os.path.expanduser(name)) else name
-        with _loading(name):
+        with hub.loading(f"the backbone {name}", _OPTIONS):
             return name, hub.preprocessing(name, size)
     import timm
 
@@ -52,20 +51,9 @@ def resolve(name: str, size: int | None) -> tuple[str, Preprocessing]:
 
 def create_network(name: str, preprocessing: Preprocessing, *, pretrained: bool) -> Network:
     # Random weights are the same in every run and process, and making them leaves the run's own random stream alone.
-    with torch.random.fork_rng(devices=[]), _loading(name):
+    with torch.random.fork_rng(devices=[]), hub.loading(f"the backbone {name}", _OPTIONS):
         torch.default_generator.manual_seed(0)
         return _create(name, preprocessing, pretrained).eval()
-
-
-@contextmanager
-def _loading(name: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # the hub client, timm, transformers and safetensors each raise their own kinds
-        raise CapzooError(
-            f"Could not load the backbone {name}: {first_line(error)}\n"
-            "Check --backbone.name and --backbone.image_size. The first use needs a connection to huggingface.co."
-        ) from error
 
 
 def _create(name: str, preprocessing: Preprocessing, pretrained: bool) -> nn.Module:

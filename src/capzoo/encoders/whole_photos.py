@@ -5,7 +5,7 @@ from typing import Any
 
 from PIL import Image
 
-from capzoo.encoders.base import Encoder, Features, Places
+from capzoo.encoders.base import Encoder, Features
 from capzoo.encoders.config import MAX_SIDE, Preprocessing
 from capzoo.errors import CapzooError
 
@@ -20,13 +20,10 @@ class WholePhotos(Encoder):
     """Only a photo with a side of over `MAX_SIDE` pixels is scaled down."""
 
     cacheable = False
+    preprocessing = _Bounded(MAX_SIDE, (0.0,) * 3, (1.0,) * 3, "bicubic", False)
 
     def __init__(self, name: str) -> None:
         self.name = name
-
-    @property
-    def preprocessing(self) -> Preprocessing:
-        return _Bounded(MAX_SIDE, (0.0,) * 3, (1.0,) * 3, "bicubic", False)
 
     def pictures(self, activations: Features) -> list[Image.Image]:
         """The photos of a batch from `stack_pixels`, without their padding."""
@@ -39,9 +36,6 @@ class WholePhotos(Encoder):
 
     def assemble(self, activations: Features, features: Iterable[str]) -> Features:
         return activations
-
-    def places(self, count: int, activations: Features, features: Iterable[str]) -> Places:
-        return Places()
 
     def describe(self) -> dict[str, Any]:
         return {"kind": "photos", "name": self.name}
