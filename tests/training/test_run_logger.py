@@ -1,9 +1,9 @@
+from capzoo.runs import claim_run
 from capzoo.training.run_logger import RunLogger, read_curves
 
 
 def test_a_resume_keeps_the_saved_rows_and_drops_the_rest(tmp_path):
-    first = RunLogger(tmp_path)
-    first.claim()
+    first = RunLogger(tmp_path, claim_run(tmp_path))
     first.log_metrics({"loss": 3}, 0)
     first.log_metrics({"loss": 2}, 1)
     first.log_metrics({"score": 5}, 1)

@@ -3,9 +3,7 @@
 Feeds travel to loader workers. They hold tensors, which workers share, and map the cache's files only once there.
 """
 
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Protocol
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -15,16 +13,14 @@ from capzoo.encoders.config import Preprocessing
 from capzoo.encoders.pixels import read_pixels, stack_pixels
 from capzoo.features.store import FeatureStore, map_values
 
-
-class Feed(Protocol):
-    def __call__(self, indices: np.ndarray, /) -> Features: ...
+Feed = Callable[[np.ndarray], Features]  # from the images' positions in their split
 
 
 class _Table:
     """Some images' rows of one store."""
 
     def __init__(self, store: FeatureStore, keys: Sequence[bytes]) -> None:
-        self.path: Path = store.values
+        self.path = store.values
         self.width = store.width
         self.spans = torch.from_numpy(store.spans(keys))
         self._values: np.ndarray | None = None

@@ -9,7 +9,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -90,15 +90,13 @@ class FeatureStore:
     @contextmanager
     def _opened(self) -> Iterator[tuple[BinaryIO, BinaryIO]]:
         """The values and the index, for this process alone to write."""
-        with writing(self.values):
-            self.values.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(self.values.with_name("append.lock")):
-                if self._stored_layout() is None:
-                    write_json(self._header, self._layout)
-                self.values.touch()
-                self._index.touch()
-                with self.values.open("r+b") as values, self._index.open("r+b") as index:
-                    yield values, index
+        with writing(self.values), FileLock(self.values.with_name("append.lock")):  # the lock makes its folder
+            if self._stored_layout() is None:
+                write_json(self._header, self._layout)
+            self.values.touch()
+            self._index.touch()
+            with self.values.open("r+b") as values, self._index.open("r+b") as index:
+                yield values, index
 
 
 def map_values(path: Path, width: int) -> np.ndarray:
@@ -116,11 +114,7 @@ def require_space(folder: Path, values: int, alternative: str = "") -> None:
         )
 
 
-@contextmanager
-def claim(lock: Path) -> Iterator[None]:
+def claim(lock: Path) -> AbstractContextManager[object]:
     """Hold a piece of work for this process. `filelock.Timeout` says that another one has it."""
     with writing(lock.parent):
-        lock.parent.mkdir(parents=True, exist_ok=True)
-        held = FileLock(lock).acquire(timeout=0)
-    with held:
-        yield
+        return FileLock(lock).acquire(timeout=0)

@@ -92,7 +92,6 @@ def _lock(registry: Path) -> AbstractContextManager[Any]:
     """Exports that run at once must not lose each other's entries. The lock lies outside the folder that is served."""
     folder, name = cache_folder() / "locks", f"{hashlib.sha256(bytes(registry.resolve())).hexdigest()[:16]}.lock"
     try:
-        folder.mkdir(parents=True, exist_ok=True)
         return FileLock(folder / name).acquire()
     except OSError:  # the cache is read-only
         return FileLock(Path(tempfile.gettempdir(), f"capzoo-{name}")).acquire()

@@ -39,14 +39,10 @@ class RunLogger(Logger, Callback):
         self._waiting: list[dict[str, Any]] = []  # rows that the file lacks
         self._lock: BaseFileLock | None = None
 
-    def claim(self) -> None:
-        """Make a new run's folder. It waits until the data is ready, so that a run that never starts leaves none."""
-        if self._folder is None:
-            self._folder = claim_run(self._parent)
-
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        """Make a new run's folder. It waits until the data is ready, so that a run that never starts leaves none."""
         if trainer.is_global_zero and not trainer.fast_dev_run:
-            self.claim()
+            self._folder = self._folder or claim_run(self._parent)
             self._lock = lock_run(self.folder)
             log.info(f"Run folder: {self.folder}")
             self._unwritten = True
