@@ -1,95 +1,136 @@
-"""Time tokenising, BLEU, ROUGE-L and CIDEr-D against pycocoevalcap, and at ten times the size.
+"""Time `capzoo score` beside pycocoevalcap, and measure its memory on 50,000 images. docs/scoring.md gives the method.
 
     python benchmarks/scoring.py RESULTS REFERENCES
 
-Every measurement has a new process, so nothing is cached. Imports and reading the files are not timed. Needs Java,
-and a writable install of pycocoevalcap. Memory is the growth of the process's peak, which leaves out Java's.
+Both files are in COCO's formats. Needs Linux or macOS, Java, and a writable install of pycocoevalcap.
 """
 
 import argparse
-import multiprocessing
-import resource
-import statistics
+import json
+import os
+import subprocess
 import sys
-import time
-from concurrent.futures import ProcessPoolExecutor
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import cycle, islice
 from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
 
-from pycocoevalcap.bleu.bleu import Bleu
-from pycocoevalcap.cider.cider import Cider
-from pycocoevalcap.rouge.rouge import Rouge
-from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
+LARGE = 50_000
+KEYS = ("bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider_d")
 
+# Each of these programs takes the two files as its arguments, and ends by printing JSON.
+COMMAND = "import sys; from capzoo.cli.main import main; sys.exit(main(['score', *sys.argv[1:], '--json']))"
+IN_MEMORY = """
+import json, sys, time
+from pathlib import Path
 from capzoo.datasets.readers import read_references
 from capzoo.metrics.results import read_results
 from capzoo.metrics.scorer import Scorer
 
-Results, References = dict[str, str], dict[str, list[str]]
+results, references = read_results(Path(sys.argv[1])), read_references(Path(sys.argv[2]))
+start = time.perf_counter()
+scores = Scorer(references).score(results)
+print(json.dumps(scores | {"scoring": time.perf_counter() - start}))
+"""
+PEER_IMPORTS = """
+import json, sys, time
+from pycocoevalcap.bleu.bleu import Bleu
+from pycocoevalcap.cider.cider import Cider
+from pycocoevalcap.rouge.rouge import Rouge
+from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
+"""
+PEER = f"""{PEER_IMPORTS}
+results = {{row["image_id"]: [row] for row in json.load(open(sys.argv[1], "rb"))}}
+references = {{image: [] for image in results}}
+for row in json.load(open(sys.argv[2], "rb"))["annotations"]:
+    references.get(row["image_id"], []).append(row)
+start = time.perf_counter()
+tokens = PTBTokenizer().tokenize(references), PTBTokenizer().tokenize(results)
+scores = [*Bleu(4).compute_score(*tokens, verbose=0)[0], *(each().compute_score(*tokens)[0] for each in (Rouge, Cider))]
+print(json.dumps(dict(zip({KEYS}, scores), scoring=time.perf_counter() - start)))
+"""
+# On Linux a process's peak memory starts from its parent's, so this small process stands between.
+LAUNCHER = """
+import json, resource, subprocess, sys, time
+start = time.perf_counter()
+printed = subprocess.run(sys.argv[1:], stdout=subprocess.PIPE, text=True, check=True).stdout
+print(json.dumps([time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, printed]))
+"""
 
 
-def with_capzoo(results: Results, references: References) -> list[float]:
-    scores = Scorer(references).score(results)
-    return [scores[key] for key in ("bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider_d")]
+class Run(NamedTuple):
+    seconds: float
+    megabytes: float
+    printed: dict[str, Any]
 
 
-def with_pycocoevalcap(results: Results, references: References) -> list[float]:
-    tokenizer = PTBTokenizer()
-    theirs = tokenizer.tokenize({image: [{"caption": text} for text in references[image]] for image in results})
-    ours = tokenizer.tokenize({image: [{"caption": text}] for image, text in results.items()})
-    bleu = Bleu(4).compute_score(theirs, ours, verbose=0)[0]
-    return [*bleu, Rouge().compute_score(theirs, ours)[0], Cider().compute_score(theirs, ours)[0]]
+def run(program: str, files: Sequence[Path], scratch: Path) -> Run:
+    """Python may keep bytecode, as it does for an installed package."""
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(scratch / "bytecode")}
+    command = [sys.executable, "-c", LAUNCHER, sys.executable, "-c", program, *map(str, files)]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    if done.returncode:
+        sys.exit(done.stderr)
+    seconds, peak, printed = json.loads(done.stdout)
+    return Run(seconds, peak * (1 if sys.platform == "darwin" else 1024) / 1e6, json.loads(printed or "{}"))
 
 
-def enlarged(results: Results, references: References, copies: int) -> tuple[Results, References]:
-    """Each copy has words of its own, so that the vocabulary and the n-grams grow too: the worst case."""
-
-    def renamed(text: str, copy: int) -> str:
-        return " ".join("q" * copy + word if word.isalpha() else word for word in text.split())
-
-    pairs = [(image, copy) for copy in range(copies) for image in results]
-    return (
-        {f"{image}-{copy}": renamed(results[image], copy) for image, copy in pairs},
-        {f"{image}-{copy}": [renamed(text, copy) for text in references[image]] for image, copy in pairs},
-    )
-
-
-def peak_megabytes() -> float:
-    if sys.platform == "linux":  # where ru_maxrss starts from the parent's size
-        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024**2
-
-
-def measure(name: str, results: Results, references: References) -> tuple[float, float, list[float]]:
-    function = {"capzoo": with_capzoo, "pycocoevalcap": with_pycocoevalcap}[name]
-    before, start = peak_megabytes(), time.perf_counter()
-    scores = function(results, references)
-    return time.perf_counter() - start, peak_megabytes() - before, scores
+def enlarged(results: list[dict[str, Any]], annotations: list[dict[str, Any]], folder: Path) -> list[Path]:
+    """Write copies of the images, up to LARGE. Each copy has words of its own, so the n-grams grow as the images do."""
+    references = defaultdict(list)
+    for row in annotations:
+        references[row["image_id"]].append(row["caption"])
+    ours, theirs = [], []
+    for image, row in enumerate(islice(cycle(results), LARGE)):
+        prefix = f"q{chr(ord('a') + image // len(results) % 26)}"
+        texts = [row["caption"], *references[row["image_id"]]]
+        caption, *others = (" ".join(prefix + word for word in text.split()) for text in texts)
+        ours.append({"image_id": image, "caption": caption})
+        theirs += [{"image_id": image, "id": len(theirs) + n, "caption": text} for n, text in enumerate(others)]
+    files = [folder / "results.json", folder / "references.json"]
+    files[0].write_text(json.dumps(ours))
+    files[1].write_text(json.dumps({"images": [{"id": image} for image in range(LARGE)], "annotations": theirs}))
+    return files
 
 
-def main() -> None:
+def times(ours: list[float], theirs: list[float]) -> str:
+    ratios = [other / own for own, other in zip(ours, theirs, strict=True)]
+    ratio = f"**{median(ratios):.1f}** ({min(ratios):.1f} to {max(ratios):.1f})"
+    return f"{median(ours):.2f} | {median(theirs):.2f} | {ratio}"
+
+
+def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("results", type=Path)
     parser.add_argument("references", type=Path)
-    parser.add_argument("--repeats", type=int, default=3, help="the median of this many runs is shown")
-    options = parser.parse_args()
-    results = read_results(options.results)
-    references = {str(image): texts for image, texts in read_references(options.references).items()}
+    parser.add_argument("--repeats", type=int, default=3, help="turns for each side (default 3)")
+    options = parser.parse_args(argv)
+    if options.repeats < 1:
+        parser.error("--repeats must be at least 1")
+    files = [options.results, options.references]
 
-    rows = []
-    print("| Scorer | Images | Seconds | Added memory (MB) |\n|---|---:|---:|---:|")
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        for name, copies in [("pycocoevalcap", 1), ("capzoo", 1), ("capzoo", 10)]:
-            data = enlarged(results, references, copies)
-            runs = [pool.submit(measure, name, *data).result() for _ in range(options.repeats)]
-            seconds, memory = (statistics.median(run[column] for run in runs) for column in (0, 1))
-            rows.append((seconds, memory, runs[0][2]))
-            print(f"| {name} | {len(data[0]):,} | {seconds:.2f} | {memory:.0f} |", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        for program in (COMMAND, PEER_IMPORTS):  # compiles the bytecode
+            run(program, files, scratch)
+        turns = [[run(each, files, scratch) for each in (COMMAND, IN_MEMORY, PEER)] for _ in range(options.repeats)]
+        results, references = (json.loads(path.read_bytes()) for path in files)
+        large = run(COMMAND, enlarged(results, references["annotations"], scratch), scratch)
 
-    theirs, ours, large = rows
-    gap = max(abs(a - b) for a, b in zip(theirs[2], ours[2], strict=True))
-    print(f"\ncapzoo is {theirs[0] / ours[0]:.1f} times as fast, and no score differs by more than {gap:.0e}.")
-    print(f"Ten times the data takes {large[0] / ours[0]:.1f} times the time", end=" ")
-    print(f"and {large[1] / max(ours[1], 1):.1f} times the memory.")
+    command, in_memory, peer = zip(*turns, strict=True)
+    whole = times(*([each.seconds for each in side] for side in (command, peer)))
+    scoring = times(*([each.printed["scoring"] for each in side] for side in (in_memory, peer)))
+    ours, theirs = (max(each.megabytes for each in side) for side in (command, peer))
+    gap = max(abs(side[0].printed[key] - peer[0].printed[key]) for side in (command, in_memory) for key in KEYS)
+    print("| Work | Images | capzoo, s | pycocoevalcap, s | Times faster (range) | capzoo, MB | pycocoevalcap, MB |")
+    print(f"|---{'|--:' * 6}|")
+    print(f"| Scoring alone | {len(results):,} | {scoring} | - | - |")
+    print(f"| The whole process | {len(results):,} | {whole} | {ours:,.0f} | {theirs:,.0f} |")
+    print(f"| The whole process | {LARGE:,} | {large.seconds:.2f} | - | - | {large.megabytes:,.0f} | - |")
+    print(f"\nNo score differs by more than {gap:.0e}.")
 
 
 if __name__ == "__main__":

@@ -1,13 +1,29 @@
 import numpy as np
 import pytest
 
-from capzoo.metrics.arrays import sort_pairs
+from capzoo.metrics.arrays import batches, starts_of
+from capzoo.metrics.hashing import MISSING, HashTable, distinct, pair_keys
 
 
-@pytest.mark.parametrize("largest", [1, 9, 2**27, 2**31])  # the last two leave no room to pack the places
-def test_sort_pairs_equals_sorted(largest):
-    high, low = np.random.default_rng(0).integers(largest, size=(2, 600), dtype=np.int32)
-    order, keys = sort_pairs(high, low)
-    expected = sorted(zip(high.tolist(), low.tolist(), strict=True))
-    assert list(zip(high[order], low[order], strict=True)) == expected
-    assert [divmod(key, 2**32) for key in keys.tolist()] == expected
+@pytest.mark.parametrize("count", [0, 1, 500, 30_000])
+@pytest.mark.parametrize("largest", [1, 200, 2**31])
+def test_a_hash_table_acts_as_a_dict(count, largest):
+    high, low = np.random.default_rng(count).integers(largest, size=(2, 2 * count), dtype=np.int32)
+    wanted = pair_keys(high, low)
+    assert [divmod(key, 2**32) for key in wanted.tolist()] == list(zip(high.tolist(), low.tolist(), strict=True))
+    keys, table = wanted[:count], HashTable()
+    slots = dict(zip(keys.tolist(), filled := table.fill(keys).tolist(), strict=True))
+    assert filled == [slots[key] for key in keys.tolist()]
+    assert len(set(filled)) == len(slots)
+    assert all(0 <= slot < table.size for slot in filled)
+    assert table.find(wanted).tolist() == [slots.get(key, MISSING) for key in wanted.tolist()]
+    assert sorted(distinct(keys).tolist()) == sorted(slots)
+
+
+@pytest.mark.parametrize("size", [1, 5, 40, 1000])
+def test_batches_cover_every_run_once_and_stay_small(size):
+    starts = starts_of(np.random.default_rng(size).choice([0, 0, 1, 4, 30], 60))
+    found = batches(starts, size)
+    assert [run for first, end in found for run in range(first, end)] == list(range(60))
+    assert all(first < end and starts[end - 1] - starts[first] < size for first, end in found)
+    assert len(found) <= starts[-1] // size + 1

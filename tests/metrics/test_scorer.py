@@ -5,9 +5,11 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
 from capzoo.errors import CapzooError
+from capzoo.metrics import hashing, ngrams
 from capzoo.metrics import scorer as scorer_module
 from capzoo.metrics.names import parse_metrics
 from capzoo.metrics.scorer import Scorer
+from capzoo.metrics.word_ids import WordIds
 from capzoo.version import __version__
 
 REFERENCES = {1: ["a dog runs on grass", "a brown dog runs"], 2: ["a man rides a bike", "the man on a bike"]}
@@ -32,6 +34,28 @@ def assert_equals_pycocoevalcap(scorer, results, tokenised_results, tokenised_re
 @pytest.mark.parametrize("seed", range(60))
 def test_random_corpora_equal_pycocoevalcap(random_corpus, seed):
     results, references = random_corpus(seed)
+    assert_equals_pycocoevalcap(Scorer(references), results, results, references)
+
+
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("fixed", [False, True])
+def test_batches_and_collisions_change_no_bit_of_a_score(random_corpus, monkeypatch, seed, fixed):
+    results, references = random_corpus(seed, images=12)
+    references |= {0: [""], 5: [""], 11: [""]}
+    corpus = random_corpus(seed + 1)[1] if fixed else None
+    expected = Scorer(references, frequencies_from=corpus).evaluate(results).per_image()
+    monkeypatch.setattr(hashing, "_FEWEST_BITS", 1)
+    for size in (1, 7, 100):
+        for module in (ngrams, scorer_module):
+            monkeypatch.setattr(module, "BATCH_WORDS", size)
+        assert Scorer(references, frequencies_from=corpus).evaluate(results).per_image() == expected
+
+
+@pytest.mark.parametrize("length", [62, 63, 64, 65, 130])
+def test_captions_around_the_width_of_an_integer_equal_pycocoevalcap(length):
+    rng = np.random.default_rng(length)
+    texts = [" ".join(rng.choice(["x", "y", "z"], length)) for _ in range(5)]
+    results, references = {1: texts[0], 2: texts[1], 3: "x y"}, {1: texts[2:], 2: texts[1:3], 3: texts[:1]}
     assert_equals_pycocoevalcap(Scorer(references), results, results, references)
 
 
@@ -70,7 +94,8 @@ def test_fixed_frequencies_do_not_count_the_scored_references():
 def test_references_are_tokenised_once(monkeypatch):
     scorer, seen = Scorer(REFERENCES), []
     scorer.score(RESULTS)
-    monkeypatch.setattr(scorer_module, "tokenize", lambda text, name: seen.append(text) or text.split())
+    encode = WordIds.encode
+    monkeypatch.setattr(WordIds, "encode", lambda self, texts: seen.extend(texts) or encode(self, seen))
     scorer.score(RESULTS)
     assert seen == list(RESULTS.values())
 

@@ -5,7 +5,8 @@ import pytest
 
 from capzoo.errors import CapzooError
 from capzoo.metrics import ptb
-from capzoo.metrics.tokenizer import tokenize
+from capzoo.metrics.tokenizer import TOKENIZERS, tokenize
+from capzoo.metrics.word_ids import WordIds
 
 # The right-hand sides are the jar's, which `test_awkward_text_equals_the_jar` confirms.
 CASES = {
@@ -49,6 +50,17 @@ def test_tokenising_by_chunks_equals_scanning_the_whole():
         assert tokenize(text) == ptb.scan(" ".join(text.split())), text
 
 
+@pytest.mark.parametrize("tokenizer", TOKENIZERS)
+def test_word_ids_spell_the_same_tokens(tokenizer):
+    rng, spaces = random.Random(0), [" ", " ", "\u200b", "\ufeff", "\xa0", "\n"]
+    texts = [text.replace(" ", rng.choice(spaces)) for text in ["", *CASES, *awkward_captions(500)]]
+    expected, words = [tokenize(text, tokenizer) for text in texts], WordIds(tokenizer)
+    sentences = words.encode(texts)
+    assert words.decode(sentences) == expected
+    assert len(set(sentences.words)) == len(set().union(*expected))
+    assert words.decode(words.split_at_spaces(sentences)) == [" ".join(tokens).split() for tokens in expected]
+
+
 def test_real_captions_agree_with_the_jar(shared, jar_tokens):
     lines = (shared / "data/flickr8k/Flickr8k_text/Flickr8k.token.txt").read_text().splitlines()
     captions = [line.split("\t")[1] for line in lines]
@@ -79,6 +91,7 @@ def test_changing_the_tokens_does_not_change_the_cache():
 def test_refusals():
     with pytest.raises(CapzooError, match="ptb, none, characters"):
         tokenize("a dog", "moses")
-    with pytest.raises(CapzooError, match="without a space"):
-        tokenize("a," * ptb.LONGEST_CHUNK)
+    for piece in ("a,", "ab"):
+        with pytest.raises(CapzooError, match="without a space"):
+            tokenize(piece * ptb.LONGEST_CHUNK)
     assert len(tokenize("1 dog " * ptb.LONGEST_CHUNK)) == 2 * ptb.LONGEST_CHUNK

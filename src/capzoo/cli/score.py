@@ -1,13 +1,15 @@
 """Score a model's captions against reference captions or photos. The default metrics need neither torch nor Java."""
 
 import argparse
+import gc
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from capzoo.cli.parsing import command_parser
 from capzoo.errors import CapzooError
-from capzoo.files import write_json
 from capzoo.metrics.names import DEFAULT_METRICS, MODEL_HELP, SCORE_KEYS, metric_names
 
 TOKENIZERS = ("ptb", "unicode", "characters", "none")
@@ -21,6 +23,18 @@ _DATA_OPTIONS = {
 }
 
 
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Importing and reading make many objects and no garbage, and the collector would walk them again and again."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+@_rare_collections()
 def main(argv: list[str]) -> None:
     parser = command_parser("score", __doc__)
     add = parser.add_argument
@@ -66,6 +80,8 @@ def main(argv: list[str]) -> None:
     per_image = scores.pop("per_image", None)
     print(json.dumps(scores, indent=1) if options.json else format_table(scores))
     if options.per_image:
+        from capzoo.files import write_json
+
         write_json(options.per_image, per_image)
     complete = scores.get("comparison", scores)
     if failed := [name for name in metric_names(options.metrics) if SCORE_KEYS[name][0] not in complete]:

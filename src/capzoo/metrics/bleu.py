@@ -3,7 +3,7 @@
 import numpy as np
 
 from capzoo.metrics.arrays import owners
-from capzoo.metrics.ngrams import ORDERS, Matches, sum_by_order
+from capzoo.metrics.ngrams import ORDERS, Matches
 
 # coco-caption adds these above and below each fraction, which matters for single sentences.
 _ABOVE, _BELOW = 1e-15, 1e-9
@@ -11,16 +11,19 @@ _ABOVE, _BELOW = 1e-15, 1e-9
 
 def bleu_statistics(matches: Matches) -> np.ndarray:
     """(candidates, 9): clipped matches and n-grams of each order, and the closest reference length. Rows add up."""
-    references, candidates, entries = matches.references, matches.candidates, matches.entries
+    references, candidates = matches.references, matches.candidates
     lengths = candidates.lengths
-    clipped = np.minimum(candidates.times[entries], references.group_most[matches.groups])
-    correct = sum_by_order(candidates.sentence[entries], candidates.gram[entries], clipped, len(lengths))
+    correct = []
+    for ours, shared in zip(candidates.times, matches.shared, strict=True):
+        most = np.zeros_like(ours)
+        np.maximum.at(most, shared.place, shared.times)
+        correct.append(np.bincount(candidates.sentence, np.minimum(ours, most), len(lengths)))
     total = np.maximum(lengths[:, None] - np.arange(ORDERS), 0)
 
     theirs = references.lengths[matches.pair_reference]
     gap = np.abs(theirs - lengths[owners(matches.pair_starts)])
     closest = np.minimum.reduceat(gap << 32 | theirs, matches.pair_starts[:-1]) & 0xFFFFFFFF  # the shorter wins a tie
-    return np.column_stack([correct, total, closest]).astype(np.float64)
+    return np.column_stack([*correct, total, closest]).astype(np.float64)
 
 
 def bleu(statistics: np.ndarray) -> np.ndarray:

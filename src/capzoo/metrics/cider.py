@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from capzoo.metrics.arrays import owners, spans
-from capzoo.metrics.ngrams import Matches, sum_by_order
+from capzoo.metrics.arrays import owners
+from capzoo.metrics.ngrams import ORDERS, Matches
 
 SIGMA = 6.0
 
@@ -13,17 +13,13 @@ def cider_d(matches: Matches) -> np.ndarray:
     references, candidates = matches.references, matches.candidates
     pair_candidate, pair_reference = owners(matches.pair_starts), matches.pair_reference
 
-    # One term for each n-gram that a candidate shares with one of its references.
-    theirs, offsets = spans(references.group_starts, matches.groups)
-    ours = matches.entries[owners(offsets)]
-    times = references.times[theirs]
-    terms = np.minimum(candidates.times[ours], times) * times * candidates.idf[ours] ** 2
-    first_pair = matches.pair_starts[candidates.sentence[ours]]
-    pair = first_pair + references.sentence[theirs] - pair_reference[first_pair]
-    dots = sum_by_order(pair, candidates.gram[ours], terms, len(pair_reference))
-
-    norms = candidates.norms[pair_candidate] * references.norms[pair_reference]
-    similarity = (dots / np.where(norms > 0, norms, 1)).mean(axis=1)
+    # An n-gram adds min(ours, theirs) * theirs * idf ** 2, and `shared` lists it `theirs` times.
+    dots = [
+        np.bincount(pair, np.minimum(ours[place], theirs) * idf[place] ** 2, len(pair_reference))
+        for ours, idf, (pair, place, theirs) in zip(candidates.times, candidates.idf, matches.shared, strict=True)
+    ]
+    norms = candidates.norms[:, pair_candidate] * references.norms[:, pair_reference]
+    similarity = sum(dots / np.where(norms > 0, norms, 1)) / ORDERS
     # coco-caption compares numbers of bigrams. That differs from words only beside an empty sentence, which scores 0.
     gap = candidates.lengths[pair_candidate] - references.lengths[pair_reference]
     penalty = np.exp(-(gap**2) / (2 * SIGMA**2))

@@ -24,7 +24,6 @@ from capzoo.metrics.evaluation import Evaluation, averaged
 from capzoo.metrics.inputs import id_key
 from capzoo.metrics.names import CLIP, IMAGE_METRICS, SIGLIP
 from capzoo.metrics.tokenizer import TokenizerName, tokenize
-from capzoo.progress import progress_bar
 from capzoo.version import __version__
 
 logger = logging.getLogger(__name__)
@@ -90,6 +89,8 @@ class PhotoScorer:
         references: Sequence[Sequence[str]],
         with_references: bool,
     ) -> dict[str, np.ndarray]:
+        from capzoo.progress import progress_bar
+
         if kind not in self._towers:
             from capzoo.encoders.image_text import ImageText
 

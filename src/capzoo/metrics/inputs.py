@@ -11,6 +11,8 @@ from capzoo.errors import CapzooError, some
 
 def id_key(image: Any) -> str:
     """What identifies an image: 42, "42", 42.0 and a tensor holding 42 are all the same one."""
+    if type(image) in (int, str):
+        return str(image)
     if hasattr(image, "item"):
         image = image.item()
     if isinstance(image, float) and image.is_integer():
@@ -58,9 +60,10 @@ def require_same_images(results: Iterable[ImageId], baseline: Iterable[ImageId])
 
 def _captions(image: Any, value: Any) -> list[str]:
     """A caption or a list of them, each a string or, as pycocoevalcap takes them, {"caption": string}."""
-    items = value if isinstance(value, Iterable) and not isinstance(value, str | bytes | dict) else [value]
-    captions = [item.get("caption", item) if isinstance(item, dict) else item for item in items]
-    for caption in captions:
+    several = type(value) is list or (not isinstance(value, (str, bytes, dict)) and isinstance(value, Iterable))
+    captions = []
+    for item in value if several else [value]:
+        caption = item.get("caption", item) if isinstance(item, dict) else item
         if not isinstance(caption, str):
             raise CapzooError(f"A caption of image {image} is {caption!r:.60}. Captions must be strings.")
         if len(caption) > MAX_CAPTION_CHARACTERS and len(" ".join(caption.split())) > MAX_CAPTION_CHARACTERS:
@@ -68,4 +71,5 @@ def _captions(image: Any, value: Any) -> list[str]:
                 f"A caption of image {image} has {len(caption):,} characters, and the limit is "
                 f"{MAX_CAPTION_CHARACTERS:,}. Shorten it."
             )
-    return [unicodedata.normalize("NFC", caption) for caption in captions]  # as the readers of files compose accents
+        captions.append(unicodedata.normalize("NFC", caption))  # as the readers of files compose accents
+    return captions

@@ -27,15 +27,17 @@ MODEL_HELP = {
 
 def parse_metrics(metrics: str | Sequence[str], *, photos: bool = False) -> tuple[str, ...]:
     """Check names, given as a list or with commas, and that whatever they need is there. Call before long work."""
-    from capzoo.metrics import java, spice  # they bring NumPy, which `--help` and `list` do not need
-
     names = metric_names(metrics)
     for name in names:
         if name in JAVA_METRICS:
+            from capzoo.metrics import java
+
             java.require(name)
         if name in IMAGE_METRICS and not photos:
             raise CapzooError(f"{name} needs the photos. Use `capzoo score` with --images DIR, or `capzoo test`.")
     if "spice" in names:
+        from capzoo.metrics import spice  # it brings NumPy, which `--help` and `list` do not need
+
         spice.require()
     return names
 

@@ -12,7 +12,7 @@ from capzoo.errors import CapzooError
 from capzoo.metrics.ptb_rules import DROPPED, LOOKS_AHEAD, OTHER_LETTER, PLAIN_WORD, Rewrite, rules
 
 _plain_word = re.compile(PLAIN_WORD).match
-looks_ahead = re.compile(LOOKS_AHEAD).search
+_looks_ahead = re.compile(LOOKS_AHEAD).search
 
 # The jar reads on into the next caption. Most captions start with "A", so that is what we show the rules.
 _NEXT_CAPTION = "\nA "
@@ -43,6 +43,13 @@ def scan(text: str) -> list[str]:
             if token and token not in DROPPED:
                 tokens.append(token.lower().replace(" ", "\xa0"))
     return tokens
+
+
+def scan_chunk(chunk: str) -> tuple[str, ...] | None:
+    """The tokens of text without spaces, or None if they depend on what follows."""
+    if (plain := _plain_word(chunk + " ")) and len(chunk) <= LONGEST_CHUNK:
+        return (plain[1].lower(),)
+    return None if _looks_ahead(chunk) else tuple(scan(chunk))
 
 
 def _longest_match(text: str, masked: str, position: int) -> tuple[str, int]:

@@ -31,9 +31,10 @@ _FILE_TYPES = (
     "|txt|wav|x|xml|zip)"
 )
 _RUN_TOGETHER = "(?i:can(?=not)|gon(?=na)|wan(?=na)|got(?=ta)|lem(?=me)|gim(?=me))"
+_ABBREVIATION = rf"(?=[A-Za-z]+\.)(?:{_CLOSING}|{_OPENING}|{_BEFORE_NUMBER}|[A-Za-z])\."
 
 # A shortcut past the rules: letters, then a space or a stop that is sure to be dropped.
-PLAIN_WORD = rf"(?!{_RUN_TOGETHER}|(?:{_CLOSING}|{_OPENING}|{_BEFORE_NUMBER}|[A-Za-z])\.)([A-Za-z]+)[.,]?(?=[ \n])"
+PLAIN_WORD = rf"(?!{_RUN_TOGETHER}|{_ABBREVIATION})([A-Za-z]+)[.,]?(?=[ \n])"
 # Text without spaces whose last token may run on past a space, or depend on what comes after it.
 LOOKS_AHEAD = rf"\d\)?$|(?:^|[^A-Za-z]|['’][A-Za-z]{{1,2}})(?:[A-Za-z]|{_BEFORE_NUMBER})\.$|<"
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 from capzoo.errors import CapzooError
-from capzoo.metrics.arrays import spans, starts_of
+from capzoo.metrics.arrays import Sentences, spans, starts_of
 from capzoo.metrics.bleu import bleu, bleu_statistics
 from capzoo.metrics.cider import cider_d
-from capzoo.metrics.ngrams import NgramTable, References, Sentences
+from capzoo.metrics.ngrams import NgramTable
 from capzoo.tokens import PAD
 
 
@@ -49,7 +49,7 @@ class Reward:
         # Indexing only this batch's references is quick, and saves holding an index of the whole training set.
         distinct, images = np.unique(np.asarray(images, np.int64), return_inverse=True)
         captions, image_starts = spans(self._image_starts, distinct)
-        matches = References(self._table, captions, image_starts).match(candidates, images)
+        matches = self._table.match(candidates, images, captions, image_starts)
 
         rewards = self.cider_weight * cider_d(matches)
         if self.bleu_weight:

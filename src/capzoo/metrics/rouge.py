@@ -1,26 +1,45 @@
 """ROUGE-L (Lin, 2004), as coco-caption computes it."""
 
-from collections.abc import Iterable, Sequence
+import numpy as np
+
+from capzoo.metrics.arrays import Sentences, owners
+from capzoo.metrics.hashing import HashTable, pair_keys
 
 BETA = 1.2
 
 
-def rouge_l(candidate: Sequence[str], references: Iterable[Sequence[str]]) -> float:
-    """The F-measure of the best precision and the best recall, which may come from different references."""
-    # The longest common subsequence, with a whole row of the usual table held as the bits of one integer (Hyyrö, 2004).
-    places: dict[str, int] = {}
-    for place, word in enumerate(candidate):
-        places[word] = places.get(word, 0) | 1 << place
-    full = (1 << len(candidate)) - 1
-    longest, recall = 0, 0.0
-    for reference in references:
-        row = full
-        for mask in filter(None, map(places.get, reference)):
-            matched = row & mask
-            row = (row + matched) | (row - matched)
-        if common := len(candidate) - (row & full).bit_count():
-            longest, recall = max(longest, common), max(recall, common / len(reference))
-    if not longest:
-        return 0.0
-    precision = longest / len(candidate)
-    return (1 + BETA**2) * precision * recall / (recall + BETA**2 * precision)
+def rouge_l(candidates: Sentences, references: Sentences, image_starts: np.ndarray) -> np.ndarray:
+    """The F-measure of the best precision and the best recall, which may come from different references.
+
+    Candidate i has the references image_starts[i]:image_starts[i + 1].
+    """
+    common = _longest_common(candidates, references, image_starts)
+    precision = np.maximum.reduceat(common, image_starts[:-1]) / np.maximum(np.diff(candidates.starts), 1)
+    recall = np.maximum.reduceat(common / np.maximum(np.diff(references.starts), 1), image_starts[:-1])
+    return (1 + BETA**2) * precision * recall / np.where(recall > 0, recall + BETA**2 * precision, 1)
+
+
+def _longest_common(candidates: Sentences, references: Sentences, image_starts: np.ndarray) -> np.ndarray:
+    """The length of each reference's longest common subsequence with its candidate.
+
+    A whole row of the usual table is held as the bits of one integer (Hyyrö, 2004), one for each candidate word.
+    """
+    owner = owners(candidates.starts)
+    places = np.arange(len(owner)) - candidates.starts[owner]
+    bits = np.int64 if places.max(initial=0) < 63 else object  # Python's integers have any width
+
+    # For each word of a reference, the places at which its candidate has that word. MISSING finds the last mask, 0.
+    table = HashTable()
+    slots = table.fill(pair_keys(owner, candidates.words))
+    masks = np.zeros(table.size + 1, bits)
+    np.add.at(masks, slots, 1 << places.astype(bits))
+    masks = masks[table.find(pair_keys(owners(references.starts[image_starts]), references.words))]
+
+    lengths = np.diff(references.starts)
+    rows, unfinished = np.full(len(lengths), -1, bits), np.arange(len(lengths))
+    for place in range(lengths.max()):
+        unfinished = unfinished[lengths[unfinished] > place]
+        row = rows[unfinished]
+        matched = row & masks[references.starts[unfinished] + place]
+        rows[unfinished] = (row + matched) | (row - matched)
+    return np.bitwise_count(~rows).astype(np.int64)

@@ -2,13 +2,13 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 
 from capzoo.errors import CapzooError, some
-from capzoo.metrics.arrays import starts_of
+from capzoo.metrics.arrays import Sentences, batches, starts_of
 from capzoo.metrics.bleu import bleu_statistics
 from capzoo.metrics.cider import cider_d
 from capzoo.metrics.evaluation import Evaluation, averaged
@@ -16,10 +16,10 @@ from capzoo.metrics.image_text import PhotoScorer
 from capzoo.metrics.inputs import checked_references, checked_results, id_key
 from capzoo.metrics.meteor import meteor_statistics
 from capzoo.metrics.names import DEFAULT_METRICS, JAVA_METRICS, metric_names
-from capzoo.metrics.ngrams import NgramTable, References, Sentences
+from capzoo.metrics.ngrams import BATCH_WORDS, NgramTable
 from capzoo.metrics.rouge import rouge_l
-from capzoo.metrics.spice import spice_scores
 from capzoo.metrics.tokenizer import TokenizerName, tokenize
+from capzoo.metrics.word_ids import WordIds
 from capzoo.version import __version__
 
 logger = logging.getLogger(__name__)
@@ -63,23 +63,16 @@ class Scorer:
         names = metric_names(metrics)
         texts = checked_results(results.items())
         prepared = self._prepare(keys := self._keys_to_score(texts))
-        captions = [tokenize(texts[key], self.tokenizer) for key in keys]
+        candidates = prepared.words.encode(texts[key] for key in keys)
+        captions = prepared.words.decode(candidates)
         self._warn_of_empty(keys, captions)
 
-        rows = {}
-        if "bleu" in names or "cider_d" in names:
-            matches = prepared.index.match(prepared.encode(captions), np.arange(len(keys)))
-        if "bleu" in names:
-            rows["bleu"] = bleu_statistics(matches)
-        if "rouge_l" in names:
-            rows["rouge_l"] = averaged(np.array(list(map(rouge_l, captions, prepared.tokens))))
-        if "cider_d" in names:
-            rows["cider_d"] = averaged(cider_d(matches))
-            if len(self._corpus or keys) == 1:
-                logger.warning("CIDEr-D is 0 by definition for one image: its weights compare images with each other.")
+        rows = prepared.rows(candidates, names)
+        if "cider_d" in names and len(self._corpus or keys) == 1:
+            logger.warning("CIDEr-D is 0 by definition for one image: its weights compare images with each other.")
         for name in (name for name in names if name in JAVA_METRICS):
             try:
-                rows[name] = _java_rows(name, captions, prepared.tokens)
+                rows[name] = _java_rows(name, captions, prepared.tokens())
             except CapzooError as error:
                 logger.error("%s", error)
         ids = [self._ids[key] for key in keys]
@@ -114,8 +107,8 @@ class Scorer:
             logger.warning("Captions with no words score 0: image %s.", some(empty))
 
     def _signature(self, prepared: "_Prepared", metrics: Sequence[str]) -> str:
-        sizes = sorted(set(map(len, prepared.tokens)))
-        scored = len(prepared.tokens)
+        sizes = sorted(set(np.diff(prepared.image_starts).tolist()))
+        scored = len(prepared.image_starts) - 1
         fields = {
             "tok": self.tokenizer,
             "images": scored if scored == len(self._ids) else f"{scored}/{len(self._ids)}",
@@ -127,33 +120,44 @@ class Scorer:
         return "|".join(f"{name}:{value}" for name, value in fields.items())
 
 
-class _WordIds(dict[str, int]):
-    def __missing__(self, word: str) -> int:
-        self[word] = len(self)
-        return self[word]
-
-
 class _Prepared:
-    """The references of the images being scored, as tokens and as an n-gram index."""
+    """The references of the images being scored, as word ids and as a table of n-grams."""
 
     def __init__(self, references: list[list[str]], corpus: list[list[str]] | None, tokenizer: TokenizerName) -> None:
-        self.tokens = [[tokenize(text, tokenizer) for text in texts] for texts in references]
-        self._word_ids = _WordIds()
-        counted = [tokenize(text, tokenizer) for texts in corpus or () for text in texts]
-        sentences = [*counted, *chain.from_iterable(self.tokens)]
-        table = NgramTable(self.encode(sentences), starts_of(list(map(len, corpus or references))))
-        scored = np.arange(len(counted), len(sentences))
-        self.index = References(table, scored, starts_of(list(map(len, references))))
+        self.words = WordIds(tokenizer)
+        self.image_starts = starts_of(list(map(len, references)))
+        self._first = sum(map(len, corpus or ()))  # the table holds the corpus, and then the references
+        sentences = self.words.encode(chain(*corpus or (), *references))
+        self._references = sentences.part(self._first, self._first + self.image_starts[-1])
+        self._table = NgramTable(self.words.split_at_spaces(sentences), starts_of(list(map(len, corpus or references))))
 
-    def encode(self, sentences: list[Tokens]) -> Sentences:
-        # The tokenizer joins "1 1/2" with a no-break space. pycocoevalcap splits it again for all but ROUGE-L.
-        sentences = [text.split() if "\xa0" in (text := " ".join(words)) else words for words in sentences]
-        starts = starts_of(list(map(len, sentences)))
-        ids = map(self._word_ids.__getitem__, chain.from_iterable(sentences))
-        return Sentences(np.fromiter(ids, np.int32, starts[-1]), starts)
+    def rows(self, candidates: Sentences, metrics: Sequence[str]) -> dict[str, np.ndarray]:
+        """The rows of BLEU, ROUGE-L and CIDEr-D, where they are asked for. Each image has one candidate."""
+        parts: dict[str, list[np.ndarray]] = {name: [] for name in metrics if name in ("bleu", "rouge_l", "cider_d")}
+        split = self.words.split_at_spaces(candidates)
+        for first, end in batches(self._references.starts[self.image_starts], BATCH_WORDS):
+            own = self.image_starts[first : end + 1]
+            starts = own - own[0]
+            if "bleu" in parts or "cider_d" in parts:
+                chosen = self._first + np.arange(own[0], own[-1])
+                matches = self._table.match(split.part(first, end), np.arange(end - first), chosen, starts)
+            if "bleu" in parts:
+                parts["bleu"].append(bleu_statistics(matches))
+            if "rouge_l" in parts:
+                references = self._references.part(own[0], own[-1])
+                parts["rouge_l"].append(averaged(rouge_l(candidates.part(first, end), references, starts)))
+            if "cider_d" in parts:
+                parts["cider_d"].append(averaged(cider_d(matches)))
+        return {name: np.concatenate(rows) for name, rows in parts.items()}
+
+    def tokens(self) -> list[list[Tokens]]:
+        sentences = self.words.decode(self._references)
+        return [sentences[first:end] for first, end in pairwise(self.image_starts)]
 
 
 def _java_rows(name: str, captions: list[Tokens], references: list[list[Tokens]]) -> np.ndarray:
+    from capzoo.metrics.spice import spice_scores
+
     ours = [" ".join(words) for words in captions]
     theirs = [[" ".join(words) for words in image] for image in references]
     return meteor_statistics(ours, theirs) if name == "meteor" else averaged(spice_scores(ours, theirs))

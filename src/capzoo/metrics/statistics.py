@@ -12,15 +12,17 @@ DANGLING_WORDS = frozenset(_DANGLING.split())
 def describe(captions: Sequence[Sequence[str]]) -> dict[str, float]:
     """Of tokenised captions: mean `length`, size of `vocabulary`, and shares `distinct`, `dangling` and `repeats`."""
     count = max(len(captions), 1)
+    vocabulary = set().union(*captions)
+    content = {word: word.lower() for word in vocabulary if _is_content(word)}
+    said = (list(filter(None, map(content.get, caption))) for caption in captions)
     return {
         "length": sum(map(len, captions)) / count,
         "distinct": len(set(map(tuple, captions))) / count,
-        "vocabulary": len(set().union(*captions)),
+        "vocabulary": len(vocabulary),
         "dangling": sum(caption[-1].lower() in DANGLING_WORDS for caption in captions if caption) / count,
-        "repeats": sum(map(_repeats, captions)) / count,
+        "repeats": sum(len(set(words)) < len(words) for words in said) / count,
     }
 
 
-def _repeats(caption: Sequence[str]) -> bool:
-    content = [word for word in map(str.lower, caption) if word not in FUNCTION_WORDS and any(map(str.isalnum, word))]
-    return len(set(content)) < len(content)
+def _is_content(word: str) -> bool:
+    return word.lower() not in FUNCTION_WORDS and any(map(str.isalnum, word))

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal, get_args
 
@@ -31,7 +32,7 @@ def tokenize(text: str, tokenizer: TokenizerName = "ptb") -> list[str]:
     chunks = text.replace("\u200b", " ").replace("\ufeff", " ").split()  # Python's split misses the zero-width spaces
     if tokenizer == "ptb":
         tokens: list[str] = []
-        for found in map(_chunk_tokens, chunks):
+        for found in map(_ptb_tokens, chunks):
             if found is None:
                 return ptb.scan(" ".join(chunks))
             tokens += found
@@ -45,10 +46,14 @@ def tokenize(text: str, tokenizer: TokenizerName = "ptb") -> list[str]:
     raise CapzooError(f"There is no tokenizer called {tokenizer!r}. Choose one of {', '.join(TOKENIZERS)}.")
 
 
-@lru_cache(maxsize=2**16)
-def _chunk_tokens(chunk: str) -> tuple[str, ...] | None:
-    """The tokens of text without spaces, or None if they depend on what follows. Captions reuse few such chunks."""
-    return None if ptb.looks_ahead(chunk) else tuple(ptb.scan(chunk))
+def chunk_tokens(chunk: str, tokenizer: TokenizerName) -> Sequence[str] | None:
+    """The tokens of one piece of `caption.split()`, or None if they depend on the rest of the caption."""
+    if tokenizer != "ptb":
+        return tokenize(chunk, tokenizer)
+    return None if "\u200b" in chunk or "\ufeff" in chunk else ptb.scan_chunk(chunk)
+
+
+_ptb_tokens = lru_cache(maxsize=2**16)(ptb.scan_chunk)  # captions reuse few chunks
 
 
 @lru_cache(maxsize=2**16)
