@@ -1,5 +1,6 @@
 """Spreadsheets and Parquet, through libraries that are imported only when such a file turns up."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -27,7 +28,7 @@ def sheets_as_lines(path: Path) -> Iterator[tuple[str, list[str]]]:
 
 def _cell(value: object) -> str:
     text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
-    text = text.translate(dict.fromkeys(map(ord, "\t\r\n"), " "))
+    text = re.sub(r"[\r\n]+", " \u2028", text.replace("\t", " "))  # a line break that does not end the row
     return '"' + text.replace('"', '""') + '"' if '"' in text else text
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from capzoo.caption_files.columns import choose_columns
+from capzoo.caption_files.columns import choose_columns, sampled
 from capzoo.caption_files.entries import CaptionFile, NotCaptions
 from capzoo.caption_files.names import ImageId, clean_name
 from capzoo.caption_files.records import add_captions
@@ -17,7 +17,7 @@ def is_coco(document: Any) -> bool:
 
 def read_coco(file: CaptionFile, document: dict[str, Any]) -> None:
     path, annotations = file.path, document["annotations"]
-    sample = [annotation for annotation in annotations[:: len(annotations) // 100 + 1] if isinstance(annotation, dict)]
+    sample = [annotation for annotation in sampled(annotations) if isinstance(annotation, dict)]
     if not any("caption" in one for one in sample) and any("bbox" in one or "category_id" in one for one in sample):
         raise NotCaptions(f'{path}: its annotations have no "caption". COCO keeps them in captions_*.json.')
     file.without_prefix(["annotations", "images"])

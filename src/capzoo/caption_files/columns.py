@@ -10,8 +10,8 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from capzoo.caption_files.entries import CaptionFile, NotCaptions, Options
-from capzoo.caption_files.names import base_name, image_name, is_image_name, is_url, split_named
-from capzoo.caption_files.nested import BrokenList, leaves, pick, plain
+from capzoo.caption_files.names import base_name, hints_at_split, image_name, is_image_name, is_url, split_named
+from capzoo.caption_files.nested import LANGUAGE_KEYS, BrokenList, leaves, pick, plain
 from capzoo.errors import some
 
 # In order of preference, compared without case, spaces or punctuation.
@@ -25,8 +25,8 @@ _SPLIT = ("split", "subset", "partition")
 _ANSWERING, _ASKING = {"assistant", "gpt", "model", "bot"}, {"user", "human", "system"}
 # Two words, or two letters of a script that has no spaces.
 _PROSE = re.compile(r"[^\W\d_]\S{0,20}\s+\S{0,20}[^\W\d_]|[\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff]{2}")
-# A bar, a line break, a separator after a full stop or between quotes, or brackets around a comma.
-_JOINED = re.compile(r"""[|\n]|[.!?] ?[;,]|['"],? +b?['"]|^\[[^\],]*,.*\]$""")
+# A bar, a separator after a full stop or between quotes, or brackets around a comma.
+_JOINED = re.compile(r"""\||[.!?] ?[;,]|['"],? +b?['"]|^\[[^\],]*,.*\]$""")
 SAMPLE = 100  # records
 
 
@@ -35,6 +35,11 @@ class Columns(NamedTuple):
     captions: tuple[str, ...]  # caption_1, caption_2, ... are all read
     split: str | None
     aliases: tuple[str, ...]  # other ids of the image
+
+
+def sampled(records: Sequence[Any]) -> list[Any]:
+    """The first records, and a spread of the rest. A spread alone could meet only every second kind of row."""
+    return [*records[:20], *records[20 :: len(records) // SAMPLE + 1]]
 
 
 def is_prose(text: str) -> bool:
@@ -87,7 +92,7 @@ class _Column:
 def choose_columns(file: CaptionFile, records: Sequence[dict[str, Any]], image: str | None = None) -> Columns:
     """Choose for these records, and tell `file` what was chosen. `image` is that column, where the format fixes it."""
     shapes = {tuple(record): record for record in records}  # so that a rare key is seen too
-    sample = [*list(shapes.values())[:SAMPLE], *records[:: len(records) // SAMPLE + 1]]
+    sample = [*list(shapes.values())[:SAMPLE], *sampled(records)]
     found: dict[tuple[str, ...], _Column] = {}
     for keys, value in (leaf for record in sample for leaf in leaves(record) if leaf[0]):
         column = found.setdefault(keys, _Column(keys))
@@ -118,12 +123,8 @@ def choose_columns(file: CaptionFile, records: Sequence[dict[str, Any]], image: 
         captions = given(options.caption_column, "caption")
     else:
         captions = one(_captions(file, rest), "caption")
-    for column in (column for column in rest if column.path in captions):
-        if len(joined := list(filter(_JOINED.search, column.values))) > 0.75 * len(column.values):
-            file.note(
-                f"each cell of {column.path!r} is read as one caption, as in {joined[0][:60]!r}. "
-                'If it holds several, give each a row, or write ["A dog.", "A brown dog."].'
-            )
+    _note_mixtures(file, rest, captions)
+    file.split_hints = tuple(f"the column {column.path!r}" for column in rest if hints_at_split(column.path))
     aliases = tuple(column.path for column in rest if column.name in _ID or column.name == "imagename")
     others = [c.path for c in rest if c.path in aliases or c.kind in ("prose", "files")]
     file.columns = f"images in {image!r}, captions in {some([repr(path) for path in captions], 3)}"
@@ -131,6 +132,22 @@ def choose_columns(file: CaptionFile, records: Sequence[dict[str, Any]], image: 
         file.columns += ", the first answer of each conversation"
     file.other_columns = tuple(path for path in others if plain(path) not in map(plain, captions))
     return Columns(image, tuple(captions), split, aliases)
+
+
+def _note_mixtures(file: CaptionFile, columns: list[_Column], captions: list[str]) -> None:
+    """Say so where a cell may hold several captions, or the rows are in several languages."""
+    for column in columns:
+        values = column.values
+        if column.path in captions:
+            joined, broken = list(filter(_JOINED.search, values)), [v for v in values if "\n" in v or "\u2028" in v]
+            if broken or len(joined) > 0.75 * len(values):
+                example = (broken or joined)[0][:60].replace(" \u2028", "\n")
+                file.note(
+                    f"each cell of {column.path!r} is read as one caption, as in {example!r}. "
+                    'If it holds several, give each a row, or write ["A dog.", "A brown dog."].'
+                )
+        elif column.name in LANGUAGE_KEYS and len(tags := sorted(set(values))) > 1:
+            file.note(f"{column.path!r} names several languages ({some(tags)}), and all are read. Keep one in a file.")
 
 
 def _images(columns: list[_Column], options: Options) -> list[_Column]:
@@ -182,8 +199,11 @@ def _captions(file: CaptionFile, columns: list[_Column]) -> list[_Column]:
     file.guessed = rank(best[0]) == (4,)
     if file.guessed and len(best) > 1:  # numbers alone do not make siblings: column 2, column 3
         return []
-    # Results get no summary of what was read, so any other column of text is named here.
-    rivals = [c.path for c in columns if c not in best and (place := rank(c)) and (results or place < (4,))]
+    others = {c.path: place for c in columns if c not in best and (place := rank(c))}
+    if others and best[0].name.startswith("comment"):  # Flickr30k's word for a caption, and others' for a remark
+        return []
+    # Any other column of text is named for results, which get no summary, and where the chosen one has no sentences.
+    rivals = [path for path, place in others.items() if results or place < (4,) or best[0].kind != "prose"]
     if rivals or file.guessed:
         reason = f"not from {some(rivals)}" if rivals else "the only column of text"
         remedy = "" if results else " --data.caption_column chooses another."

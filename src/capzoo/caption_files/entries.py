@@ -1,6 +1,7 @@
 """What each format's reader fills in: the images of one caption file, before splits and paths are settled."""
 
 import codecs
+import re
 import unicodedata
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -11,6 +12,7 @@ from capzoo.errors import CapzooError, some
 
 MAX_CAPTION_CHARACTERS = 5_000  # COCO's and Flickr's captions are single sentences; this admits long paragraphs
 _MISSING = {"NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "\\N"}  # as R, Excel, pandas and databases write a gap
+_PROMPT = re.compile(r"[?？؟]$|<image>|^(Describe|Write|Provide|Generate) (an?|the|this) ")
 
 
 class NotCaptions(CapzooError):
@@ -63,6 +65,7 @@ class CaptionFile:
     notes: list[str] = field(default_factory=list)
     columns: str = ""  # which were read, in words
     other_columns: tuple[str, ...] = ()  # those with text or ids that were passed over
+    split_hints: tuple[str, ...] = ()  # columns that were not read, and whose names suggest a split
     has_header: bool = True
     guessed: bool = False  # nothing but the look of the values says that they are captions
     empty_captions: list[str] = field(default_factory=list)
@@ -136,6 +139,13 @@ class CaptionFile:
         first = [entry.captions for entry in islice(self.entries.values(), 20)]
         if all(len(own) > 2 and all(text.isascii() and " " not in text for text in own) for own in first):
             self.note(f"every caption is one word ({some(first[0])}). If they are a caption's words, join them.")
+        openers = [own[0] for own in first if len(own) > 1 and own[0] != own[1]]
+        repeated = len(set(openers)) == 1 and len({own[-1] for own in first if own}) > 2
+        if len(prompts := openers if repeated else list(filter(_PROMPT.search, openers))) * 2 > len(first):
+            self.note(
+                f"each image's first caption looks like a prompt, as {prompts[0][:60]!r} does. To read only the "
+                "answer of a list [question, answer], add .1 to its name, as in --data.caption_column text.1."
+            )
         if self.rejected:
             self.note(f"left out {self.rejected:,} captions that are marked as rejected, precanned or cancelled.")
         if bare := [entry.name for entry in self.entries.values() if entry.left_out]:

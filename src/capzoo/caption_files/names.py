@@ -87,6 +87,11 @@ def split_named(word: str) -> str | None:
     return _SPLIT_WORDS.get(word.strip().lower())
 
 
+def hints_at_split(name: str) -> bool:
+    """Whether a file or column may hold a split, as splits.csv, train_ids.json and is_valid do."""
+    return bool(split_within(name) or re.search(r"split|fold(?!er)|train.?(val|test)", name.lower()))
+
+
 def split_within(name: str) -> str | None:
     """The one split that is mentioned, as in Flickr_8k.devImages.txt, flickr8ktrain.txt or captions_val2017.json."""
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)

@@ -1,7 +1,8 @@
 """Values inside nested records, by dotted path.
 
 In `annotations.result.value.text`, each part is a key, and a list stands for all its items. A number picks one item
-instead, and so does a role: `messages.assistant.content` is the first turn of the assistant.
+instead, and so does a role: `messages.assistant.content` is the first turn of the assistant. A language
+picks all its items: `captions.de.text`.
 """
 
 import ast
@@ -14,6 +15,7 @@ from functools import lru_cache
 from typing import Any
 
 _ROLE_KEYS = ("role", "from", "speaker", "from_name")  # of conversations, and of Label Studio's fields
+LANGUAGE_KEYS = ("lang", "language", "locale")
 _FLAGS = ("is_rejected", "is_precanned", "was_cancelled")  # VizWiz's and Label Studio's
 _STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ITEM = rf"(?:{_STRING}|np\.str_\((?:{_STRING})\))"
@@ -46,8 +48,8 @@ def pick(value: Any, path: str, rejected: list[Any] | None = None) -> list[Any]:
     if isinstance(value, list):
         if re.fullmatch(r"-?\d+", head):
             return pick(value[int(head)], rest, rejected) if -len(value) <= int(head) < len(value) else []
-        if head and (turn := next((item for item in value if _role(item) == plain(head)), None)):
-            return pick(turn, rest, rejected)
+        if head and (own := [item for item in value if _role(item) == plain(head)]):
+            return pick(own if own[0].keys().isdisjoint(_ROLE_KEYS) else own[0], rest, rejected)
         if not path and value and all(map(_is_tokenised, value)):
             return [" ".join(words) for words in value]
         return [found for item in value for found in pick(item, path, rejected)]
@@ -88,7 +90,7 @@ def _is_tokenised(item: Any) -> bool:
 
 
 def _role(item: Any) -> str | None:
-    roles = (item.get(key) for key in _ROLE_KEYS) if isinstance(item, dict) else ()
+    roles = (item.get(key) for key in _ROLE_KEYS + LANGUAGE_KEYS) if isinstance(item, dict) else ()
     return next((plain(role) for role in roles if isinstance(role, str)), None)
 
 

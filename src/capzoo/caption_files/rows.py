@@ -9,6 +9,9 @@ from typing import NamedTuple
 from capzoo.caption_files.names import image_name, is_image_name
 from capzoo.errors import CapzooError
 
+QUOTED_CELL = r'"(?:[^"]|"")*+"'
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")  # a spreadsheet would run such a cell, unless an apostrophe precedes it
+
 
 class Row(NamedTuple):
     line: int
@@ -19,6 +22,10 @@ class Row(NamedTuple):
 def read_rows(path: Path, lines: list[str], start: int, separator: str) -> Iterator[Row]:
     """Each row that is not blank."""
     bare_list = re.compile(rf"""([^"]*?)[{separator}] *(\[ *["'].*["'] *\])((?:[{separator}][^"]*)?)""")
+    # Spark and MySQL write \" for "". Where the line is then neither CSV nor holds JSON, NUL stands in for the mark.
+    cell = rf'(?> *{QUOTED_CELL} *| *"[^"]*(?:""[^"]*)*$|[^"{separator}]*)'
+    sound = re.compile(rf'{cell}(?:[{separator}]{cell})*|.*[{separator}] *[\[{{]+ *".*')
+    lines = [line.replace('\\"', "\0") if '\\"' in line and not sound.fullmatch(line) else line for line in lines]
     index = start
     while index < len(lines):
         line, used, quoted = lines[index], 1, False
@@ -28,8 +35,16 @@ def read_rows(path: Path, lines: list[str], start: int, separator: str) -> Itera
         elif '"' in line and _has_quoted_cell(cells, separator):
             (cells, used), quoted = _quoted_row(path, lines, index, separator), True
         if cells := trimmed(cells):
-            yield Row(index + 1, cells, quoted)
+            yield Row(index + 1, [cell.replace("\0", '"') for cell in cells], quoted)
         index += used
+
+
+def guarded(cell: str) -> str:
+    return f"'{cell}" if _FORMULA.match(cell) else cell
+
+
+def unguarded(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
 def loose_cells(line: str, separator: str) -> list[str]:

@@ -7,18 +7,17 @@ from itertools import dropwhile, islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from capzoo.caption_files.columns import Columns, caption_rank, choose_columns, is_header, is_prose
+from capzoo.caption_files.columns import Columns, caption_rank, choose_columns, is_header, is_prose, sampled
 from capzoo.caption_files.entries import CaptionFile, Options
 from capzoo.caption_files.names import image_name, is_image_name, is_url, split_named
 from capzoo.caption_files.nested import plain
 from capzoo.caption_files.records import Record, add_records
-from capzoo.caption_files.rows import Row, loose_cells, read_rows, trimmed
+from capzoo.caption_files.rows import Row, loose_cells, read_rows, trimmed, unguarded
 from capzoo.errors import CapzooError, some
 
 SEPARATORS = "\t|;,"
 _SUFFIX = re.compile(r"\.\w{1,5}$")
 _MANGLED = re.compile(r"\d[.,]\d+[Ee]\+\d+|#[A-Z/0]+[!?]|#N/A")
-_GUARDED = re.compile(r"'+[=+\-@]")  # the apostrophe keeps a spreadsheet from reading the cell as a formula
 
 
 class Table(NamedTuple):
@@ -101,7 +100,7 @@ def read_table(file: CaptionFile, lines: list[str], table: Table) -> None:
     keys = _keys(table.names)
     known = {name: keys[int(text) - 1] for name, text in numbers.items() if 0 < int(text) <= len(keys)}
     file.options = replace(options, **known)  # type: ignore[arg-type]
-    sample = [dict(zip(keys, [*row.cells, *[""] * len(keys)], strict=False)) for row in rows[:: len(rows) // 100 + 1]]
+    sample = [dict(zip(keys, [*row.cells, *[""] * len(keys)], strict=False)) for row in sampled(rows)]
     columns = choose_columns(file, sample)
     if not table.has_header:
         file.columns, file.has_header = f"{file.columns}, with no header", False
@@ -153,7 +152,7 @@ class _Fitter:
                 raise self._refusal(row, f"a spreadsheet has turned the image's id into {name}. Store ids as text")
             if name:  # pandas writes 42.0 in a column that has a gap
                 row.cells[self.image] = re.sub(r"^(\d+)\.0+$", r"\1", name) if name[-1] == "0" else name
-            row = row._replace(cells=[cell[1:] if _GUARDED.match(cell) else cell for cell in row.cells])
+            row = row._replace(cells=list(map(unguarded, row.cells)))
             cells = self._narrowed(row) if len(row.cells) > self.named else self._widened(row, lines)
             yield Record(dict(zip(self.keys, cells, strict=False)), row.line)
         if self.ignored:

@@ -358,3 +358,61 @@ def test_turns_may_name_their_speaker(tmp_path):
     records = [{"image": name, "conversations": turns(text, "speaker", key="text")} for name, text in ROWS]
     (tmp_path / "captions.json").write_text(json.dumps(records))
     assert {name: list(texts) for name, texts in read_references(tmp_path / "captions.json").items()} == ONE
+
+
+@pytest.mark.parametrize("question", ["What is in {n}?", "<image> Say what {n} shows.", "Caption, please."])
+def test_a_question_does_not_become_a_caption_in_silence(tree, question):
+    answers = ONE | {"h3.jpg": ["A hen."]}
+    root = tree({"x.json": [{"image": n, "text": [question.format(n=n), *c]} for n, c in answers.items()]})
+    assert "--data.caption_column text.1" in read_captions(root, Options()).notes[0]
+    read = read_captions(root, Options(caption_column="text.1"))
+    assert (read.by_id(), read.notes) == (answers, [])
+    assert read_captions(tree({"x.json": TWO | {"h3.jpg": ["Is it a hen?", "A hen."]}}), Options()).notes == []
+
+
+def test_captions_that_are_tagged_with_languages_are_not_mixed(tree):
+    def records(*more):
+        return [{"image": n, "captions": [*more, *({"lang": "en", "text": t} for t in c)]} for n, c in TWO.items()]
+
+    assert read_references(tree({"x.json": records()})) == TWO
+    root = tree({"x.json": records({"lang": "de", "text": "Ein Tier."})})
+    with pytest.raises(CapzooError, match=r"captions\.de\.text.*captions\.en\.text.*--data\.caption_column"):
+        read_references(root)
+    assert read_captions(root, Options(caption_column="captions.en.text")).by_id() == TWO
+
+
+def test_rows_in_several_languages_get_a_notice(tree):
+    rows = "".join(f"{n}.jpg,en,A dog.\n{n}.jpg,de,Ein Hund.\n" for n in range(75))  # a sample takes every second
+    (note,) = read_captions(tree({"x.csv": "image,Language,caption\n" + rows}), Options()).notes
+    assert "several languages (de, en)" in note
+
+
+@pytest.mark.parametrize(
+    ("row", "captions"),
+    [
+        (r'd.jpg,"A sign says \"stop\", in red."', ['A sign says "stop", in red.']),
+        (r'"d.jpg","\"Stop\""', ['"Stop"']),
+        (r"d.jpg,A sign says \"stop\"", ['A sign says "stop"']),
+        (r'd.jpg,"[\"A dog.\", \"A pup.\"]"', ["A dog.", "A pup."]),
+        (r'd.jpg,["A \"dog\".", "A pup."]', ['A "dog".', "A pup."]),
+        (r'd.jpg,"[""A \""dog\"".""]"', ['A "dog".']),
+        (r'd.jpg,"A screen shows C:\"', ["A screen shows C:\\"]),
+    ],
+)
+def test_quotation_marks_after_a_backslash(tree, row, captions):
+    assert read_references(tree({"x.csv": f"image,caption\n{row}\n"})) == {"d.jpg": captions}
+
+
+def test_lines_in_a_spreadsheets_cell_get_a_notice(tree):
+    root = tree({"x.xlsx": workbook(a=[["image", "caption"], ["h3.jpg", "A hen.\nA bird."], *ROWS])})
+    read = read_captions(root, Options())
+    assert read.by_id() == ONE | {"h3.jpg": ["A hen. A bird."]}
+    assert r"read as one caption, as in 'A hen.\nA bird.'" in read.notes[0]
+
+
+def test_a_columns_name_does_not_beat_other_sentences_in_silence(tree):
+    root = tree({"x.csv": lines('{n},"{c}",looks fine', "image,English,comment\n")})
+    with pytest.raises(CapzooError, match=r"English, comment\. Name it with --data\.caption_column"):
+        read_references(root)
+    root = tree({"x.csv": lines('{n},"{c}",SKU-1', "image,English,reference\n")})
+    assert "from 'reference', not from English" in read_captions(root, Options()).notes[0]

@@ -32,8 +32,10 @@ def test_every_name_of_an_image_gives_one_key(key, names):
 
 
 @pytest.mark.parametrize("head", ["", "\ufeff", "image_id\timage_w\timage_h\tnum_boxes\tboxes\tfeatures\n"])
-def test_tsv(tree, head):
-    first, second = read_regions(tree({"a.tsv": f"{head}{row()}\r\n\r\n{row(7, -FEATURES)}"}) / "a.tsv")
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_tsv(tree, head, end):
+    (file,) = region_files(tree({"a.tsv": f"{head}{row()}\n\n{row(7, -FEATURES)}".replace("\n", end)}))
+    first, second = read_regions(file)
     assert (first.name, second.name, first.boxes.tolist()) == ("42", "7", FRACTIONS)
     assert np.array_equal(first.features, FEATURES)
     assert np.array_equal(second.features, -FEATURES)

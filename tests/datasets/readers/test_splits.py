@@ -70,6 +70,28 @@ def test_ways_to_give_a_split(tree, files):
     assert ids(tree(files)) == {"train": ["a.jpg"], "val": ["b.jpg"], "test": ["c.jpg"]}
 
 
+def test_lists_may_have_another_suffix(tree):
+    root = tree({"c.csv": rows(3), "train.lst": "000.jpg", "val.lst": "001.jpg", "test.list": "002.jpg"})
+    assert ids(root) == {"train": ["000.jpg"], "val": ["001.jpg"], "test": ["002.jpg"]}
+
+
+@pytest.mark.parametrize(
+    ("files", "named"),
+    [
+        ({"splits.csv": "image,split\n000.jpg,train\n001.jpg,val\n"}, "splits.csv"),
+        ({"train_ids.json": ["000.jpg"], "val_ids.json": [1]}, "train_ids.json, val_ids.json"),
+        ({"train.lst": "0\t3\tother.jpg\n"}, "train.lst"),
+        ({"test.txt": "000.jpg", "folds.pkl": ""}, "folds.pkl"),
+        ({"c.csv": "image,caption,is_valid\na.jpg,A,False\nb.jpg,B,True\n"}, "the column 'is_valid'"),
+        ({"runs/a/split.json": {"train": ["000.jpg"]}, "latest.json": {}, "folders.txt": ""}, None),
+    ],
+)
+def test_a_drawn_split_names_what_may_hold_the_users_own(tree, files, named):
+    notes = read_corpus(tree({"c.csv": rows(9), **files}), need_images=False).notes
+    said = [note.partition(". To use")[0] for note in notes if note.startswith("No split")]
+    assert said == ([f"No split was read from {named}"] if named else [])
+
+
 def test_image_folders_give_the_split(tree):
     root = tree({"metadata.csv": "file_name,text\ntrain/a.jpg,A\nval/b.jpg,B\n"})
     assert ids(root) == {"train": ["train/a.jpg"], "val": ["val/b.jpg"], "test": []}

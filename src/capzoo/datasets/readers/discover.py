@@ -33,7 +33,7 @@ _NEVER_CAPTIONS = re.compile(
     r"|instances_|person_keypoints_|image_info|(expert|crowdflower)annotations|.*\.lemma\."
 )
 _LIKELY_CAPTIONS = re.compile(r"caption|metadata|annotation|token|results|dataset")
-_OUTPUT_FOLDERS = {"runs", "lightning_logs", "wandb"}
+OUTPUT_FOLDERS = {"runs", "lightning_logs", "wandb"}
 _SHARD = re.compile(r"\d+-of-\d+(-[0-9a-f]{8,})?|^0\d+(?=\.)|^part-\d+")
 MOST_FILES_TRIED = 20
 LARGE_FILE = 5_000_000  # bytes; a larger file is not read merely to say that it was passed over
@@ -70,7 +70,7 @@ class _Search:
 
     def __init__(self, listing: Listing, options: Options, candidates: list[Path]) -> None:
         self.listing, self.options, root = listing, options, listing.root
-        paths = [path for path in candidates if _OUTPUT_FOLDERS.isdisjoint(path.relative_to(root).parts)]
+        paths = [path for path in candidates if OUTPUT_FOLDERS.isdisjoint(path.relative_to(root).parts)]
         if len(paths) > MOST_FILES_TRIED:
             paths = [p for p in paths if _LIKELY_CAPTIONS.search(p.name.lower()) or split_within(p.name)]
         self.candidates = list(filter(_may_be_captions, paths))

@@ -149,9 +149,9 @@ def _read_hdf5(file: Path) -> Iterator[Regions]:
 
 def _read_tsv(file: Path) -> Iterator[Regions]:
     width, header = 0, None
-    with file.open("rb", buffering=1 << 20) as stream:
-        for number, line in enumerate(iter(partial(stream.readline, _LONGEST_ROW), b""), 1):
-            where = f"{file}, line {number}"
+    with file.open(encoding="latin-1") as stream:  # text mode knows every line end, and Latin-1 keeps the bytes
+        for number, text in enumerate(iter(partial(stream.readline, _LONGEST_ROW), ""), 1):
+            where, line = f"{file}, line {number}", text.encode("latin-1")
             if len(line) == _LONGEST_ROW:
                 raise CapzooError(f"{where}: longer than {MAX_REGIONS:,} regions can be. Keep fewer regions.")
             cells = [cell.strip(b' "') for cell in line.strip().split(b"\t")]

@@ -17,10 +17,11 @@ def find_sidecars(listing: Listing) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for folder, names in listing.folders.items():
         texts = {name.lower(): name for name in names if name.lower().endswith((*SUFFIXES, ".json"))}
+        texts |= {name: name for name in names if name.lower() in texts}  # Dog.txt and dog.txt may both exist
         photos = {}
         for name in sorted(filter(is_image_name, names)) if texts else ():
-            stems = (name.lower(), name.lower().rpartition(".")[0])
-            beside = [texts.get(stem + suffix) for suffix in (*SUFFIXES, ".json") for stem in stems]
+            wanted = [stem + suffix for suffix in (*SUFFIXES, ".json") for stem in (name, name.rpartition(".")[0])]
+            beside = [texts.get(text) or texts.get(text.lower()) for text in wanted]
             photos[os.path.join(folder, name)] = [os.path.join(folder, text) for text in beside if text]
         if any(photos.values()):
             found |= photos

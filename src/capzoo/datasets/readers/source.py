@@ -5,14 +5,14 @@ from collections import Counter
 from pathlib import Path
 
 from capzoo.caption_files.entries import CaptionFile, Entry, Options
-from capzoo.caption_files.formats import read_caption_file
-from capzoo.caption_files.names import base_name, dataset_of, split_named
+from capzoo.caption_files.formats import BINARY, JSON, read_caption_file
+from capzoo.caption_files.names import base_name, dataset_of, hints_at_split, split_named
 from capzoo.datasets.corpus import ImageId
-from capzoo.datasets.readers.discover import read_folder
+from capzoo.datasets.readers.discover import OUTPUT_FOLDERS, read_folder
 from capzoo.datasets.readers.listing import Listing
 from capzoo.datasets.readers.matching import Finder
 from capzoo.datasets.readers.sidecars import find_sidecars
-from capzoo.datasets.readers.split_lists import find_split_lists, named_lists, read_split_lists
+from capzoo.datasets.readers.split_lists import LISTS, find_split_lists, named_lists, read_split_lists
 from capzoo.datasets.readers.splitting import Splitter
 from capzoo.errors import CapzooError, some
 
@@ -49,7 +49,21 @@ class Source:
         else:
             _mark_held_out(self.files)
             splitter.from_captions(first.layout)
+        if splitter.made and not splits and (hints := self._split_hints(skip | {one.path for one in lists})):
+            self.notes.append(
+                f"No split was read from {some(hints)}. To use your own split, give the captions a column 'split' "
+                "with the values train, val and test, or list the images in train.txt, val.txt and test.txt."
+            )
         return splitter
+
+    def _split_hints(self, used: frozenset[Path]) -> list[str]:
+        """The columns and files that may hold a split, in a form that is not read."""
+        first, suffixes = self.files[0], (*LISTS, *JSON, *BINARY, ".csv", ".tsv", ".yaml", ".yml", ".pkl")
+        if first.layout == "coco" and len(self.files) > 1:  # all of COCO's other annotations are named after splits
+            return []
+        paths = [path for path in self.listing.files(suffixes) if path not in used and hints_at_split(path.name)]
+        inside = [path.relative_to(self.listing.root) for path in paths]
+        return [*first.split_hints, *(str(path) for path in inside if OUTPUT_FOLDERS.isdisjoint(path.parts))]
 
     def summary(self, splitter: Splitter | None = None) -> str:
         """One line on which files, columns and split were used."""

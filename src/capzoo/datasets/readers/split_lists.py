@@ -14,6 +14,7 @@ from capzoo.datasets.readers.listing import Listing
 from capzoo.datasets.readers.matching import Finder
 from capzoo.errors import CapzooError, some
 
+LISTS = (".txt", ".lst", ".list")
 # Karpathy's lists are of a whole dataset, and are also used with a part of it.
 _KARPATHY_LIST = re.compile(r"coco_(train|restval|val|test)\.txt|.*karpathy.*")
 _FLICKR8K_LIST = re.compile(r"flickr_8k\.(train|dev|test)images\.txt")
@@ -44,15 +45,14 @@ def read_split_lists(path: Path, find: Finder, encoding: str | None) -> list[Spl
         raise CapzooError(
             f"--data.splits {path}: no list here names these images. Expected train.txt, val.txt and test.txt."
         )
-    if path.suffix.lower() == ".txt" and (split := split_within(path.name)) and split != "eval":
+    if path.suffix.lower() in LISTS and (split := split_within(path.name)) and split != "eval":
         return [_read_list(path, split, encoding)]
     return _read_json(path)
 
 
 def _read_json(path: Path) -> list[SplitList]:
-    document = parse_json(read_text(path), path)
-    if not isinstance(document, dict):
-        document = {}
+    text = read_text(path)
+    document = parse_json(text, path) if text.lstrip().startswith("{") else {}
     lists = [
         SplitList(path, split, [(None, name) for name in names])
         for key, names in document.items()
@@ -62,7 +62,10 @@ def _read_json(path: Path) -> list[SplitList]:
         and all(type(name) in (int, str) for name in names)
     ]
     if not lists or len(lists) < len(document):
-        raise CapzooError(f'{path}: a split file must be {{"train": [ids], "val": [ids], "test": [ids]}}.')
+        raise CapzooError(
+            f'{path}: a split file must be {{"train": [ids], "val": [ids], "test": [ids]}}, or a list such as '
+            "val.txt with one image on each line."
+        )
     return lists
 
 
@@ -71,7 +74,7 @@ def named_lists(listing: Listing, skip: frozenset[Path]) -> list[tuple[Path, str
 
     A split's word may be glued to another, as in cocotrain.txt, if a sibling shows that it is no accident: latest.txt.
     """
-    paths = [path for path in listing.files((".txt",)) if _SPLIT_WORD.search(path.name.lower()) and path not in skip]
+    paths = [path for path in listing.files(LISTS) if _SPLIT_WORD.search(path.name.lower()) and path not in skip]
     families = Counter(map(_family, paths))
     named = []
     for path in paths:
