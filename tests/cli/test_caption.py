@@ -129,6 +129,14 @@ def test_the_same_command_goes_on_where_it_stopped(caption, photos, monkeypatch,
     assert "20 of the 20" in caption("photos", "--output", name).err
 
 
+def test_a_moved_folder_is_not_captioned_twice(caption, photos):
+    caption(photos[0], "--output", "out.csv")
+    before = Path("out.csv").read_bytes()
+    Path("photos").rename("moved")
+    assert "were moved" in caption("moved", "--output", "out.csv", fails=True).err
+    assert Path("out.csv").read_bytes() == before
+
+
 def test_sidecars_replace_nothing_unless_asked(caption, trained_run, photos):
     first, second = (Path(photo).with_suffix(".txt") for photo in photos[:2])
     first.write_text("my own words")

@@ -97,6 +97,18 @@ def test_photos_of_one_name_get_a_figure_each_and_words_stay_text(caption):
     assert sorted(path.name for path in Path("figures").iterdir()) == ["A.attention-2.png", "a.attention.png"]
 
 
+@pytest.mark.parametrize("place", ["--output out/a.jsonl", "--sidecars"])
+def test_a_continued_run_keeps_the_figure_of_another_photo_of_that_name(caption, place):
+    Image.new("RGB", (60, 30), "blue").save("photos/more/a.png")
+    caption("xlan", "photos/a.png", *place.split())
+    first = Path("figures/a.attention.png").read_bytes()
+    caption("xlan", "photos/a.png", "photos/more/a.png", *place.split())
+    assert Path("figures/a.attention.png").read_bytes() == first != Path("figures/a.attention-2.png").read_bytes()
+    for file in Path().glob("out/*"):
+        figures = [json.loads(line)["attention"] for line in file.read_text().splitlines()]
+        assert figures == ["../figures/a.attention.png", "../figures/a.attention-2.png"]
+
+
 def test_earlier_figures_are_not_taken_for_photos(caption):
     assert caption("xlan", ".").out == caption("xlan", ".").out
 

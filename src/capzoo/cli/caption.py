@@ -20,7 +20,8 @@ from capzoo.progress import progress_bar
 from capzoo.terminal import escaped
 
 if TYPE_CHECKING:
-    from capzoo.inference.output import OutputFile, Record, Sidecars
+    from capzoo.inference.output import OutputFile, Sidecars
+    from capzoo.inference.output_formats import Record
     from capzoo.inference.results import CaptionResult
     from capzoo.registry.foreign import Foreign
     from capzoo.report.figure_folder import FigureFolder
@@ -36,12 +37,12 @@ def main(argv: list[str]) -> None:
     if not photos:
         raise CapzooError("There is nothing to caption. Give image files, or folders that hold some.")
     models = _locate(options)  # a wrong name fails before the slow imports, and before a folder is made
-    figures = None if options.attention is None else _figure_folder(options.attention)
+    figures = None if options.attention is None else _figure_folder(options)
     photos = [photo for photo in photos if not (figures and figures.made(photo))]
     records: list[Record] = []
     done = 0
     with ExitStack() as stack:
-        places = _places(options, stack)
+        places = _places(photos, options, stack)
         todo = _not_yet_saved(photos, places)
         if options.json:  # an interruption keeps what is done
             stack.callback(lambda: print(json.dumps(records, indent=1)))
@@ -79,12 +80,13 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _figure_folder(name: str) -> FigureFolder:
+def _figure_folder(options: argparse.Namespace) -> FigureFolder:
     from capzoo.report.figure_folder import FigureFolder
 
-    if not name:
+    if not options.attention:
         raise CapzooError("--attention is empty. Give a folder for the figures.")
-    return FigureFolder(Path(name).expanduser())
+    continues = (options.output is not None or options.sidecars) and not options.overwrite
+    return FigureFolder(Path(options.attention).expanduser(), keep=continues)
 
 
 def _find_photos(names: list[str]) -> tuple[list[str], int]:
@@ -115,13 +117,16 @@ def _locate(options: argparse.Namespace) -> list[Path | Foreign]:
     return models
 
 
-def _places(options: argparse.Namespace, stack: ExitStack) -> list[OutputFile | Sidecars]:
-    from capzoo.inference.output import Fields, Sidecars, output_file, output_path
+def _places(photos: list[str], options: argparse.Namespace, stack: ExitStack) -> list[OutputFile | Sidecars]:
+    from capzoo.inference.output import Sidecars, output_file, output_path
+    from capzoo.inference.output_formats import Fields
 
     places: list[OutputFile | Sidecars] = []
     if options.output is not None:
         fields = Fields(options.match, options.n_best or 1, options.attention is not None)
-        places.append(stack.enter_context(output_file(output_path(options.output), fields, options.overwrite)))
+        file = stack.enter_context(output_file(output_path(options.output), fields, options.overwrite))
+        file.check_for_moves(photos)
+        places.append(file)
     return [*places, Sidecars(options.overwrite)] if options.sidecars else places
 
 
@@ -131,7 +136,10 @@ def _not_yet_saved(photos: list[str], places: list[OutputFile | Sidecars]) -> li
     photos = list({os.path.abspath(photo): photo for photo in photos}.values())
     todo = [photo for photo in photos if not all(place.has(photo) for place in places)]
     if kept := len(photos) - len(todo):
-        log.info(f"{kept:,} of the {len(photos):,} photos have their captions already. --overwrite would replace them.")
+        log.info(
+            f"{kept:,} of the {len(photos):,} photos have their captions already, and keep them even if the model or "
+            "its options have changed. --overwrite would replace them."
+        )
     return todo
 
 

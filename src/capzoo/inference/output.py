@@ -3,180 +3,143 @@
 Each knows which photos it `has`, so that the same command goes on where it stopped.
 """
 
-import csv
 import hashlib
-import io
-import json
+import logging
 import os
 import re
+import shutil
 import tempfile
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
-from capzoo.caption_files.names import is_image_name
-from capzoo.errors import CapzooError, some
-from capzoo.files import utf8, write_text, writing
+from capzoo.caption_files.names import base_name, clean_name, is_image_name
+from capzoo.errors import CapzooError
+from capzoo.files import atomic_path, file_stamp, utf8, write_text, writing
+from capzoo.inference.output_formats import BOM, FORMATS, Fields, Record
 from capzoo.terminal import escaped
 
-Record = dict[str, Any]  # image and caption, and any of match, n_best and attention
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")  # a spreadsheet would run such a cell, unless an apostrophe precedes it
-
-
-class Fields(NamedTuple):
-    """What each record holds besides its image and caption."""
-
-    match: bool = False
-    n_best: int = 1
-    attention: bool = False
-
-
-class _JsonLines:
-    """A file is the `opening`, then its records with `between` them, then the `ending`."""
-
-    opening, before_first, between, ending = "", "", "\n", "\n"
-
-    def __init__(self, fields: Fields) -> None:
-        self.keys = {"image", "caption", *["match"] * fields.match, *["n_best"] * (fields.n_best > 1)}
-
-    def line(self, record: Record) -> str:
-        return json.dumps(record, ensure_ascii=False)
-
-    def without_ending(self, text: str) -> str:
-        return text.rstrip("\r\n")
-
-    def is_cut(self, line: str) -> bool:
-        """Whether this is only the start of a line that `line` would give."""
-        with suppress(ValueError, RecursionError):
-            json.JSONDecoder().raw_decode(line)
-            return False
-        return bool(line) and '{"image": "'.startswith(line[:11])
-
-    def images(self, text: str) -> list[str]:
-        """Those of a text without its ending. A ValueError says why records cannot be added to it."""
-        records = self._records(text.removeprefix("\ufeff"))
-        for record in records:
-            if not isinstance(record, dict) or record.keys() - {"attention"} != self.keys:
-                raise ValueError(f"its records do not have just the keys {some(sorted(self.keys))}")
-        return [str(record["image"]) for record in records]
-
-    def _records(self, text: str) -> list[Any]:
-        return [json.loads(line) for line in text.split("\n") if line.strip()]
-
-
-class _Json(_JsonLines):
-    opening, before_first, between, ending = "[", "\n", ",\n", "\n]\n"
-
-    def without_ending(self, text: str) -> str:
-        return text.rstrip().removesuffix("]").rstrip(" \r\n,")
-
-    def _records(self, text: str) -> list[Any]:
-        return json.loads(f"{text}]")
-
-
-class _Csv(_JsonLines):
-    """Excel needs the byte-order mark to read UTF-8. Every cell is quoted, so a row that was cut short shows."""
-
-    before_first = between = ending = "\r\n"
-
-    def __init__(self, fields: Fields) -> None:
-        self.alternatives = [f"alternative_{number}" for number in range(1, fields.n_best)]
-        self.columns = ["image", "caption", *["match"] * fields.match, *self.alternatives]
-        self.columns += ["attention"] * fields.attention
-        self.opening = "\ufeff" + ",".join(self.columns)
-
-    def line(self, record: Record) -> str:
-        others = (candidate["caption"] for candidate in record.get("n_best", [])[1:])
-        values = record | dict(zip(self.alternatives, others, strict=False))
-        cells = (str(values.get(column, "")) for column in self.columns)
-        row = io.StringIO()
-        csv.writer(row, quoting=csv.QUOTE_ALL).writerow(f"'{cell}" if _FORMULA.match(cell) else cell for cell in cells)
-        return self.without_ending(row.getvalue())
-
-    def is_cut(self, line: str) -> bool:
-        return line.startswith('"')
-
-    def images(self, text: str) -> list[str]:
-        rows = [row for row in csv.reader(io.StringIO(text.removeprefix("\ufeff"), newline=""), strict=True) if row]
-        if rows[:1] != [self.columns]:
-            raise ValueError(f"its first line is not {','.join(self.columns)}")
-        if len(rows[-1]) < len(self.columns) or text.endswith('",'):
-            raise ValueError("its last row is incomplete")
-        return [row[0].removeprefix("'") if _FORMULA.match(row[0]) else row[0] for row in rows[1:]]
-
-
-FORMATS = {".csv": _Csv, ".jsonl": _JsonLines, ".json": _Json}
+log = logging.getLogger(__name__)
 
 
 class OutputFile:
     """Each record takes one write, after which the file is whole: a JSON array too has its closing bracket."""
 
     def __init__(self, path: Path, fields: Fields, overwrite: bool) -> None:
-        self.path, self._format = path, FORMATS[path.suffix.lower()](fields)
+        self.path, self._format = path, FORMATS[path.suffix.lower()](path, fields)
         self._folder = os.path.abspath(path.parent)
-        self._photos: set[bytes] = set()
+        self._real_folder = cache(os.path.realpath)
+        self._photos: dict[bytes, str] = {}  # the name that the file gives each
         self._end: int | None = None  # of the last record, in bytes; None until the file is begun
+        self._size = 0  # as this process left it
+        self._lacks_mark = False
         with writing(path):  # a file that cannot be written should fail before the work
             if not path.exists():
                 tempfile.TemporaryFile(dir=path.parent).close()
                 return
-            with path.open("r+b") as file:
-                earlier = b"" if overwrite else file.read()
-        if not self._format.opening.encode().startswith(earlier):
-            self._resume(earlier.decode(errors="surrogateescape"))
+            path.open("r+b").close()
+        if not overwrite:
+            self._resume()
 
     def has(self, photo: str) -> bool:
-        return self._key(self._name(photo)) in self._photos
+        return any(key in self._photos for key in self._keys(os.path.abspath(photo)))
+
+    def check_for_moves(self, photos: list[str]) -> None:
+        """After their folder has moved, photos would all be captioned again, and the file would list them twice."""
+        new = [photo for photo in photos if not self.has(photo)] if self._photos else []
+        by_name = {base_name(clean_name(photo)): photo for photo in new}
+        for name in self._photos.values():
+            photo = by_name.get(base_name(clean_name(name)))
+            if photo and not os.path.lexists(os.path.normpath(os.path.join(self._folder, name))):
+                problem = escaped(f"{self.path} lists {name}, which is not there, and {photo} has the same name.")
+                if len(new) < len(photos):
+                    return log.warning(f"{problem} If the photo was moved, remove its old row.")
+                raise CapzooError(
+                    f"{problem} If the photos or the file were moved, move them back or correct the paths in the "
+                    "file. Otherwise, name another file."
+                )
 
     def add(self, record: Record) -> None:
-        name = self._name(record["image"])
+        if self._end is not None and file_stamp(self.path)[0] != self._size:  # the user has saved it meanwhile
+            self._resume()
+        record = record | {key: self._name(record[key]) for key in ("image", "attention") if key in record}
+        line = self._format.line(record)
+        if self._lacks_mark and not line.isascii():
+            self._add_mark()
         before = self._format.between if self._photos else self._format.before_first
-        opening = self._format.opening if self._end is None else ""
-        self._append(opening + before + self._format.line(record | {"image": name}))
-        self._photos.add(self._key(name))
+        self._append((self._format.opening if self._end is None else "") + before + line)
+        self._photos |= dict.fromkeys(self._keys(record["image"]), record["image"])
 
     def _append(self, text: str) -> None:
         data, start = utf8(text), self._end or 0
         with writing(self.path), self.path.open("wb" if self._end is None else "r+b") as file:
             file.seek(start)
             file.write(data + self._format.ending.encode())
-            file.truncate()
+            self._size = file.truncate()
         self._end = start + len(data)
 
-    def _resume(self, text: str) -> None:
+    def _add_mark(self) -> None:
+        """Excel's plain "CSV" drops the byte-order mark, without which it would garble the first accent."""
+        with atomic_path(self.path.resolve()) as temporary:
+            temporary.write_bytes(BOM.encode() + self.path.read_bytes())
+            shutil.copymode(self.path, temporary)
+        self._resume()
+
+    def _resume(self) -> None:
         """Keep every whole record. A last one that a kill or a full disk cut short is dropped."""
-        form, (whole_lines, _, last_line) = self._format, text.rpartition("\n")
-        cut = form.is_cut(last_line)
-        for kept in map(form.without_ending, [text, whole_lines] if cut else [text]):
-            try:
-                self._end, names = len(kept.encode()), form.images(kept)
-                break
-            except UnicodeError:
-                reason = "it is not UTF-8"
-            except (ValueError, csv.Error, RecursionError) as error:
-                reason = str(error)
-        else:
+        with writing(self.path):
+            data = self.path.read_bytes()
+        form = self._format = type(self._format)(self.path, self._format.fields)
+        text = data.decode(errors="surrogateescape")
+        self._photos, self._end, self._size, self._lacks_mark = {}, None, len(data), False
+        if form.opening.encode().startswith(data.rstrip()):
+            return
+        last_line = text[max(text.rfind("\n"), text.rfind("\r")) + 1 :]
+        try:
+            if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+                raise UnicodeError
+            form.adopt(_plain_lines(text))
+            cut = last_line if form.is_cut(last_line) else ""
+            kept = form.without_ending(text.removesuffix(cut))
+            end, names = len(kept.encode()), form.images(_plain_lines(kept))
+        except (CapzooError, UnicodeError) as error:
+            remedy = 'Save it as UTF-8, which Excel calls "CSV UTF-8".'
+            reason = error if isinstance(error, CapzooError) else f"{self.path} is not UTF-8. {remedy}"
             raise CapzooError(
-                f"{escaped(self.path)} exists, and these captions cannot be added to it ({reason}). "
-                "Name another file, or replace it with --overwrite."
-            )
-        self._photos = set(map(self._key, names))
+                f"Cannot add captions: {escaped(reason)} To start afresh, name another file, or add --overwrite."
+            ) from None
+        if cut:
+            log.warning(escaped(f"Dropped the last line of {self.path}, which was cut short: {cut[:1000]}"))
+        self._photos, self._end = {key: name for name in names for key in self._keys(name)}, end
+        self._lacks_mark = form.opening.startswith(BOM) and not text.startswith(BOM)
         if not text.endswith("\n") or text[len(kept) :].strip() != form.ending.strip():
             self._append("")
 
     def _name(self, photo: str) -> str:
-        """A relative path starts at the file's folder, which is where `fit` looks for the photo."""
-        if not os.path.isabs(photo):
-            with suppress(ValueError):  # on Windows, no relative path leads to another drive
-                return Path(os.path.relpath(photo, self._folder)).as_posix()
+        """A path starts at the file's folder, where `fit` looks for it. One outside that folder may stay absolute."""
+        with suppress(ValueError):  # on Windows, no relative path leads to another drive
+            name = os.path.relpath(photo, self._folder).replace(os.sep, "/")
+            if not (os.path.isabs(photo) and name.startswith("../")):
+                return name
         return os.path.abspath(photo)
 
-    def _key(self, name: str) -> bytes:
-        return utf8(os.path.normcase(os.path.normpath(os.path.join(self._folder, name))))
+    def _keys(self, name: str) -> Iterator[bytes]:
+        """The photo's path as it is written, and with any links to folders followed."""
+        folder, file = os.path.split(os.path.normpath(os.path.join(self._folder, name)))
+        folders = {folder}
+        with suppress(ValueError):  # a name that no folder can have
+            folders.add(self._real_folder(folder))
+        for path in (os.path.normcase(os.path.join(each, file)) for each in folders):
+            yield utf8(unicodedata.normalize("NFC", _plain_lines(path)))
+
+
+def _plain_lines(text: str) -> str:
+    return re.sub(r"\r\n?", "\n", text.removeprefix(BOM))
 
 
 class Sidecars:
@@ -190,15 +153,19 @@ class Sidecars:
         return not self.overwrite and os.path.lexists(self._path(Path(photo)))
 
     def add(self, record: Record) -> None:
-        write_text(self._path(Path(record["image"])), record["caption"] + "\n")
+        photo = Path(record["image"])
+        path, short = self._path(photo), photo.with_suffix(".txt")
+        write_text(path, record["caption"] + "\n")
+        if path != short and os.path.lexists(short):
+            log.warning(escaped(f"Wrote {path}, which `fit` reads in place of {short.name}. Keep the one you want."))
 
     def _path(self, photo: Path) -> Path:
-        if photo.parent not in self._stems:
-            names = filter(is_image_name, os.listdir(photo.parent))
-            self._stems[photo.parent] = Counter(Path(name).stem.casefold() for name in names)
+        if photo.parent not in self._stems:  # whole names count too, since dog.jpg is the stem of dog.jpg.webp
+            names = [name.casefold() for name in os.listdir(photo.parent) if is_image_name(name)]
+            self._stems[photo.parent] = Counter([*names, *(Path(name).stem for name in names)])
         long = photo.with_name(f"{photo.name}.txt")
         shared = self._stems[photo.parent][photo.stem.casefold()] > 1
-        return long if shared or not is_image_name(photo.name) or long.exists() else photo.with_suffix(".txt")
+        return long if shared or not is_image_name(photo.name) or os.path.exists(long) else photo.with_suffix(".txt")
 
 
 def output_path(name: str) -> Path:

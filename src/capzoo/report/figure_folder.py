@@ -1,6 +1,7 @@
 """The folder of `capzoo caption --attention`."""
 
 import logging
+import os
 import re
 from collections import Counter
 from pathlib import Path
@@ -16,12 +17,14 @@ log = logging.getLogger(__name__)
 
 
 class FigureFolder:
-    def __init__(self, folder: Path) -> None:
+    """With `keep`, no figure that exists is replaced: it may be of a photo that a continued run skips."""
+
+    def __init__(self, folder: Path, keep: bool = False) -> None:
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise CapzooError(f"--attention {folder}: {error.strerror}. Give a folder for the figures.") from error
-        self.folder = folder
+        self.folder, self.keep = folder, keep
         self._names, self._said = Counter[str](), set[str]()
 
     def made(self, photo: str) -> bool:
@@ -37,14 +40,19 @@ class FigureFolder:
             self._say_once("The regions cannot be placed: save them with boxes, and with image_w and image_h.")
         if not has_figure(explanation):
             return None
-        stem = as_text(Path(photo).stem)[:50]
-        self._names[stem.casefold()] += 1
-        number = self._names[stem.casefold()]
-        path = self.folder / f"{stem}.attention{f'-{number}' if number > 1 else ''}.png"
+        path = self._next_path(as_text(Path(photo).stem)[:50])
         with plain_text(), atomic_path(path) as temporary:
             attention_figure(explanation, load_image(photo)).savefig(temporary, format="png", dpi=100)
         log.info(f"Saved {path}")
         return path
+
+    def _next_path(self, stem: str) -> Path:
+        while True:
+            self._names[stem.casefold()] += 1
+            number = self._names[stem.casefold()]
+            path = self.folder / f"{stem}.attention{f'-{number}' if number > 1 else ''}.png"
+            if not (self.keep and os.path.lexists(path)):
+                return path
 
     def _say_once(self, message: str) -> None:
         if message not in self._said:
