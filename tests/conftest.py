@@ -13,6 +13,22 @@ def shared():
     return Path(folder).resolve()
 
 
+@pytest.fixture(scope="session")
+def pretrained(shared):
+    """Loads a model that ships, and skips the test if its backbone cannot be downloaded."""
+    import capzoo
+
+    def load(name):
+        try:
+            return capzoo.load(name)
+        except capzoo.CapzooError as error:
+            if isinstance(error.__cause__, OSError) and "huggingface.co" in str(error):
+                pytest.skip(f"the backbone of {name} cannot be downloaded")
+            raise
+
+    return load
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

@@ -30,8 +30,8 @@ def follow(capzoo_cli):
     return run
 
 
-@pytest.mark.usefixtures("shared")  # which stands for leave to download the backbone
-def test_captioning(follow):
+def test_captioning(follow, pretrained):
+    pretrained("everyday"), pretrained("xlan-flickr8k")
     (output,) = follow(CAPTION)
     assert output.startswith("docs/pictures/coffee.jpg: a cup of coffee ")  # later words may differ by processor
     assert CAPTION.partition("# ")[2].startswith("a cup of coffee ")
@@ -44,8 +44,8 @@ def test_the_two_commands(follow):
     assert "CIDEr-D" in follow(SCENES)[1]
 
 
-@pytest.mark.usefixtures("shared")
-def test_training_on_photographs(follow):
+def test_training_on_photographs(follow, pretrained):
+    pretrained("xlan-flickr8k")
     karpathy_dataset(Path("path/to/flickr8k"))
     follow(PHOTOS)
     assert Path("runs/scst/version_0/checkpoints/last.ckpt").is_file()

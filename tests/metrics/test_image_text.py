@@ -82,8 +82,9 @@ def test_clip_score_agrees_with_torchmetrics(place, clip):
     tensors.config = model.config
     tensors.get_image_features = lambda *inputs: model.get_image_features(*inputs).pooler_output
     tensors.get_text_features = lambda *inputs: model.get_text_features(*inputs).pooler_output
-    processor = CLIPProcessor(AutoImageProcessor.from_pretrained(place / "c", backend="pil"), tokenizer)
-    metric = CLIPScore(lambda: (tensors, processor))
+    metric = CLIPScore(str(place / "c"))
+    metric.model = tensors
+    metric.processor = CLIPProcessor(AutoImageProcessor.from_pretrained(place / "c", backend="pil"), tokenizer)
     short = {image: text for image, text in RESULTS.items() if len(text) < 50}
     ours = capzoo.score(short, metrics="clip_score", images=place, clip_model=str(place / "c"), per_image=True)
     for image, text in short.items():

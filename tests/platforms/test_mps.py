@@ -8,7 +8,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-import capzoo
 from capzoo.files import zoo_folder
 from capzoo.layers.rows import to_device
 from support.accelerator import DEVICE
@@ -41,8 +40,8 @@ def test_the_mode_refuses_on_the_device_what_it_allows_on_the_host(work, grad_mo
 
 
 @pytest.mark.parametrize("name", SHIPPED)
-def test_every_shipped_model_gives_the_cpus_caption(shared, name):
-    model = capzoo.load(name)
+def test_every_shipped_model_gives_the_cpus_caption(pretrained, name):
+    model = pretrained(name)
     expected = model.caption([PHOTO])
     with MPS().running():
         assert model.to(DEVICE).caption([PHOTO]) == expected

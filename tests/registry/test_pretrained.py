@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-import capzoo
 from capzoo.datasets.corpus import Example
 from capzoo.datasets.readers import read_corpus
 from capzoo.features.identity import identify, unpack
@@ -21,13 +20,14 @@ def test_they_fit_in_the_wheel():
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_each_recognises_dogs(shared, name):
+def test_each_recognises_dogs(shared, pretrained, name):
     dogs = shared / "data/flickr8k/Flicker8k_Dataset/3385593926_d3e9c21170.jpg"  # from the test split
-    (caption,) = capzoo.load(name).caption([dogs])
+    (caption,) = pretrained(name).caption([dogs])
     assert {"dogs", "snow"} <= set(caption.split()), caption
 
 
-def test_caption_needs_no_options(capzoo_cli, shared):
+def test_caption_needs_no_options(capzoo_cli, shared, pretrained):
+    pretrained("everyday")
     said = capzoo_cli("caption", shared / "data/flickr8k/Flicker8k_Dataset/3385593926_d3e9c21170.jpg")
     assert "dogs" in said.out and "Model: everyday" in said.err
     assert not list(Path().iterdir())
