@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST_VENV ?= .venv-oldest
 
-.PHONY: install demo docs test test-slow test-oldest lint bench bench-deploy ablations zoo
+.PHONY: install demo docs test test-slow test-oldest lint bench ablations zoo
 
 install: $(VENV)/.installed
 
@@ -45,13 +45,11 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Peers are given by path: make bench ARGS="--xlan ../image-captioning --luo ../ImageCaptioning.pytorch"
+# ARGS names the peers. With DATA it also times captioning, and with SCORE scoring: see docs/speed.md.
 bench: install
 	$(BIN)/python -m benchmarks.speed $(ARGS)
-
-# make bench-deploy DATA=path/to/dataset
-bench-deploy: install
-	$(BIN)/python benchmarks/deploy.py "$(or $(DATA),$(error Name a dataset: make bench-deploy DATA=path/to/dataset))" $(ARGS)
+	$(if $(DATA),$(BIN)/python benchmarks/deploy.py "$(DATA)" $(DATA_ARGS))
+	$(if $(SCORE),$(BIN)/python benchmarks/scoring.py $(SCORE))
 
 # make ablations DATA=path/to/flickr8k
 ablations: install

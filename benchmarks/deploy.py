@@ -31,12 +31,16 @@ while photos := [Image.open(path).convert("RGB") for path in itertools.islice(pa
         tower(**processor(images=photos, return_tensors="pt"))
 print("[]")
 """
+PYTORCH, FLOAT32, INT8 = "`capzoo caption`, float32", "ONNX, float32", "ONNX, int8"
+SIGLIP, VLM = "SigLIP alone, float32 `transformers`", "SmolVLM-256M"
+GLIED, EARLIER = "`glied-flickr8k`", "`glied-flickr8k`, earlier checkout"
 
 
 class Side(NamedTuple):
     command: list[str]  # the photos follow it
     timed: int  # how many photos are timed, after the first
     scored: bool = False  # whether it also captions the whole split
+    files: str = ""  # their size
 
 
 class Run(NamedTuple):
@@ -78,7 +82,8 @@ def parse() -> argparse.Namespace:
 def sides(options: argparse.Namespace, exports: Path, timed: int) -> dict[str, Side]:
     """The first side is the one whose captions the others are compared with."""
     caption, found = [*CAPZOO, "caption", "--json", "--model"], {}
-    for precision in ("float32", "bfloat16"):
+    has_bfloat16 = {"avx512_bf16", "amx_bf16"} & set(Path("/proc/cpuinfo").read_text().split())
+    for precision in ("float32", "bfloat16") if has_bfloat16 else ("float32",):
         command = [*caption, options.model, "--backbone.precision", precision]
         found[f"`capzoo caption`, {precision}"] = Side(command, timed, scored=True)
     for weights, flags in (("float32", []), ("int8", ["--int8"])):
@@ -86,18 +91,29 @@ def sides(options: argparse.Namespace, exports: Path, timed: int) -> dict[str, S
             subprocess.run([*CAPZOO, "export", options.model, folder, "--onnx", *flags], check=True, stdout=sys.stderr)
         size = sum(file.stat().st_size for file in folder.iterdir()) / 1e6
         command = [options.python, str(folder / "caption.py"), "--threads", os.environ.get("OMP_NUM_THREADS", "0")]
-        found[f"ONNX, {weights} ({size:.0f} MB)"] = Side([*command, "--json"], timed, scored=True)
-    found["SigLIP alone, float32 `transformers`"] = Side([sys.executable, "-c", SIGLIP_ALONE], timed)
-    found["SmolVLM-256M"] = Side([*caption, SMOLVLM], min(timed, 15))  # with the first photo, two full batches
-    found["`glied-flickr8k`"] = Side([*caption, "glied-flickr8k"], 0)
+        found[f"ONNX, {weights}"] = Side([*command, "--json"], timed, scored=True, files=f"{size:.0f}")
+    found[SIGLIP] = Side([sys.executable, "-c", SIGLIP_ALONE], timed)
+    found[VLM] = Side([*caption, SMOLVLM], min(timed, 7))  # with the first photo, one full batch
+    found[GLIED] = Side([*caption, "glied-flickr8k"], 0)
     if options.release:
         earlier = ["env", f"PYTHONPATH={options.release.resolve() / 'src'}", *caption, "glied-flickr8k"]
-        found["`glied-flickr8k`, earlier checkout"] = Side(earlier, 0)
+        found[EARLIER] = Side(earlier, 0)
     return found
 
 
 def spread(values: list[float]) -> str:
     return f"{median(values):.2f} ({min(values):.2f} to {max(values):.2f})" if values else ""
+
+
+def print_ratios(firsts: dict[str, list[float]], rates: dict[str, list[float]]) -> None:
+    print("\n| Measure | Side | Beside | Times better (range) |\n|---|---|---|--:|")
+    for own, other in ((FLOAT32, PYTORCH), (INT8, PYTORCH), (GLIED, EARLIER)):
+        if other in firsts:
+            ratios = [theirs / ours for ours, theirs in zip(firsts[own], firsts[other], strict=True)]
+            print(f"| First caption | {own} | {other} | {spread(ratios)} |")
+    for other in (SIGLIP, VLM):
+        ratios = [ours / theirs for ours, theirs in zip(rates[INT8], rates[other], strict=True)]
+        print(f"| Photos a second | {INT8} | {other} | {spread(ratios)} |")
 
 
 def main(options: argparse.Namespace, exports: Path) -> None:
@@ -115,8 +131,8 @@ def main(options: argparse.Namespace, exports: Path) -> None:
             peaks[name].append(longest.megabytes)
 
     print(f"\n{options.model} on {len(photos)} photos of the {options.split} split, turns: {options.repeats}\n")
-    print("| Side | First caption, s | Photos a second | Peak, MB | Same caption | CIDEr-D x 100 |")
-    print("|---|" + "--:|" * 5)
+    print("| Side | First caption, s | Photos a second | Peak, MB | Files, MB | Same caption | CIDEr-D x 100 |")
+    print("|---|" + "--:|" * 6)
     wanted: list[str] = []
     for name, side in chosen.items():
         quality = " | "
@@ -127,8 +143,9 @@ def main(options: argparse.Namespace, exports: Path) -> None:
             cider = score(dict(enumerate(whole.captions)), references, "cider_d")["cider_d"]
             quality = f"{same:.1%} | {100 * cider:.1f}"
             peaks[name].append(whole.megabytes)
-        cells = name, spread(firsts[name]), spread(rates[name]), f"{max(peaks[name]):,.0f}", quality
+        cells = name, spread(firsts[name]), spread(rates[name]), f"{max(peaks[name]):,.0f}", side.files, quality
         print(f"| {' | '.join(cells)} |", flush=True)
+    print_ratios(firsts, rates)
 
 
 if __name__ == "__main__":

@@ -200,7 +200,8 @@ def _captions(file: CaptionFile, columns: list[_Column]) -> list[_Column]:
     if file.guessed and len(best) > 1:  # numbers alone do not make siblings: column 2, column 3
         return []
     others = {c.path: place for c in columns if c not in best and (place := rank(c))}
-    if others and best[0].name.startswith("comment"):  # Flickr30k's word for a caption, and others' for a remark
+    # "comment" is Flickr30k's word for a caption, beside its "comment_number", and others' word for a remark.
+    if best[0].name.startswith("comment") and any(plain(path) != "commentnumber" for path in others):
         return []
     # Any other column of text is named for results, which get no summary, and where the chosen one has no sentences.
     rivals = [path for path, place in others.items() if results or place < (4,) or best[0].kind != "prose"]

@@ -1,8 +1,7 @@
 """Whether two models differ by more than the luck of their training seeds and of the test images.
 
 Every run is scored on the same images, so seeds and images are crossed random effects (Clark, 1973). The variance of a
-difference of means has a part from each, and a cautious form of Satterthwaite's formula gives the degrees of freedom of
-their sum.
+difference of means has a part from each, and Satterthwaite's formula gives the degrees of freedom of their sum.
 """
 
 import math
@@ -15,7 +14,6 @@ import numpy as np
 from capzoo.metrics.evaluation import Evaluation
 
 LEVEL = 0.05
-_LOWER_QUARTILE = -0.6745  # of the standard normal distribution
 _ANGLES = np.linspace(0, math.pi / 2, 2049)
 _MOST_FREEDOM = 2000  # beyond this, t is as good as normal, and too narrow for those angles
 
@@ -117,19 +115,5 @@ def _residual_variance(runs: np.ndarray) -> float:
 
 
 def _sum(parts: Sequence[Spread]) -> Spread:
-    """Satterthwaite's formula weighs each part by its share of the sum. Here the shares are those of upper limits.
-
-    When three seeds agree by chance, their part is too small, and the plain formula also takes its many degrees of
-    freedom from the images. The two errors together reject up to 8% of true null hypotheses, or 13% with two seeds.
-    """
-    limits = np.array(list(map(_upper_limit, parts)))
-    if not limits.any():
-        return Spread(0.0, 1)
-    freedom = 1 / np.sum((limits / limits.sum()) ** 2 / [part.freedom for part in parts])
-    return Spread(sum(part.variance for part in parts), float(freedom))
-
-
-def _upper_limit(spread: Spread) -> float:
-    """The variance's upper 75% confidence limit, by Wilson and Hilferty's approximation of chi-squared's quartile."""
-    width = 2 / (9 * spread.freedom)
-    return spread.variance / (1 - width + _LOWER_QUARTILE * math.sqrt(width)) ** 3
+    total = sum(part.variance for part in parts)
+    return Spread(total, 1 / sum((part.variance / total) ** 2 / part.freedom for part in parts) if total else 1)
