@@ -67,6 +67,7 @@ def main():
     parser.add_argument("target", help="the folder to make, or the model to check")
     parser.add_argument("names", nargs="+", metavar="THING=NAME")
     parser.add_argument("--each", type=int, default=20, help="photos of each thing")
+    parser.add_argument("--split", choices=["val", "test"], default="val", help="the photos that `check` captions")
     options = parser.parse_args()
     names, data = dict(pair.split("=") for pair in options.names), capzoo.CaptionDataModule(options.coco)
     if options.action == "make":
@@ -75,8 +76,9 @@ def main():
     from lightning.pytorch import Trainer
 
     model = capzoo.load(options.target)
-    Trainer(devices=1, logger=False, enable_progress_bar=False).validate(model, data, verbose=False)
-    print(check(data.corpus.splits["val"], model.caption_scoring.captions, names))
+    trainer = Trainer(devices=1, logger=False, enable_progress_bar=False)
+    (trainer.test if options.split == "test" else trainer.validate)(model, data, verbose=False)
+    print(check(data.corpus.splits[options.split], model.caption_scoring.captions, names))
 
 
 if __name__ == "__main__":

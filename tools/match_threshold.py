@@ -41,7 +41,7 @@ def main() -> None:
 
     match, cider, log_probability = first = measure(0)
     print(f"{len(cider)} photos, CIDEr-D {cider.mean():.1f}, median match {np.median(match):.3f}\n")
-    print("| Threshold | Kept | CIDEr-D of the kept | Of the dropped | Of as many dropped by log-probability |")
+    print("| Threshold | Kept | CIDEr-D, kept | CIDEr-D, dropped | CIDEr-D, as many with the lowest log-probability |")
     for threshold in THRESHOLDS:
         kept = match >= threshold
         if 0 < kept.sum() < len(kept):

@@ -25,3 +25,9 @@ def test_a_model_of_transformers_records_its_commit_and_then_works_offline(serve
     server.requests.clear()
     assert capzoo.load("hf://org/repo").caption(photos, max_length=3) == model.caption(photos, max_length=3)
     assert server.requests == []
+
+
+def test_a_mirror_of_the_hub_serves_it_too(server, tmp_path):
+    server.folder, server.is_mirror = tmp_path, True  # its 404 has no error code
+    (tmp_path / "config.json").write_text('{"model_type": "blip"}')
+    assert locate_any("hf://org/repo") == Foreign("org/repo")

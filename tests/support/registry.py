@@ -70,7 +70,7 @@ class _Handler(BaseHTTPRequestHandler):
             missing = None if path.is_file() else "EntryNotFound"
         body = b"" if missing else path.read_bytes()
         self.send_response(404 if missing else 200)
-        if missing:
+        if missing and not getattr(self.server, "is_mirror", False):
             self.send_header("X-Error-Code", missing)
         self.send_header("X-Repo-Commit", COMMIT)
         self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')

@@ -95,7 +95,7 @@ def test_it_ends_by_showing_what_changed(tuned):
     run, printed = tuned
     start = checkpoint(run)["capzoo"]["provenance"]["start"]["loss"]
     assert re.search(rf"Loss .* {start:.2f} +{min(curve(run, 'val/loss')):.2f}\n", printed)
-    assert re.search(r"before: .*\btriangles\b.*\n +after: .*zorb.*\n +yours: ", printed)
+    assert re.search(r"\.png\n +before: .*\btriangles\b.*\n +after: .*zorb.*\n +yours: ", printed)
     assert re.search(r"\nzorb +[1-9] +[1-9]\n", printed)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from huggingface_hub.errors import RemoteEntryNotFoundError
+from huggingface_hub.errors import HfHubHTTPError
 from PIL import Image
 from torch import Tensor, nn
 
@@ -90,7 +90,7 @@ def create_tower(name: str, *, pretrained: bool) -> ImageTower:
 def load_pretrained(model_class: Any, name: str) -> Any:
     """The part of a model that `model_class` stands for, in float32 and eval mode, with none of its weights missing."""
     downloaded = False
-    with suppress(RemoteEntryNotFoundError):  # weights in several files are left to `transformers`
+    with suppress(HfHubHTTPError):  # weights in several files are left to `transformers`
         downloaded = hub_file(name, "model.safetensors").exists()
     with quiet(bars=not downloaded):
         model, report = model_class.from_pretrained(

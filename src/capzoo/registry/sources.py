@@ -80,13 +80,14 @@ class Hub(Source):
                 found = get_hf_file_metadata(hf_hub_url(self._repository, file, revision=self._revision))
                 self._revision = found.commit_hash or self._revision
                 path = hf_hub_download(self._repository, file, revision=self._revision, local_dir=folder)
-            except errors.RemoteEntryNotFoundError as error:
-                raise MissingError(f"{self.address} has no file {file}. Upload the whole folder.") from error
             except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError) as error:
                 raise CapzooError(
                     f"There is no {self.address} on the Hub, or it is private. Check the address, or `hf auth login`."
                 ) from error
             except Exception as error:  # the Hub's client lets those of its HTTP and Xet clients through
+                # The status decides, because a mirror of the Hub does not say which kind of 404 it gives.
+                if isinstance(error, errors.HfHubHTTPError) and error.response.status_code == 404:
+                    raise MissingError(f"{self.address} has no file {file}. Upload the whole folder.") from error
                 reason = first_line(error).rstrip(".")
                 raise UnreachableError(f"Cannot download {file} from {self.address}: {reason}.") from error
             shutil.move(path, target)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -89,7 +90,7 @@ def _changes(model: Any, before: dict[str, Any], after: dict[str, Any]) -> Itera
     said = [words_of(caption).intersection(new) for caption in after["captions"]]
     rows = list(zip(examples, before["captions"], after["captions"], said, strict=False))
     for example, first, last, _ in sorted(rows, key=lambda row: (not row[3], row[1] == row[2]))[:PHOTOS_SHOWN]:
-        yield from ("", str(example.id), f"    before: {first}", f"    after:  {last}")
+        yield from ("", Path(example.path).name or str(example.id), f"    before: {first}", f"    after:  {last}")
         yield f"    yours:  {' '.join(example.captions[0].split())}"
     if not new:
         return
