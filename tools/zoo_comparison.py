@@ -15,21 +15,20 @@ from capzoo.models.stored import read_checkpoint
 from capzoo.registry.card import table
 
 SIGLIP = "google/siglip-base-patch16-224"
-# The laptop configs give each model's size and learning rate, and a namesake in zoo/comparison may adjust them.
-# These settings are the same for all.
-EQUAL_TERMS = "--backbone.precision bfloat16 --data.batch_size 20 --recipe.patience null --beam_size 3"
-DECODING = "--length_penalty 1 --no_repeat_words true"  # of the test split
+# A laptop config gives each model's size, and its namesake in zoo/comparison adjusts the size, the dropout and the
+# learning rate to a short run. These settings are the same for all.
+EQUAL_TERMS = "--recipe.warmup_steps 50 --recipe.patience null --beam_size 3 --length_penalty 1 --no_repeat_words true"
 
 
 class ZooRun(Run):
-    """Validation chooses the checkpoint, and the test split is captioned once."""
+    """The last epoch's weights are validated, and then tested."""
 
     def finish(self, launcher: Launcher) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         last = next(self.folder.glob("runs/*/version_*/checkpoints/last.ckpt"), None)
         fresh = [*self.options, "--data.root", self.root, "--trainer.default_root_dir", self.folder]
         self._capzoo(launcher, "fit", *(["--ckpt_path", last] if last else fresh))
-        self._capzoo(launcher, "test", "--ckpt_path", self.checkpoint, "--output", self.folder, *DECODING.split())
+        self._capzoo(launcher, "test", "--ckpt_path", self.checkpoint, "--output", self.folder)
 
 
 def architectures() -> list[str]:
@@ -39,13 +38,14 @@ def architectures() -> list[str]:
 
 def planned(options: argparse.Namespace) -> dict[str, list[ZooRun]]:
     """Each architecture's runs, one for each seed."""
-    shared = f"{EQUAL_TERMS} --backbone.name {options.backbone} --trainer.max_epochs {options.epochs} {options.fit}"
+    epochs = f"--trainer.max_epochs {options.epochs} --trainer.check_val_every_n_epoch {options.epochs}"
+    shared = f"{EQUAL_TERMS} --backbone.name {options.backbone} {epochs} {options.fit}"
     folder, root = options.folder.absolute(), options.root.expanduser().resolve()
 
     def run(config: str, seed: int) -> ZooRun:
         name = f"{config}-seed{seed}"
-        files = [x for x in (f"zoo/{config}.yaml", f"zoo/comparison/{config}.yaml") if (CHECKOUT / x).exists()]
-        study = {"fit": f"--config {' --config '.join(files)} {shared}", "runs": {name: f"--seed_everything {seed}"}}
+        configs = f"--config zoo/{config}.yaml --config zoo/comparison/{config}.yaml"
+        study = {"fit": f"{configs} {shared}", "runs": {name: f"--seed_everything {seed}"}}
         return ZooRun(name, study, None, folder, root)
 
     return {config: [run(config, seed) for seed in range(options.seeds)] for config in options.models}
@@ -79,7 +79,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add("--folder", type=Path, default=Path("runs/zoo"), help="where the runs and comparison.md are kept")
     add("--models", nargs="+", choices=names, default=names, metavar="NAME", help=f"some of: {', '.join(names)}")
     add("--seeds", type=int, choices=range(1, 11), default=2, metavar="N", help="runs of each model (default 2)")
-    add("--epochs", type=int, default=6, help="of each run (default 6)")
+    add("--epochs", type=int, default=4, help="of each run (default 4)")
     add("--backbone", default=SIGLIP, help=f"default: {SIGLIP}")
     add("--fit", default="", metavar="OPTIONS", help="more options for every run, as in --fit='--data.min_count 3'")
     add("--jobs", type=int, default=1, help="runs at a time (default 1)")

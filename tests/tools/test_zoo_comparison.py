@@ -14,7 +14,7 @@ def test_every_paper_gets_two_seeds_on_the_same_terms(tmp_path):
     runs = [run for own in zoo_comparison.planned(zoo_comparison.parse([str(tmp_path)])).values() for run in own]
     classes = {yaml.safe_load((CHECKOUT / run.options[1]).read_text())["model"]["class_path"] for run in runs}
     assert classes == {f"capzoo.{name}" for name in PAPERS}
-    assert len({tuple(run.options[2:]) for run in runs}) == 2 and zoo_comparison.SIGLIP in runs[0].options
+    assert len({tuple(run.options[4:]) for run in runs}) == 2 and zoo_comparison.SIGLIP in runs[0].options
     assert len({run.folder for run in runs}) == len(runs)
 
 

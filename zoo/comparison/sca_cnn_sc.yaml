@@ -1,7 +1,8 @@
 # What `make zoo` changes in zoo/sca_cnn_sc.yaml, for its short runs.
 model:
   init_args:
-    dropout: 0.2
+    attention_width: 96
+    dropout: 0.25
 recipe:
-  lr: 3.0e-3
+  lr: 0.0025
   label_smoothing: 0.1

@@ -1,0 +1,7 @@
+# What `make zoo` changes in zoo/x_transformer.yaml, for its short runs.
+model:
+  init_args:
+    dropout: 0.1
+    update_dropout: 0.1
+recipe:
+  lr: 0.002
