@@ -1,4 +1,4 @@
-"""Time `capzoo score` beside pycocoevalcap, and measure its memory on 50,000 images. docs/scoring.md gives the method.
+"""Time `capzoo score` beside pycocoevalcap, and measure its memory on 50,000 images. docs/speed.md gives the method.
 
     python benchmarks/scoring.py RESULTS REFERENCES
 

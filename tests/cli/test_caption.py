@@ -155,3 +155,7 @@ def test_odd_names_cannot_steer_the_terminal(caption, photos):
     output = caption("a\x1b[2J\ncaf\udce9.png", "bad\n\x1b.png", "--sidecars", fails=True)
     assert output.out.startswith("a\\x1b[2J\\ncaf\ufffd.png: ") and r"bad\n\x1b.png: " in output.err
     assert Path("a\x1b[2J\ncaf\udce9.txt").is_file()
+
+
+def test_a_log_file_does_not_get_a_progress_bar_for_each_photo(caption, photos):
+    assert caption("photos").err.count("Captioning") < 5 < len(photos)

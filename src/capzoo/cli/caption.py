@@ -16,7 +16,7 @@ from capzoo.cli.parsing import command_parser
 from capzoo.cli.start_up import quick_imports
 from capzoo.errors import CapzooError
 from capzoo.files import as_text
-from capzoo.progress import progress_bar
+from capzoo.progress import hidden, progress_bar
 from capzoo.terminal import escaped
 
 if TYPE_CHECKING:
@@ -161,7 +161,7 @@ def _records(
     several = (options.n_best or 1 if options.output else decoding.n_best) > 1  # a file's columns are fixed by now
     with progress_bar("Captioning", len(photos), leave=False, show=len(photos) > MOST_PHOTOS) as bar:
         for photo, outcome in zip(photos, outcomes, strict=True):
-            with bar.external_write_mode():
+            with hidden(bar):
                 if isinstance(outcome, CapzooError):
                     log.error(escaped(outcome))
                 else:
