@@ -37,7 +37,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         peers = comparisons(Path(scratch), options.xlan, options.luo, options.flickr8k, options.meshed)
         beside = "Work | capzoo, s | Peer, s | Times faster (range) | capzoo, MB | Peer, MB"
-        tenfold = "Laptop X-LAN | Usual, s | Tenfold, s | Times longer (range) | Usual, MB | Tenfold, MB"
+        tenfold = "Laptop X-LAN | Base, s | Ten times, s | Times longer (range) | Base, MB | Ten times, MB"
         failed = table(beside, peers, options) + table(tenfold, scalings(), options)
     if failed:
         print(f"These rows failed, with the errors above: {', '.join(failed)}", file=sys.stderr)
