@@ -65,7 +65,11 @@ def _parser() -> argparse.ArgumentParser:
     parser = command_parser("caption", __doc__)
     add = parser.add_argument
     add("images", metavar="IMAGE_OR_FOLDER", nargs="+", help="photos, or folders to search with their subfolders")
-    add("--model", action="append", help="a name from `capzoo list`, a path or hf://NAME; several make an ensemble")
+    add(
+        "--model",
+        action="append",
+        help="a name from `capzoo list`, a path or hf://NAME (default: everyday); several make an ensemble",
+    )
     add("--match", action="store_true", help="score how well each caption fits its photo, from 0 to 1, with SigLIP")
     add("--sentences", action="store_true", help="start each caption with a capital, and end it with a full stop")
     add("--json", action="store_true", help='print JSON, as [{"image": ..., "caption": ...}]')

@@ -73,7 +73,7 @@ def _vocabulary(old: Vocabulary, settings: Settings) -> Vocabulary:
     data = settings.data
     if settings.config["extend_vocabulary"]:
         extended = old.extended(data.build_vocabulary(data.options["tokenizer"]))
-        log.info(f"Added {len(extended) - len(old):,} new words to the model's {len(old.ids):,}")
+        log.info(f"The vocabulary grows from {len(old.ids):,} words to {len(extended.ids):,}.")
         return extended
     check_vocabulary(data, old)
     return old

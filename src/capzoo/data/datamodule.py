@@ -312,7 +312,7 @@ class CaptionDataModule(LightningDataModule):
         unknown = (text.ids(vocabulary) >= len(vocabulary)).sum() / max(1, len(text.tokens))
         images, captions = len(text.image_starts) - 1, len(text.caption_starts) - 1
         names = " + ".join(part.name for part in self._parts["train"])
-        log.info(f"{names}: {images:,} training images, {captions:,} captions, {len(vocabulary.ids):,} words")
+        log.info(f"{names}: {images:,} training images, {captions:,} captions, {len(vocabulary.ids):,} known words")
         for part in self._also:
             log.info(f"  {part.name}: {len(part.usable()):,} of them, with weight {part.weight:g}")
         if unknown > 0.9 and "vocabulary" in self._paths:
@@ -326,8 +326,9 @@ class CaptionDataModule(LightningDataModule):
             log.warning(warning)
         if unknown > 0.1:
             log.warning(
-                f"{unknown:.0%} of the training words are outside the vocabulary, and can never be said. Lower "
-                "--data.min_count or, when starting from a stored model, add --extend_vocabulary."
+                f"Words outside the vocabulary make up {unknown:.0%} of the training captions, and the model cannot "
+                f"write them. Lower --data.min_count from {self.options['min_count']} or, when starting from a stored "
+                "model, add --extend_vocabulary."
             )
 
 

@@ -59,8 +59,9 @@ def export_onnx(model: CaptionModule, folder: Path, *, int8: bool = False) -> No
                 program.save(staging / f"{name}.onnx")
             found = check(staging, model, backbone, Decoding(**options), limits)
     log.info(
-        f"On a test picture, the features differ from PyTorch's by {found.features:.2%}, "
-        f"and the words' probabilities by {found.probabilities:.2%}."
+        f"The export passed its check. On a test picture, the features differ from PyTorch's by {found.features:.2%} "
+        f"(the limit is {limits.features:.1%}), and the words' probabilities by {found.probabilities:.2%}.\n"
+        f"To caption a photo, run the folder's script: python {folder / 'caption.py'} PHOTO"
     )
 
 

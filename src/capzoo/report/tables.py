@@ -83,7 +83,7 @@ def _method(comparison: Comparison, tests: list[dict[str, Any]]) -> list[str]:
     if len(unseeded) == len(pairs):
         notes = ["With one run of each model, the test counts only the choice of images: other seeds may disagree."]
     else:
-        notes = ["The test counts both seeds and images."]
+        notes = ["The t-test accounts for variation over both seeds and images."]
         if unseeded:
             notes.append(f"For {', '.join(unseeded)} it counts only images, as both sides have one run.")
         if any(fewer == 1 < more for fewer, more in pairs.values()):

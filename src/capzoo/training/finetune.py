@@ -18,6 +18,7 @@ from capzoo.training.new_words import known_words, new_words, start_new_words, w
 
 MOST_PHOTOS = 2000  # from which the new words get their start
 PHOTOS_SHOWN, WORDS_SHOWN = 4, 12
+FEW_PHOTOS = 100
 _SCORES = (
     ("loss", "Loss (lower is better)", 1, 2),
     ("bleu4", "BLEU-4 x 100", 100, 1),
@@ -81,6 +82,8 @@ def _changes(model: Any, before: dict[str, Any], after: dict[str, Any]) -> Itera
     for key, label, scale, digits in _SCORES:
         if key in before["scores"] and key in after["scores"]:
             yield f"{label:30}" + "".join(f"{scale * each['scores'][key]:8.{digits}f}" for each in (before, after))
+    if len(examples) < FEW_PHOTOS:
+        yield "On so few photos, BLEU-4 and CIDEr-D are noisy and may fall. Judge by the loss and the captions."
 
     def words_of(*captions: str) -> set[str]:
         text = " ".join(captions)
@@ -96,7 +99,7 @@ def _changes(model: Any, before: dict[str, Any], after: dict[str, Any]) -> Itera
         return
     used = Counter(word for words in said for word in words)
     wanted = Counter(word for example in examples for word in words_of(*example.captions))
-    yield from ("", f"The model now uses {len(used):,} of the {len(new):,} new words on these photos.")
+    yield from ("", f"New words that the model uses on these photos: {len(used):,} of {len(new):,}")
     if shown := sorted((word for word in new if used[word] or wanted[word]), key=lambda word: not used[word]):
         yield f"{'Photos with the word':30}{'Yours':>8}{'After':>8}"
         yield from (f"{word:30}{wanted[word]:8,}{used[word]:8,}" for word in shown[:WORDS_SHOWN])

@@ -29,7 +29,7 @@ class Progress(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         weights = sum(weight.numel() for weight in pl_module.parameters() if weight.requires_grad)
         where = f"{trainer.world_size} x {trainer.strategy.root_device.type}, {trainer.precision}"
-        log.info(f"Training {type(pl_module).__name__}, {weights:,} parameters, on {where}")
+        log.info(f"Training {type(pl_module).__name__}, {weights:,} trainable parameters, on {where}")
         if trainer.num_sanity_val_steps == math.inf and (start := pl_module.caption_scoring.scores):
             log.info(f"Before training: {_validation(start)}")  # the sanity check was a whole validation
         self._epoch_clock = time.monotonic()

@@ -104,7 +104,8 @@ class Splitter:
         size = min(max(len(train) // 8, 1), 1_000 if len(train) < 50_000 else COCO_HELD_OUT)
         self.members["train"] = self._draw(train, dict.fromkeys(wanted, size))
         lack = "no validation split" if "test" in given else "no split"
-        self._say_made(f"The data has {lack}, so one was drawn by image: {', '.join(f'{size:,} {s}' for s in wanted)}")
+        chosen = " and ".join(f"{size:,} for {name}" for name in wanted)
+        self._say_made(f"The data has {lack}, so images are held out at random: {chosen}")
 
     def _divide_coco_val(self) -> None:
         """COCO's test captions are secret. Do as Karpathy did: val and test from val, and the remainder is restval."""
@@ -112,8 +113,8 @@ class Splitter:
         sizes = {"val": min(len(val) - len(val) // 2, COCO_HELD_OUT), "test": min(len(val) // 2, COCO_HELD_OUT)}
         self.members["restval"] = self._draw(val, sizes)
         self._say_made(
-            f"The annotations have no test split, so {sizes['val']:,} of their validation images were drawn for val "
-            f"and {sizes['test']:,} for test"
+            f"The annotations have no test split, so their validation images are divided at random: "
+            f"{sizes['val']:,} for val and {sizes['test']:,} for test"
         )
 
     def _draw(self, pool: list[Entry], sizes: dict[str, int]) -> list[Entry]:
@@ -126,9 +127,10 @@ class Splitter:
         return [entry for entry in pool if entry.id not in drawn]
 
     def _say_made(self, what: str) -> None:
-        self.made, self.source = True, f"a split drawn with seed {self.seed}"
+        self.made, self.source = True, "a random split"
         self.notes.append(
-            f"{what} (seed {self.seed}). This is not Karpathy's split, so scores do not compare with published ones."
+            f"{what}. The same seed ({self.seed}) always gives the same split. "
+            "It is not Karpathy's standard split, so scores do not compare with published ones."
         )
 
 
