@@ -97,6 +97,7 @@ def test_it_ends_by_showing_what_changed(tuned):
     assert re.search(rf"Loss .* {start:.2f} +{min(curve(run, 'val/loss')):.2f}\n", printed)
     assert re.search(r"\.png\n +before: .*\btriangles\b.*\n +after: .*zorb.*\n +yours: ", printed)
     assert re.search(r"\nzorb +[1-9] +[1-9]\n", printed)
+    assert "noisy and may fall" in printed
 
 
 def test_a_resumed_run_is_the_same_run(capzoo_cli, tmp_path, tuned, trained_run, zorbs):
@@ -152,13 +153,14 @@ def test_the_run_is_fitted_to_the_data(tmp_path, trained_run, zorbs):
     few, many = planned(trained_run, zorbs), planned(trained_run, dataset(tmp_path, renamed, photos=640))
     assert (few.trainer.max_epochs, few.trainer.check_val_every_n_epoch, few.recipe.warmup_steps) == (30, 10, 6)
     assert (many.trainer.max_epochs, many.trainer.check_val_every_n_epoch, many.recipe.warmup_steps) == (3, 1, 12)
-    assert few.finetune.keep == 0.9 and few.no_repeat_words
+    assert few.finetune.keep == 0.9 and few.no_repeat_words and not few.no_repeat_ngram_size
 
 
 def test_another_language_replaces_the_style_unless_the_user_says_otherwise(tmp_path, trained_run):
     root = dataset(tmp_path, lambda caption: caption[::-1])
     config = planned(trained_run, root)
-    assert config.finetune.keep == 0 and config.no_repeat_words is False
+    assert config.finetune.keep == 0 and config.no_repeat_words is False and config.no_repeat_ngram_size == 3
+    assert planned(trained_run, root, "--no_repeat_ngram_size", "0").no_repeat_ngram_size == 0
     config = planned(
         trained_run, root, "--finetune.keep", "0.5", "--recipe.warmup_steps", "0", "--trainer.max_epochs", "7"
     )

@@ -47,6 +47,9 @@ def plan(settings: Settings, parent: StoredModel | None) -> None:
         _choose(settings, name, stored.get(name))
     # Only English function words are exempt from that rule, so it would forbid a second "einem".
     _choose(settings, "no_repeat_words", bool(stored.get("no_repeat_words") and finetune.keep and not foreign))
+    lost_that_rule = stored.get("no_repeat_words") and not settings.config["no_repeat_words"]
+    if lost_that_rule and not stored.get("no_repeat_ngram_size") and data.options["tokenizer"] != "characters":
+        _choose(settings, "no_repeat_ngram_size", 3)  # in any language, this stops "auf einem Boot auf einem Boot"
 
     how = "keeping what the model knows" if finetune.keep else "replacing the model's style"
     log.info(
