@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 from statistics import harmonic_mean
 
@@ -72,7 +73,7 @@ def test_clip_scores_are_those_of_the_paper(place, clip, monkeypatch):
     assert capzoo.score(RESULTS, metrics="clip_score", **options)["clip_score"] == pytest.approx(scores["clip_score"])
 
 
-def test_clip_score_agrees_with_torchmetrics(place, clip):
+def test_clip_score_agrees_with_torchmetrics(place, clip, tmp_path):
     """Theirs is 100 times the cosine, and adds no prefix."""
     from torchmetrics.multimodal import CLIPScore
     from transformers import AutoImageProcessor, CLIPProcessor
@@ -82,7 +83,8 @@ def test_clip_score_agrees_with_torchmetrics(place, clip):
     tensors.config = model.config
     tensors.get_image_features = lambda *inputs: model.get_image_features(*inputs).pooler_output
     tensors.get_text_features = lambda *inputs: model.get_text_features(*inputs).pooler_output
-    metric = CLIPScore(str(place / "c"))
+    # Old versions take no callable, and new ones take a folder only if its name has "openai" in it.
+    metric = CLIPScore(str(shutil.copytree(place / "c", tmp_path / "openai")))
     metric.model = tensors
     metric.processor = CLIPProcessor(AutoImageProcessor.from_pretrained(place / "c", backend="pil"), tokenizer)
     short = {image: text for image, text in RESULTS.items() if len(text) < 50}

@@ -78,8 +78,9 @@ class _IntegerProducts:
 
     def _round(self, x: ir.Value) -> Tokens:
         add = self._add
-        rotated = add("Reshape", add("MatMul", add("Reshape", x, np.int64([-1, BLOCK])), ROTATION), add("Shape", x))
-        peaks = add("Max", add("ReduceMax", add("Abs", rotated), np.int64([-1])), np.float32(1e-20))
+        blocks = add("Reshape", x, np.array([-1, BLOCK], np.int64))
+        rotated = add("Reshape", add("MatMul", blocks, ROTATION), add("Shape", x))
+        peaks = add("Max", add("ReduceMax", add("Abs", rotated), np.array([-1], np.int64)), np.float32(1e-20))
         unit = add("Mul", rotated, add("Reciprocal", peaks))
         return Tokens(add("QuantizeLinear", unit, np.float32(1 / 127), np.uint8(128)), peaks)
 

@@ -73,7 +73,8 @@ class OutputFile:
             self._add_mark()
         before = self._format.between if self._photos else self._format.before_first
         self._append((self._format.opening if self._end is None else "") + before + line)
-        self._photos |= dict.fromkeys(self._keys(record["image"]), record["image"])
+        name: str = record["image"]
+        self._photos |= dict.fromkeys(self._keys(name), name)
 
     def _append(self, text: str) -> None:
         data, start = utf8(text), self._end or 0
