@@ -15,9 +15,9 @@ from capzoo.models.stored import read_checkpoint
 from capzoo.registry.card import table
 
 SIGLIP = "google/siglip-base-patch16-224"
-# A laptop config gives each model's size, and its namesake in zoo/comparison adjusts the size, the dropout and the
-# learning rate to a short run. These settings are the same for all.
-EQUAL_TERMS = "--recipe.warmup_steps 50 --recipe.patience null --beam_size 3 --length_penalty 1 --no_repeat_words true"
+# A laptop config gives each model's size, and its namesake in zoo/comparison adjusts the model and the learning
+# rate to a short run. These settings are the same for all.
+EQUAL_TERMS = "--recipe.warmup_steps 50 --recipe.patience null --beam_size 5 --length_penalty 1 --no_repeat_words true"
 
 
 class ZooRun(Run):
@@ -79,7 +79,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add("--folder", type=Path, default=Path("runs/zoo"), help="where the runs and comparison.md are kept")
     add("--models", nargs="+", choices=names, default=names, metavar="NAME", help=f"some of: {', '.join(names)}")
     add("--seeds", type=int, choices=range(1, 11), default=2, metavar="N", help="runs of each model (default 2)")
-    add("--epochs", type=int, default=4, help="of each run (default 4)")
+    add("--epochs", type=int, default=6, help="of each run (default 6)")
     add("--backbone", default=SIGLIP, help=f"default: {SIGLIP}")
     add("--fit", default="", metavar="OPTIONS", help="more options for every run, as in --fit='--data.min_count 3'")
     add("--jobs", type=int, default=1, help="runs at a time (default 1)")

@@ -33,6 +33,24 @@ def test_the_pyramid_flows_from_the_top_down_only():
     assert_close(model.pyramid(layers | {"map3": other["map3"]})[0], high)
 
 
+def test_the_pooled_vector_is_added_to_every_cell_of_the_top_level():
+    model = tiny_model("pat", fusion=False, pooled=True)
+    layers, network = random_layers(model, images=1), model.pyramid.network
+    cells, whole = (x / x.square().mean().sqrt() for x in (layers["map"][0], layers["pooled"][0]))
+    top = network.inner_blocks[0](cells.permute(2, 0, 1)) + network.inner_blocks[1](whole[:, None, None])
+    assert_close(model.pyramid(layers)[0][0], F.layer_norm(network.layer_blocks[0](top).flatten(1).T, [16]), **CLOSE)
+
+
+@pytest.mark.parametrize(("smoothing", "changed"), [(True, [0, 1, 4, 5]), (False, [0])])
+def test_only_smoothing_mixes_a_levels_neighbouring_cells(smoothing, changed):
+    model = tiny_model("pat", fusion=False, smoothing=smoothing)
+    cells = random_layers(model, images=1)["map"]
+    other = cells.clone()
+    other[0, 0, 0] = cells[0, 0, 0].flip(0)  # the map's scale stays the same
+    difference = model.pyramid({"map": cells})[0] - model.pyramid({"map": other})[0]
+    assert (difference[0].abs().amax(1) > 1e-3).nonzero().flatten().tolist() == changed
+
+
 def test_the_scale_of_a_backbones_level_does_not_matter():
     model = tiny_model("pat")
     layers = random_layers(model)
@@ -46,6 +64,7 @@ def test_the_scale_of_a_backbones_level_does_not_matter():
         ({"low_level": 4}, {"map", "map2"}, 16),
         ({"high_level": 4}, {"map", "map2", "map3"}, 64),
         ({"fusion": False}, {"map"}, 16),
+        ({"low_level": 4, "pooled": True}, {"pooled", "map", "map2"}, 16),
     ],
 )
 def test_the_levels_that_are_asked_for_are_those_that_reach_the_decoder(switches, read, cells):

@@ -101,6 +101,8 @@ def test_only_the_second_attention_depends_on_the_first(order):
         {"layers": 2, "channels": 30},
         {"unit_context": True},
         {"tie_embeddings": True},
+        {"pooled": True},
+        {"pooled": True, "channels": 30},
     ],
     ids=str,
 )
@@ -115,6 +117,8 @@ def test_the_model_equals_its_equations(switches):
         for depth in reversed(range(given["layers"])):
             if given["channels"] and not depth:
                 v = model.narrow(v / v.square().mean().sqrt()).relu()
+            if given.get("pooled"):
+                v = v + model.whole.weight @ layers["pooled"][0] / layers["pooled"].square().mean().sqrt()
             v = v if h is None else map_by_equations(model.attention[depth], given["order"], v, h)
             v = convolutions[-depth](v.T.view(-1, 4, 4)).relu().flatten(1).T if depth else v
         return v.mean(0) / v.mean(0).norm() * (v.shape[1] ** 0.5 if given["unit_context"] else 1)
@@ -163,7 +167,7 @@ def test_the_default_sizes_are_the_authors(layers, authors):
 
 @pytest.mark.parametrize("name", ["sca_sc", "sca_cs_3"])
 def test_channel_attention_is_interpolated_unless_asked_and_the_logits_agree(name, monkeypatch):
-    exact, fast = tiny_model(name, exact_channel_attention=True), tiny_model(name)
+    exact, fast = (tiny_model(name, attention_width=24, exact_channel_attention=each) for each in (True, False))
     arguments = random_layers(fast), *random_words(fast)
     expected = forced_logits(exact, *arguments)
     assert_close(forced_logits(fast, *arguments), expected, atol=1e-5, rtol=0)
@@ -172,13 +176,22 @@ def test_channel_attention_is_interpolated_unless_asked_and_the_logits_agree(nam
     assert (forced_logits(fast, *arguments) - expected).abs().max() > 1e-4
 
 
+@pytest.mark.parametrize(("order", "needed", "used"), [("s-c", 11, 11), ("s-c", 12, 40), ("c-s", 12, 12)])
+def test_exact_scores_are_used_where_interpolation_would_cost_more(order, needed, used, monkeypatch):
+    model = tiny_model("sca_cs", order=order, attention_width=12, channels=40)
+    monkeypatch.setattr("capzoo.models.sca_cnn.nodes_needed", lambda *_: needed)
+    assert model.memory_of([random_layers(model)])["nodes0"].shape[1] == used
+
+
 def test_a_deeper_model_has_a_place_for_each_weight_of_a_shallower_one():
     fit = tiny_model("sca_cs_3").load_state_dict(tiny_model("sca_cs_3", layers=2).state_dict(), strict=False)
     assert not fit.unexpected_keys
     assert {key.rsplit(".", 3)[0] for key in fit.missing_keys} == {"attention.2"}
 
 
-@pytest.mark.parametrize("arguments", [{"layers": 0}, {"layers": 4}, {"order": "cs"}, {"channels": 0}])
+@pytest.mark.parametrize(
+    "arguments", [{"layers": 0}, {"layers": 4}, {"order": "cs"}, {"channels": 0}, {"pooled": True, "layers": 2}]
+)
 def test_impossible_settings_are_refused_by_name(arguments):
     with pytest.raises(capzoo.CapzooError, match=f"--model.{next(iter(arguments))}"):
         tiny_model("sca_cs", **arguments)

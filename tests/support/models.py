@@ -35,7 +35,7 @@ TINY = {
     "glied_base": ("capzoo.GLIED", {**_TRANSFORMER, **_ATTRIBUTES, "base": True}, True),
     "glied_global": ("capzoo.GLIED", {**_TRANSFORMER, "attributes": 0, "local_distilling": False}, True),
     "sca_cs": ("capzoo.SCACNN", {**_SCA, "channels": 40, "unit_context": True, "tie_embeddings": True}, False),
-    "sca_sc": ("capzoo.SCACNN", {**_SCA, "order": "s-c"}, False),
+    "sca_sc": ("capzoo.SCACNN", {**_SCA, "order": "s-c", "pooled": True}, False),
     "sca_c": ("capzoo.SCACNN", {**_SCA, "order": "c", "exact_channel_attention": True}, False),
     "sca_s_2": ("capzoo.SCACNN", {**_SCA, "order": "s", "layers": 2}, False),
     "sca_cs_3": ("capzoo.SCACNN", {**_SCA, "layers": 3}, False),
@@ -43,6 +43,11 @@ TINY = {
     "pat_plain": (
         "capzoo.PositionAwareTransformer",
         {**_TRANSFORMER, **_LAYERS, "high_level": 4, "fusion": False, "positions": False},
+        False,
+    ),
+    "pat_pooled": (
+        "capzoo.PositionAwareTransformer",
+        {**_TRANSFORMER, **_LAYERS, "low_level": 4, "pooled": True, "smoothing": False},
         False,
     ),
     "up_down": ("capzoo.UpDown", {"width": 16, "word_width": 10, "attention_width": 8, "embed_inputs": True}, True),

@@ -2,5 +2,10 @@
 model:
   init_args:
     dropout: 0.1
+    low_level: 4
+    pooled: true
+    smoothing: false
+    width: 224
+    feed_forward_width: 512
 recipe:
   lr: 0.0015

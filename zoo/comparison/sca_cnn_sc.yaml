@@ -1,8 +1,9 @@
 # What `make zoo` changes in zoo/sca_cnn_sc.yaml, for its short runs.
 model:
   init_args:
-    attention_width: 96
-    dropout: 0.25
+    attention_width: 32
+    dropout: 0.2
+    pooled: true
 recipe:
-  lr: 0.0025
+  lr: 0.003
   label_smoothing: 0.1

@@ -40,20 +40,24 @@ LEVELS = {3: "map3", 4: "map2", 5: "map"}  # the pyramid's P3 to P5, and the fea
 
 
 class Pyramid(nn.Module):
-    """A feature pyramid (Lin et al., 2017) from the top down to the lowest of `levels`. It outputs only those."""
+    """A feature pyramid (Lin et al., 2017) from the top down to the lowest of `levels`. It outputs only those.
 
-    def __init__(self, inputs: Inputs, levels: list[int], width: int) -> None:
+    With `pooled`, the backbone's vector of the whole image is a level of one cell, above the top map.
+    """
+
+    def __init__(self, inputs: Inputs, levels: list[int], width: int, pooled: bool, smoothing: bool) -> None:
         super().__init__()
         self.wanted = [LEVELS[level] for level in levels]
-        self.names = [name for level, name in LEVELS.items() if level >= min(levels)]
+        self.names = [name for level, name in LEVELS.items() if level >= min(levels)] + ["pooled"] * pooled
         self.network = FeaturePyramidNetwork([inputs.require(name)[-1] for name in self.names], width)
         for i, name in enumerate(self.names):
-            if name not in self.wanted:
+            if name not in self.wanted or not smoothing:
                 self.network.layer_blocks[i] = nn.Identity()
 
     def forward(self, features: Features) -> list[Tensor]:
         """The cells (B, N, D) of each level."""
-        maps = self.network({name: unit_scale(features[name]).permute(0, 3, 1, 2) for name in self.names})
+        grids = {name: features[name][:, None, None] if name == "pooled" else features[name] for name in self.names}
+        maps = self.network({name: unit_scale(grid).permute(0, 3, 1, 2) for name, grid in grids.items()})
         return [F.layer_norm(maps[name].flatten(2).mT, maps[name].shape[1:2]) for name in self.wanted]
 
 
@@ -106,6 +110,8 @@ class PositionAwareTransformer(Captioner):
         value_edges: bool = True,
         dropout: float = 0.1,
         tie_embeddings: bool = False,
+        pooled: bool = False,
+        smoothing: bool = True,
     ) -> None:
         """
         Args:
@@ -121,6 +127,8 @@ class PositionAwareTransformer(Captioner):
             value_edges: Add the position embeddings to the values as well as to the keys.
             dropout: The dropout rate on the encoder's and the decoder's input, and on every residual update.
             tie_embeddings: Share the word embedding with the output layer.
+            pooled: Put a vision Transformer's vector of the whole image on top of the pyramid, as a level of one cell.
+            smoothing: End each level of the pyramid with a 3 x 3 convolution, as Lin et al. do.
         """
         super().__init__(inputs)
         check_heads(width, heads)
@@ -129,7 +137,7 @@ class PositionAwareTransformer(Captioner):
         if fusion and low_level >= high_level:
             raise CapzooError(f"--model.low_level ({low_level}) must be below --model.high_level ({high_level}).")
         rows, columns, _ = inputs.require(LEVELS[high_level])
-        self.pyramid = Pyramid(inputs, [high_level, low_level] if fusion else [high_level], width)
+        self.pyramid = Pyramid(inputs, [high_level, low_level] if fusion else [high_level], width, pooled, smoothing)
 
         def attention() -> PositionAwareAttention:
             edges = {"key_edges": positions, "value_edges": positions and value_edges}

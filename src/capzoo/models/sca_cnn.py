@@ -2,7 +2,7 @@
 
 This follows the authors' code where it says more than the paper: attention weights are scaled to average 1, the
 attended map is averaged and L2-normalised, and the input word has a skip connection to the output layer. The options
-`channels` and `unit_context` are capzoo's additions.
+`channels`, `unit_context` and `pooled` are capzoo's additions.
 """
 
 from typing import Literal
@@ -87,6 +87,7 @@ class SCACNN(RecurrentCaptioner):
         exact_channel_attention: bool = False,
         dropout: float = 0.5,
         tie_embeddings: bool = False,
+        pooled: bool = False,
     ) -> None:
         """
         Args:
@@ -100,12 +101,15 @@ class SCACNN(RecurrentCaptioner):
             exact_channel_attention: Compute each channel's attention score exactly, instead of interpolating for speed.
             dropout: The dropout rate in the output layers and, with `channels`, on the reduced map.
             tie_embeddings: Share the word embedding with the output layer.
+            pooled: Add a projection of a vision Transformer's vector of the whole image to each cell of the map.
         """
         super().__init__(inputs)
         if order not in ("c-s", "s-c", "c", "s") or not 1 <= layers <= 3:
             raise CapzooError("--model.order must be c-s, s-c, c or s, and --model.layers must be 1, 2 or 3.")
         if channels is not None and channels < 1:
             raise CapzooError("--model.channels must be at least 1, or null for the backbone's own.")
+        if pooled and layers > 1:
+            raise CapzooError("--model.pooled needs --model.layers 1.")
         *self.grid, top = inputs.encoder.shape("map")
         self.stages = inputs.require_stages(layers - 1)
         lower = [inputs.encoder.shape(f"inner{depth}")[-1] for depth in range(1, layers)]
@@ -125,10 +129,14 @@ class SCACNN(RecurrentCaptioner):
         start_at_word_frequencies(self.output)
         if tie_embeddings:
             self.embedding.tie(self.output)
+        self.whole = nn.Linear(inputs.require("pooled")[-1], channels, bias=False) if pooled else None
 
     def encode(self, features: Features) -> Memory:
         memory = {"skip": features["skip"]} if "skip" in self.inputs.features else {}
-        maps = self._maps(self._finish(features[self.lowest], len(self.stages)), memory.get("skip"))
+        lowest = self._finish(features[self.lowest], len(self.stages))
+        if self.whole:
+            lowest = lowest + self.dropout(self.whole(unit_scale(features["pooled"]))).unsqueeze(1)
+        maps = self._maps(lowest, memory.get("skip"))
         memory |= {"map": maps[0], "prepared": self._layer(len(self.stages)).prepare(maps[0])}
         for depth, v in enumerate(reversed(maps)):
             # The node count is stored as a shape: memory holds only tensors, and reading a shape needs no GPU sync.
@@ -197,9 +205,11 @@ class SCACNN(RecurrentCaptioner):
         """How many interpolation nodes channel attention needs, which depends on the range of the channels' means.
 
         If another attention comes first, the means change at every word, so the range of the map's values is used.
+        Each caption then needs polynomials of its own, and as many nodes as hidden units cost more than exact scores.
         """
         layer = self._layer(depth)
         if self.exact or not layer.channel:
             return v.shape[-1]
         known = layer.channel_first and depth == len(self.stages)
-        return nodes_needed(v.detach().mean(1) if known else v, layer.channel.key.weight)
+        nodes = nodes_needed(v.detach().mean(1) if known else v, layer.channel.key.weight)
+        return nodes if known or nodes < layer.channel.key.out_features else v.shape[-1]
