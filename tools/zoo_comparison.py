@@ -15,6 +15,7 @@ from capzoo.models.stored import read_checkpoint
 from capzoo.registry.card import table
 
 SIGLIP = "google/siglip-base-patch16-224"
+BASELINE = "up_down"  # the model that the papers compare with
 # A laptop config gives each model's size, and its namesake in zoo/comparison adjusts the model and the learning
 # rate to a short run. These settings are the same for all.
 EQUAL_TERMS = "--recipe.warmup_steps 50 --recipe.patience null --beam_size 5 --length_penalty 1 --no_repeat_words true"
@@ -65,6 +66,8 @@ def costs(runs: dict[str, list[ZooRun]]) -> str:
 def compared(runs: dict[str, list[ZooRun]], root: Path) -> str:
     named = [f"{name}={','.join(run.folder.name for run in own)}" for name, own in runs.items()]
     words = [sys.executable, str(CHECKOUT / "cli.py"), "compare", *named, "--references", str(root), "--split", "test"]
+    if BASELINE in runs:
+        words += ["--baseline", BASELINE]
     folder = next(iter(runs.values()))[0].parent
     done = subprocess.run(words, cwd=folder, stdout=subprocess.PIPE, encoding="utf-8")
     if done.returncode:
