@@ -40,7 +40,7 @@ OFF = {
     "joint attention": plain("joint"),
     "broadcast": plain("broadcast"),
     "interpolation": plain("interpolation"),
-    "oneDNN": patch("capzoo.kernels.deferred.few_rows_linear", nn.functional.linear),
+    "oneDNN": patch.object(cpu, "_suits_onednn", lambda *_: False),
     "dropout": patch.object(cpu.Dropout, "forward", nn.Dropout.forward),
     "draws": patch("capzoo.decoding.sampling.draw", plain_forms()(cpu.draw)),
     "distinct words": patch("capzoo.models.recurrent.once_for_each_word", plain_forms()(cpu.once_for_each_word)),

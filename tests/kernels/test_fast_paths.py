@@ -19,6 +19,7 @@ from capzoo.decoding import beam, sampling, steps
 from capzoo.decoding.decode import decode
 from capzoo.decoding.options import Decoding
 from capzoo.encoders.networks import for_inference
+from capzoo.kernels import cpu
 from capzoo.kernels.broadcast import BroadcastLinear
 from capzoo.kernels.cpu import Dropout, draw, once_for_each_word
 from capzoo.kernels.deferred import Linear, deferred_gradients
@@ -369,6 +370,7 @@ def test_freed_memory_is_kept_unless_the_user_tunes_the_allocator(environment, k
 @pytest.mark.parametrize("bias", [False, True])
 @pytest.mark.parametrize("private_operator", [True, False])
 def test_a_large_weights_products_with_few_rows_equal_the_plain_ones(bias, private_operator, monkeypatch):
+    monkeypatch.setattr("capzoo.kernels.cpu.MEDIUM_WEIGHT", 1)
     monkeypatch.setattr("capzoo.kernels.cpu.LARGE_WEIGHT", 1)
     if not private_operator:  # as in a build or a release of PyTorch that lacks it
         monkeypatch.setattr(torch.ops, "mkldnn", SimpleNamespace())
@@ -381,3 +383,44 @@ def test_a_large_weights_products_with_few_rows_equal_the_plain_ones(bias, priva
         assert_close(layer(x), expected)
     assert_close(found, expected)
     assert_close(gradients, torch.autograd.grad(expected, [x, *layer.parameters()], weights))
+
+
+@pytest.fixture
+def onednn_calls(monkeypatch):
+    """A function that sets the processor, and gives the list of the weights that oneDNN then multiplies by."""
+    if not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+        pytest.skip("This build of PyTorch has no oneDNN.")
+    operator, calls = torch.ops.mkldnn._linear_pointwise, []
+
+    def noted(x, weight, *rest):
+        calls.append(weight)
+        return operator(x, weight, *rest)
+
+    def on(name, avx512):
+        abilities = {"cpu_name": name, "avx512_f": avx512}
+        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: abilities, raising=False)
+        monkeypatch.setattr(cpu, "_is_amd_with_avx512", cpu._is_amd_with_avx512.__wrapped__)
+        return calls
+
+    monkeypatch.setattr(torch.ops, "mkldnn", SimpleNamespace(_linear_pointwise=noted))
+    monkeypatch.setattr(cpu, "MEDIUM_WEIGHT", 1)
+    return on
+
+
+@pytest.mark.parametrize(
+    ("name", "avx512", "products"), [("AMD EPYC", True, 2), ("AMD EPYC", False, 0), ("Intel Xeon", True, 0)]
+)
+def test_onednn_multiplies_many_rows_only_on_amd_with_avx512(name, avx512, products, onednn_calls):
+    calls, g, x = onednn_calls(name, avx512), torch.randn(3, 2), torch.randn(3, 50, 12)[..., ::2]
+    linear, broadcast = Linear(6, 4), BroadcastLinear(8, 4)
+    with torch.no_grad():
+        found = linear(x), broadcast(g, x)
+        with plain_forms():
+            assert_close(found, (linear(x), broadcast(g, x)))
+    assert len(calls) == products
+
+
+def test_onednn_gets_no_weight_with_gaps(onednn_calls):
+    calls, x, weight = onednn_calls("AMD EPYC", True), torch.randn(5, 6), torch.randn(4, 12)[:, :6]
+    assert_close(cpu.fast_linear(x, weight), x @ weight.T)
+    assert not calls

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from capzoo.kernels.cpu import fast_linear
 from capzoo.kernels.switch import is_plain
 
 
@@ -12,4 +13,5 @@ class BroadcastLinear(nn.Linear):
         if is_plain():
             return super().forward(torch.cat([g.unsqueeze(1).expand(-1, x.shape[1], -1), x], 2))
         for_g, for_x = self.weight.split([g.shape[-1], x.shape[-1]], dim=1)
-        return F.linear(g, for_g, self.bias).unsqueeze(1) + F.linear(x, for_x)
+        of_x = F.linear(x, for_x) if torch.is_grad_enabled() else fast_linear(x, for_x.contiguous())
+        return F.linear(g, for_g, self.bias).unsqueeze(1) + of_x

@@ -1,6 +1,8 @@
 """Tricks for a CPU, where random numbers are slow and a tensor's values can be read without stalling a queue."""
 
 from collections.abc import Callable
+from functools import cache
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -8,6 +10,7 @@ from torch import Tensor, nn
 
 from capzoo.kernels.switch import is_plain
 
+MEDIUM_WEIGHT = 2**19
 LARGE_WEIGHT = 2**21
 FEW_ROWS = 128
 
@@ -44,9 +47,24 @@ def once_for_each_word(function: Callable[[Tensor], Tensor], words: Tensor) -> T
     return function(distinct).index_select(0, places)
 
 
-def few_rows_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear`, where no gradients are recorded. oneDNN multiplies a few rows by a large weight faster than BLAS."""
-    if weight.numel() >= LARGE_WEIGHT and _applies(x) and x.ndim == 2 and 0 < len(x) <= FEW_ROWS:
+@cache
+def _is_amd_with_avx512() -> bool:
+    """There MKL, which is PyTorch's BLAS, leaves AVX-512 unused, and oneDNN does not."""
+    abilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()  # older versions of torch cannot say
+    return "AMD" in abilities.get("cpu_name", "") and bool(abilities.get("avx512_f"))
+
+
+def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
+    if weight.numel() < MEDIUM_WEIGHT or x.ndim < 2 or x.numel() == 0:
+        return False
+    if not (weight.is_contiguous() or weight.T.is_contiguous()):  # with gaps, it takes a thousand times as long
+        return False
+    return _is_amd_with_avx512() or (weight.numel() >= LARGE_WEIGHT and x.ndim == 2 and len(x) <= FEW_ROWS)
+
+
+def fast_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`, where no gradients are recorded. oneDNN computes the products at which it is faster than BLAS."""
+    if _applies(x) and _suits_onednn(x, weight):
         float32 = x.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
         onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
         if float32 and onednn and hasattr(torch.ops.mkldnn, "_linear_pointwise"):  # private, so a build may lack it

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from capzoo.kernels.cpu import few_rows_linear
+from capzoo.kernels.cpu import fast_linear
 from capzoo.kernels.switch import is_plain
 
 Uses = list[tuple[Tensor, Tensor]]  # the input and the output's gradient of each
@@ -38,7 +38,7 @@ def product_dtype(weight: Tensor) -> torch.dtype:
 class Linear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         if not torch.is_grad_enabled():
-            return few_rows_linear(x, self.weight, self.bias)
+            return fast_linear(x, self.weight, self.bias)
         if is_plain() or not self.weight.requires_grad or self not in (loop := _LOOP.get({})):
             return super().forward(x)
         dtype = product_dtype(self.weight)
@@ -69,10 +69,10 @@ class _Use(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, uses: Uses, token: Tensor) -> Tensor:
         ctx.uses = uses
         ctx.save_for_backward(x, weight)
-        return few_rows_linear(x, weight, bias)
+        return fast_linear(x, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
         ctx.uses.append((x.flatten(0, -2), gradient.flatten(0, -2)))
-        return few_rows_linear(gradient, weight.T) if ctx.needs_input_grad[0] else None, None, None, None, None
+        return fast_linear(gradient, weight.T) if ctx.needs_input_grad[0] else None, None, None, None, None
