@@ -387,13 +387,13 @@ def test_a_large_weights_products_with_few_rows_equal_the_plain_ones(bias, priva
 
 @pytest.fixture
 def onednn_calls(monkeypatch):
-    """A function that sets the processor, and gives the list of the weights that oneDNN then multiplies by."""
+    """A function that sets the processor, and gives the number of rows in each of oneDNN's products."""
     if not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
         pytest.skip("This build of PyTorch has no oneDNN.")
     operator, calls = torch.ops.mkldnn._linear_pointwise, []
 
     def noted(x, weight, *rest):
-        calls.append(weight)
+        calls.append(len(x))
         return operator(x, weight, *rest)
 
     def on(name, avx512):
@@ -418,6 +418,24 @@ def test_onednn_multiplies_many_rows_only_on_amd_with_avx512(name, avx512, produ
         with plain_forms():
             assert_close(found, (linear(x), broadcast(g, x)))
     assert len(calls) == products
+
+
+def test_onednn_meets_few_shapes_and_little_padding(onednn_calls):
+    calls, weight, bias = onednn_calls("AMD EPYC", True), torch.randn(4, 6), torch.randn(8)[::2]
+    for count in range(1, 1025):
+        x = torch.randn(6, count).T
+        assert_close(cpu.fast_linear(x, weight, bias), x @ weight.T + bias)
+        assert calls[-1] <= max(count + 7, 1.125 * count)
+    assert len(set(calls)) <= 40
+
+
+def test_onednns_padded_product_can_be_changed_in_place(onednn_calls):
+    calls, layer, x = onednn_calls("AMD EPYC", True), Linear(6, 4), torch.randn(5, 6, requires_grad=True)
+    with deferred_gradients(layer):
+        found = layer(x).relu_().sum()
+    expected = F.linear(x, layer.weight, layer.bias).relu().sum()
+    assert_close(*(torch.autograd.grad(loss, [x, *layer.parameters()]) for loss in (found, expected)))
+    assert calls == [8, 8]
 
 
 def test_onednn_gets_no_weight_with_gaps(onednn_calls):

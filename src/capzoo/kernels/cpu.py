@@ -62,11 +62,21 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     return _is_amd_with_avx512() or (weight.numel() >= LARGE_WEIGHT and x.ndim == 2 and len(x) <= FEW_ROWS)
 
 
+def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """oneDNN compiles and keeps almost 1 MB for each shape, so the rows are filled up to one of a few counts."""
+    rows = x.flatten(0, -2)
+    if missing := -len(rows) % max(8, 2 ** len(rows).bit_length() // 16):
+        rows = F.pad(rows, (0, 0, 0, missing))
+    bias = None if bias is None else bias.contiguous()  # oneDNN ignores its stride
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+    return product.resize_(*x.shape[:-1], len(weight))  # autograd would forbid changing a slice in place
+
+
 def fast_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`, where no gradients are recorded. oneDNN computes the products at which it is faster than BLAS."""
     if _applies(x) and _suits_onednn(x, weight):
         float32 = x.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
         onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
         if float32 and onednn and hasattr(torch.ops.mkldnn, "_linear_pointwise"):  # private, so a build may lack it
-            return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+            return _onednn_linear(x, weight, bias)
     return F.linear(x, weight, bias)
