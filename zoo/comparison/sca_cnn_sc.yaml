@@ -1,7 +1,6 @@
 # What `make zoo` changes in zoo/sca_cnn_sc.yaml, for its short runs.
 model:
   init_args:
-    attention_width: 32
     dropout: 0.2
     pooled: true
 recipe:
