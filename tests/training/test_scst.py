@@ -201,7 +201,8 @@ def test_it_raises_the_reward_of_an_under_trained_model(capzoo_cli, tmp_path, co
     first = f"--recipe.lr 0.005 --recipe.warmup_steps 10 --trainer.max_epochs 2 {usual}"
     capzoo_cli("fit", *narrow(config, width=32, dropout=0), *first.split())
     rewards = {}
-    for lr, epochs in ((0, 1), (0.002, 2)):  # at rate 0, the reward of the model as it was
+    budget = 3 if config.startswith("sca_cnn") else 2  # so narrow an SCA-CNN gains only about 10% in two epochs
+    for lr, epochs in ((0, 1), (0.002, budget)):  # at rate 0, the reward of the model as it was
         options = f"{usual} --recipe.lr {lr} --trainer.max_epochs {epochs} --trainer.default_root_dir lr{epochs}"
         # At temperature 1 the samples' reward is the model's own expected reward, which is what training raises.
         capzoo_cli(*small_scst(run_in(tmp_path), f"{options} --scst.temperature 1"))
