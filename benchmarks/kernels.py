@@ -27,11 +27,11 @@ from benchmarks.speed.turns import alternate
 from benchmarks.speed.work import Work
 from capzoo import Captioner, RecurrentCaptioner, plain_forms
 from capzoo.encoders import networks
-from capzoo.kernels import cpu
+from capzoo.layers.fast import cpu
 
 
 def plain(kernel: str) -> Any:
-    return patch(f"capzoo.kernels.{kernel}.is_plain", lambda: True)
+    return patch(f"capzoo.layers.fast.{kernel}.is_plain", lambda: True)
 
 
 # Each trick, with the patch that turns it off.

@@ -22,16 +22,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from capzoo.data.extraction import BackboneCache, check_images_at_once
+from capzoo.data.feeds import ActivationFeed
 from capzoo.datasets.images import find_images
 from capzoo.datasets.readers import read_corpus
 from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.config import BackboneConfig
 from capzoo.encoders.image_text import ImageText
 from capzoo.errors import CapzooError
-from capzoo.features.extraction import BackboneCache, check_images_at_once
-from capzoo.features.feeds import ActivationFeed
 from capzoo.files import cache_folder, write_text
-from capzoo.tokens import FUNCTION_WORDS
+from capzoo.text.tokens import FUNCTION_WORDS
 
 SIGLIP = "google/siglip-base-patch16-224"
 MIN_COUNT, MOST_WORDS = 6, 18

@@ -11,9 +11,9 @@ from PIL import Image
 
 from benchmarks.speed.turns import Clock
 from capzoo.allocator import keep_freed_memory
+from capzoo.data.extraction import BackboneCache, check_images_at_once
 from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.config import BackboneConfig
-from capzoo.features.extraction import BackboneCache, check_images_at_once
 
 NAME, IMAGES, TIMM_BATCH = "resnet50.a1_in1k", 16, 16
 

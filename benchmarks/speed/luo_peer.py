@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from benchmarks.speed.turns import Clock
 from benchmarks.speed.work import Work, batches, check_lengths, script_lengths, with_zero_as_end
-from capzoo.tokens import PAD
+from capzoo.text.tokens import PAD
 
 
 def train_show_and_tell(checkout: Path, work: Work, clock: Clock) -> None:

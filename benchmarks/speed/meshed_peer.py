@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from benchmarks.speed.turns import Clock
 from benchmarks.speed.work import Work, batches, check_lengths, round_integer_division_down, script_lengths
-from capzoo.tokens import PAD
+from capzoo.text.tokens import PAD
 
 THEIR_PAD, THEIR_START, THEIR_END = 1, 2, 3
 

@@ -11,7 +11,7 @@ from capzoo.allocator import keep_freed_memory
 from capzoo.decoding.decode import decode
 from capzoo.decoding.options import Decoding
 from capzoo.models.stored import import_class
-from capzoo.tokens import END
+from capzoo.text.tokens import END
 from capzoo.training.recipe import SCST, Recipe, ScheduledSampling
 
 

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from benchmarks.speed.turns import Clock
 from benchmarks.speed.work import Work, batches
-from capzoo.tokens import PAD
+from capzoo.text.tokens import PAD
 
 
 class PlainSCACNN(nn.Module):

@@ -14,10 +14,10 @@ from torch import Tensor, nn
 from capzoo.data.batches import Batch, Batches
 from capzoo.data.datamodule import CaptionDataModule
 from capzoo.data.inputs import Inputs
-from capzoo.data.vocabulary import Vocabulary
 from capzoo.datasets.corpus import Example
 from capzoo.encoders.base import Features, PrecomputedRegions
-from capzoo.tokens import FIRST_WORD
+from capzoo.text.tokens import FIRST_WORD
+from capzoo.text.vocabulary import Vocabulary
 
 ZOO = Path(__file__).parents[2] / "zoo"
 CAPTIONS = 5  # for each image, and samples for each image under SCST

@@ -26,7 +26,7 @@ from benchmarks.speed.work import (
 )
 from capzoo.data.datamodule import CaptionDataModule
 from capzoo.data.inputs import Inputs
-from capzoo.tokens import PAD
+from capzoo.text.tokens import PAD
 
 
 def run(checkout: Path, scratch: Path, work: Work, clock: Clock) -> None:

@@ -13,7 +13,7 @@ _PUBLIC = {
     "load": "registry.load",
     "score": "metrics.api",
     "explain": "report.notebook",
-    "CaptionResult": "inference.results",
+    "CaptionResult": "decoding.results",
     "CapzooError": "errors",
     "CaptionMetric": "metrics.torchmetric",
     "CaptionDataModule": "data.datamodule",
@@ -27,7 +27,7 @@ _PUBLIC = {
     "MultiHeadAttention": "layers.multi_head",
     "XLinearAttention": "layers.xlinear",
     "check_model": "models.contract",
-    "plain_forms": "kernels.switch",
+    "plain_forms": "layers.fast.switch",
     **{name: f"models.{file}" for name, file in _PAPERS.items()},
 }
 __all__ = list(_PUBLIC)

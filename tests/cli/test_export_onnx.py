@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from capzoo.deploy import export
-from capzoo.deploy.caption import Captioner
+from capzoo.captioning.onnx import export
+from capzoo.captioning.onnx.caption import Captioner
 
 SCENE = Path(__file__).parents[2] / "docs" / "pictures" / "scene.png"
 

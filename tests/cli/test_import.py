@@ -17,7 +17,7 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import capzoo
-from capzoo.tokens import END, PAD, START, UNKNOWN
+from capzoo.text.tokens import END, PAD, START, UNKNOWN
 from support.models import forced_logits
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "imports"

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 import capzoo
 from capzoo.decoding.decode import decode
-from capzoo.tokens import END, PAD, START, UNKNOWN
+from capzoo.text.tokens import END, PAD, START, UNKNOWN
 from support.models import forced_logits
 
 CPU = ("--trainer.accelerator", "cpu")

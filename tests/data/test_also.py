@@ -16,8 +16,8 @@ import capzoo
 from capzoo.cli.main import main
 from capzoo.cli.settings import Settings
 from capzoo.data.batches import BatchPlan
+from capzoo.data.identity import identify, keys_of, pack, unpack
 from capzoo.datasets.corpus import Example
-from capzoo.features.identity import identify, keys_of, pack, unpack
 from support.datasets import SMALL_RUN, SPLITS, prepared
 from support.ranks import on_two_processes
 from support.training import assert_same_run, checkpoint, run_in, small_scst, watching

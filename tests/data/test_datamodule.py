@@ -10,13 +10,12 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader
 
-from capzoo.data import memo
+from capzoo.data import extraction, memo
 from capzoo.data.datamodule import CaptionDataModule
+from capzoo.data.region_cache import RegionCache
 from capzoo.encoders.backbone import Backbone
 from capzoo.errors import CapzooError
-from capzoo.features import extraction
-from capzoo.features.region_cache import RegionCache
-from capzoo.tokens import END, UNKNOWN
+from capzoo.text.tokens import END, UNKNOWN
 from support.datasets import BACKBONE, SPLITS, karpathy_dataset, prepared, region_folder
 
 

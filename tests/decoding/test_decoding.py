@@ -6,12 +6,12 @@ from itertools import pairwise, product
 import pytest
 import torch
 
-from capzoo.data.vocabulary import Vocabulary
 from capzoo.decoding.decode import decode
 from capzoo.decoding.options import Decoding
 from capzoo.decoding.steps import Step
 from capzoo.errors import CapzooError
-from capzoo.tokens import END, PAD, START, UNKNOWN
+from capzoo.text.tokens import END, PAD, START, UNKNOWN
+from capzoo.text.vocabulary import Vocabulary
 
 A, B, C = 4, 5, 6
 WAYS = [{"beam_size": 1}, {"beam_size": 3, "n_best": 3}, {"sample": True, "n_best": 20}]

@@ -10,13 +10,13 @@ import pytest
 import torch
 
 import capzoo
-from capzoo.data.vocabulary import Vocabulary
 from capzoo.datasets.scenes import scenes_corpus
 from capzoo.decoding.decode import decode
 from capzoo.decoding.options import Decoding
 from capzoo.decoding.steps import Step
 from capzoo.errors import CapzooError
-from capzoo.tokens import END, PAD, START
+from capzoo.text.tokens import END, PAD, START
+from capzoo.text.vocabulary import Vocabulary
 
 WORDS, LIMIT, IMAGES = ["dog", "bed", "a"], 4, 3
 IDS = DOG, BED, A = 4, 5, 6

@@ -8,7 +8,7 @@ import pytest
 import capzoo
 from capzoo.datasets.scenes import scenes_corpus
 from capzoo.registry.card import measuring_command
-from capzoo.tokens import FUNCTION_WORDS
+from capzoo.text.tokens import FUNCTION_WORDS
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "format-1" / "registry" / "tiny-xlan"
 

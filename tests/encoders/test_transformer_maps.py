@@ -7,10 +7,10 @@ from PIL import Image
 from torch.testing import assert_close
 
 import capzoo
-from capzoo.data.vocabulary import Vocabulary
 from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.config import BackboneConfig
 from capzoo.models.stored import import_class
+from capzoo.text.vocabulary import Vocabulary
 from support.hub import KINDS, save_tiny
 from support.models import TINY, WORDS
 

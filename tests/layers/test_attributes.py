@@ -4,10 +4,10 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from capzoo.data.vocabulary import TokenizedCaptions, Vocabulary
 from capzoo.layers.attributes import AttributeDetector, noisy_or_evidence, noisy_or_loss
 from capzoo.layers.captions import Captions
-from capzoo.tokens import END, PAD
+from capzoo.text.tokens import END, PAD
+from capzoo.text.vocabulary import TokenizedCaptions, Vocabulary
 from support.models import CPU
 
 VOCABULARY = Vocabulary(["a", "cat", "dog", "red", "unused"])

@@ -4,8 +4,8 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from capzoo.kernels.interpolation import FEWEST_NODES, nodes_needed
 from capzoo.layers.channel import ChannelAttention
+from capzoo.layers.fast.interpolation import FEWEST_NODES, nodes_needed
 from capzoo.layers.rows import Rows
 from support.models import CPU
 

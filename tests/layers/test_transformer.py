@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from capzoo.layers.captions import Captions
 from capzoo.layers.rows import Rows
 from capzoo.layers.transformer import CausalAttention, CrossAttention, NextWords, WholeCaptions, sinusoids
-from capzoo.tokens import END, PAD
+from capzoo.text.tokens import END, PAD
 from support.models import CPU, attention_by_loop, tiny_model
 
 

@@ -9,10 +9,10 @@ from PIL import Image
 from torchvision.transforms import functional as F
 
 import capzoo
-from capzoo.data.vocabulary import Vocabulary
 from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.config import BackboneConfig
 from capzoo.registry.bundle import write_bundle
+from capzoo.text.vocabulary import Vocabulary
 from support.datasets import karpathy_dataset
 from support.image_text import noisy_photos, save_both_towers
 from support.models import WORDS

@@ -4,9 +4,9 @@ import random
 import pytest
 
 from capzoo.errors import CapzooError
-from capzoo.metrics import ptb
-from capzoo.metrics.tokenizer import TOKENIZERS, tokenize
 from capzoo.metrics.word_ids import WordIds
+from capzoo.text import ptb
+from capzoo.text.tokenizer import TOKENIZERS, tokenize
 
 # The right-hand sides are the jar's, which `test_awkward_text_equals_the_jar` confirms.
 CASES = {

@@ -11,13 +11,13 @@ from torch.testing import assert_close
 
 from capzoo.decoding.beam import beam_search
 from capzoo.decoding.options import Decoding
+from capzoo.decoding.routine import in_eval_mode
 from capzoo.decoding.sampling import greedy, sample
-from capzoo.inference.routine import in_eval_mode
-from capzoo.kernels.deferred import deferred_gradients
 from capzoo.layers.captions import Captions
+from capzoo.layers.fast.deferred import deferred_gradients
 from capzoo.layers.rows import Rows
 from capzoo.models.stored import read_checkpoint
-from capzoo.tokens import END, FIRST_WORD, PAD, START
+from capzoo.text.tokens import END, FIRST_WORD, PAD, START
 from capzoo.training.teacher_forcing import step_through
 from support.models import CPU, TINY, forced_logits, random_layers, random_words, tiny_model
 

@@ -8,7 +8,7 @@ from capzoo.decoding.options import Decoding
 from capzoo.errors import CapzooError
 from capzoo.layers.rows import Rows
 from capzoo.models.ensemble import Ensemble
-from capzoo.tokens import END, FIRST_WORD, START
+from capzoo.text.tokens import END, FIRST_WORD, START
 from support.models import CPU, TINY, WORDS, random_layers, tiny_model
 
 

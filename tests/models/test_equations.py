@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 import capzoo
 from capzoo.models import PAPERS
-from capzoo.tokens import FIRST_WORD, PAD, START
+from capzoo.text.tokens import FIRST_WORD, PAD, START
 from support.models import TINY, attention_by_loop, forced_logits, random_layers, random_words, tiny_model
 
 

@@ -9,7 +9,7 @@ import capzoo
 from capzoo.data.photos import PhotoReader
 from capzoo.layers.captions import Captions
 from capzoo.layers.transformer import sinusoids
-from capzoo.tokens import END, START
+from capzoo.text.tokens import END, START
 from support.models import CPU, attention_by_loop, forced_logits, random_layers, random_words, tiny_model
 
 CLOSE = {"atol": 1e-4, "rtol": 1e-4}

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 import capzoo
 from capzoo.layers.transformer import sinusoids
 from capzoo.models.position_aware_transformer import fuse
-from capzoo.tokens import END, START
+from capzoo.text.tokens import END, START
 from support.models import forced_logits, random_layers, random_words, tiny_model
 
 CLOSE = {"atol": 1e-4, "rtol": 1e-4}

@@ -8,13 +8,13 @@ from torch import nn
 from torch.testing import assert_close
 
 import capzoo
-from capzoo.data.vocabulary import Vocabulary
 from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.config import BackboneConfig
 from capzoo.encoders.networks import resolve
 from capzoo.layers.rows import Rows
 from capzoo.models.sca_cnn import MapAttention, weighted
-from capzoo.tokens import END
+from capzoo.text.tokens import END
+from capzoo.text.vocabulary import Vocabulary
 from support.models import CPU, WORDS, forced_logits, random_layers, random_words, tiny_model
 
 ORDERS = ["c-s", "s-c", "c", "s"]

@@ -4,7 +4,7 @@ from torch.testing import assert_close
 
 import capzoo
 from capzoo.layers.rows import Rows
-from capzoo.tokens import END, START
+from capzoo.text.tokens import END, START
 from support.models import CPU, forced_logits, tiny_model
 
 

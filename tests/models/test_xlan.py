@@ -5,7 +5,7 @@ from torch.testing import assert_close
 
 import capzoo
 from capzoo.layers.rows import Rows
-from capzoo.tokens import FIRST_WORD
+from capzoo.text.tokens import FIRST_WORD
 from support.models import CPU, forced_logits, random_layers, random_words, tiny_model
 
 

@@ -112,8 +112,8 @@ def test_a_full_disk_is_one_line_with_the_file_and_the_cause(fit, capzoo_cli):
 def test_too_little_space_is_told_in_a_fitting_unit(tmp_path, monkeypatch):
     from types import SimpleNamespace
 
+    from capzoo.data.store import require_space
     from capzoo.errors import CapzooError
-    from capzoo.features.store import require_space
 
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=4096))
     with pytest.raises(CapzooError, match=r"need 3\.00MB .* 4\.10kB are free"):

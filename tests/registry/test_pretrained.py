@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from capzoo.data.identity import identify, unpack
 from capzoo.datasets.corpus import Example
 from capzoo.datasets.readers import read_corpus
-from capzoo.features.identity import identify, unpack
 from capzoo.files import zoo_folder
 
 MODELS = json.loads((zoo_folder() / "pretrained" / "index.json").read_text())["models"]

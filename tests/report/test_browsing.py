@@ -8,7 +8,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from capzoo.datasets.corpus import Example
-from capzoo.inference.explanation import Explanation
+from capzoo.decoding.explanation import Explanation
 from capzoo.report.entry import Entry
 from capzoo.report.page import render
 

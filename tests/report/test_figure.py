@@ -7,7 +7,7 @@ from PIL import Image, ImageOps
 
 import capzoo
 from capzoo.datasets.scenes import BACKGROUND, Group, draw
-from capzoo.inference.explanation import Explanation
+from capzoo.decoding.explanation import Explanation
 from capzoo.registry.bundle import write_bundle
 from capzoo.report.figure import attention_figure
 from capzoo.report.heat import VEIL, region_heat

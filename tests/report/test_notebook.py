@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import capzoo
-from capzoo.inference import routine
+from capzoo.decoding import routine
 from capzoo.report import notebook
 from support.models import tiny_model
 

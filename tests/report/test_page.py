@@ -15,7 +15,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from capzoo.datasets.corpus import Example
-from capzoo.inference.explanation import Explanation
+from capzoo.decoding.explanation import Explanation
 from capzoo.registry.bundle import write_bundle
 from capzoo.report.entry import Entry
 from capzoo.report.page import render

@@ -5,13 +5,13 @@ import torch
 
 import capzoo
 from capzoo.data.inputs import Inputs
-from capzoo.data.vocabulary import Vocabulary
 from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.base import PrecomputedRegions
 from capzoo.encoders.config import BackboneConfig
 from capzoo.layers.captions import Captions
 from capzoo.models.stored import import_class
-from capzoo.tokens import END, FIRST_WORD
+from capzoo.text.tokens import END, FIRST_WORD
+from capzoo.text.vocabulary import Vocabulary
 
 WORDS = ["red", "dog", "runs", "a", "on", "grass", "two"]
 REGION_WIDTH = 12

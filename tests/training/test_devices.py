@@ -10,12 +10,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from capzoo.data.batches import Batch, Request
-from capzoo.data.vocabulary import TokenizedCaptions
 from capzoo.datasets.corpus import Example
 from capzoo.decoding.decode import decode
 from capzoo.decoding.options import Decoding
 from capzoo.decoding.sampling import sample
 from capzoo.layers.captions import Captions
+from capzoo.text.vocabulary import TokenizedCaptions
 from capzoo.training.loss import share_of_global_loss
 from capzoo.training.recipe import SCST
 from capzoo.training.scst import SelfCritic

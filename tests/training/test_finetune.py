@@ -20,7 +20,7 @@ from capzoo.data.batches import Batch, Request
 from capzoo.datasets.scenes import scenes_corpus
 from capzoo.layers.captions import Captions
 from capzoo.registry.load import resolve
-from capzoo.tokens import END, UNKNOWN
+from capzoo.text.tokens import END, UNKNOWN
 from capzoo.training.new_words import start_new_words, word_weights
 from support.models import random_layers, tiny_model
 from support.training import Killed, checkpoint, curve, run_in, small_fit, watching

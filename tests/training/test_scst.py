@@ -7,13 +7,13 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 
 from capzoo.data.batches import Batch, Request
-from capzoo.data.vocabulary import TokenizedCaptions, Vocabulary
 from capzoo.datasets.corpus import Example
 from capzoo.decoding.options import Decoding
 from capzoo.decoding.sampling import greedy, sample
 from capzoo.decoding.steps import Decoded
 from capzoo.errors import CapzooError
-from capzoo.tokens import END, PAD
+from capzoo.text.tokens import END, PAD
+from capzoo.text.vocabulary import TokenizedCaptions, Vocabulary
 from capzoo.training.recipe import SCST
 from capzoo.training.scst import SelfCritic
 from support.models import WORDS, forced_logits, random_layers, tiny_model

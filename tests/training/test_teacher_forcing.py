@@ -4,7 +4,7 @@ import torch
 
 from capzoo.decoding.steps import Step
 from capzoo.layers.captions import Captions
-from capzoo.tokens import START
+from capzoo.text.tokens import START
 from capzoo.training.recipe import ScheduledSampling
 from capzoo.training.teacher_forcing import step_through
 from support.models import CPU

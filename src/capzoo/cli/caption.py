@@ -20,9 +20,9 @@ from capzoo.progress import hidden, progress_bar
 from capzoo.terminal import escaped
 
 if TYPE_CHECKING:
-    from capzoo.inference.output import OutputFile, Sidecars
-    from capzoo.inference.output_formats import Record
-    from capzoo.inference.results import CaptionResult
+    from capzoo.captioning.output import OutputFile, Sidecars
+    from capzoo.captioning.output_formats import Record
+    from capzoo.decoding.results import CaptionResult
     from capzoo.registry.foreign import Foreign
     from capzoo.report.figure_folder import FigureFolder
 
@@ -122,8 +122,8 @@ def _locate(options: argparse.Namespace) -> list[Path | Foreign]:
 
 
 def _places(photos: list[str], options: argparse.Namespace, stack: ExitStack) -> list[OutputFile | Sidecars]:
-    from capzoo.inference.output import Sidecars, output_file, output_path
-    from capzoo.inference.output_formats import Fields
+    from capzoo.captioning.output import Sidecars, output_file, output_path
+    from capzoo.captioning.output_formats import Fields
 
     places: list[OutputFile | Sidecars] = []
     if options.output is not None:
@@ -154,7 +154,7 @@ def _records(
     with quick_imports(lean=not options.trust_code):  # a user's class might need any package
         device = chosen_device(options)
 
-        from capzoo.inference.routine import MOST_PHOTOS, caption_photos
+        from capzoo.decoding.routine import MOST_PHOTOS, caption_photos
         from capzoo.registry.load import build, resolve_all
 
         stored = resolve_all(models, **prompting(options))

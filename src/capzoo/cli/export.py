@@ -66,7 +66,7 @@ def _write_onnx(options: argparse.Namespace) -> Path:
     if missing := [name for name in ("onnx", "onnx_ir", "onnxruntime", "onnxscript") if not find_spec(name)]:
         raise CapzooError(f"--onnx needs {missing[0]}. Run `pip install 'capzoo[onnx]'`.")
 
-    from capzoo.deploy.export import export_onnx
+    from capzoo.captioning.onnx.export import export_onnx
     from capzoo.registry.load import resolve
 
     folder = options.folder.expanduser()

@@ -6,10 +6,10 @@ import math
 import numpy as np
 
 from capzoo.cli.settings import Settings
-from capzoo.data.spelling import plain_form
-from capzoo.data.vocabulary import Vocabulary
 from capzoo.errors import CapzooError
 from capzoo.models.stored import StoredModel
+from capzoo.text.spelling import plain_form
+from capzoo.text.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 

@@ -20,7 +20,7 @@ from capzoo.registry.bundle import write_bundle
 from capzoo.registry.load import resolve
 from capzoo.runs import CHECKPOINTS, lock_run, run_of, runs_folder
 from capzoo.terminal import escaped
-from capzoo.tokens import FIRST_WORD
+from capzoo.text.tokens import FIRST_WORD
 from capzoo.training.checkpoints import AtomicCheckpointIO, BestCheckpoint, LastCheckpoint, Patience
 from capzoo.training.provenance import Provenance, Recorder
 from capzoo.training.run_logger import RunLogger

@@ -8,13 +8,13 @@ from torch import Tensor
 from capzoo.cli.recorded import check_vocabulary, recorded_data, recorded_model
 from capzoo.cli.settings import Settings
 from capzoo.data.inputs import Inputs
-from capzoo.data.vocabulary import Vocabulary
 from capzoo.encoders import networks
 from capzoo.encoders.backbone import encoder_from
 from capzoo.encoders.base import Encoder
 from capzoo.errors import CapzooError, some
 from capzoo.models.captioner import Captioner
 from capzoo.models.stored import StoredModel, class_path, import_class
+from capzoo.text.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 

@@ -16,6 +16,8 @@ COMMANDS = {
     "validate": "caption the validation split, and score it",
     "predict": "caption a dataset that has no reference captions",
     "caption": "caption photos, or folders of photos",
+    "serve": "keep a model loaded, and caption photos that are sent over HTTP",
+    "data": "show what `fit` would read from a dataset's folder",
     "score": "score a file of captions against reference captions",
     "compare": "put several models' scores in one table, averaged over seeds",
     "report": "compare models on one web page",
@@ -23,7 +25,6 @@ COMMANDS = {
     "pull": "download a pretrained model",
     "export": "save a model for sharing, as a bundle (weights and JSON) or as ONNX graphs",
     "import": "turn another project's checkpoint into a bundle",
-    "import-xlan": "turn a checkpoint of the X-LAN authors' code into a bundle",
 }
 
 
@@ -37,7 +38,7 @@ def main(argv: list[str] | None = None) -> int:
     logger.addHandler(handler)
     logger.setLevel(logging.INFO if _is_first_process() else logging.ERROR)
     try:
-        importlib.import_module(f"capzoo.cli.{command.replace('-', '_')}").main(argv[1:])
+        importlib.import_module(f"capzoo.cli.{command}").main(argv[1:])
     except (CapzooError, OSError) as error:
         print(f"capzoo {command}: error: {escaped_lines(error)}", file=sys.stderr)
         return 1

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from capzoo.data.datamodule import CaptionDataModule
 from capzoo.data.record import ALSO_OPTIONS, PATH_OPTIONS, READING_OPTIONS
-from capzoo.data.vocabulary import Vocabulary
 from capzoo.errors import CapzooError
 from capzoo.files import absolute_path
 from capzoo.models.stored import StoredModel
+from capzoo.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from capzoo.cli.settings import Settings

@@ -5,11 +5,11 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from capzoo.data.extraction import Checked, check_images_at_once
+from capzoo.data.identity import Identity, identify, keys_of, look_alike
 from capzoo.data.memo import remembered_corpus
 from capzoo.datasets.corpus import Corpus, Example
 from capzoo.errors import CapzooError, some
-from capzoo.features.extraction import Checked, check_images_at_once
-from capzoo.features.identity import Identity, identify, keys_of, look_alike
 from capzoo.files import absolute_path
 
 log = logging.getLogger(__name__)

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset, DistributedSampler
 
+from capzoo.data.feeds import Feed
 from capzoo.data.record import DataRecord
-from capzoo.data.vocabulary import TokenizedCaptions, Vocabulary
 from capzoo.datasets.corpus import Example
 from capzoo.encoders.base import Features
-from capzoo.features.feeds import Feed
-from capzoo.tokens import END, PAD, UNKNOWN
+from capzoo.text.tokens import END, PAD, UNKNOWN
+from capzoo.text.vocabulary import TokenizedCaptions, Vocabulary
 
 
 class Request(NamedTuple):
@@ -39,7 +39,7 @@ class TrainingSet(NamedTuple):
     text: TokenizedCaptions
     batches: int  # in an epoch
     record: DataRecord
-    photos: set[int]  # see `capzoo.features.identity`
+    photos: set[int]  # see `capzoo.data.identity`
 
 
 @contextmanager

@@ -13,10 +13,11 @@ from torch.utils.data import DataLoader
 
 from capzoo.data.also import Part, also_options, read_also
 from capzoo.data.batches import Batch, Batches, BatchPlan, TrainingSet
+from capzoo.data.identity import Identity, keys_of
 from capzoo.data.inputs import Inputs
 from capzoo.data.memo import remembered_corpus, remembered_tokens
 from capzoo.data.record import PATH_OPTIONS, READING_OPTIONS, DataRecord, data_record
-from capzoo.data.vocabulary import TokenizedCaptions, Vocabulary, vocabulary_from_file
+from capzoo.data.supply import ImageSupply, RegionSupply
 from capzoo.data.workers import heed_only_the_parent
 from capzoo.datasets.corpus import Corpus, Example, ImageId
 from capzoo.datasets.earlier_split import with_earlier_split
@@ -26,12 +27,11 @@ from capzoo.datasets.scenes import scenes_corpus
 from capzoo.encoders.base import Encoder
 from capzoo.encoders.config import SCENES_BACKBONE, BackboneConfig
 from capzoo.errors import CapzooError
-from capzoo.features.identity import Identity, keys_of
-from capzoo.features.supply import ImageSupply, RegionSupply
 from capzoo.files import absolute_path
-from capzoo.metrics.suitability import text_warnings
-from capzoo.metrics.tokenizer import TokenizerName
 from capzoo.terminal import escaped
+from capzoo.text.suitability import text_warnings
+from capzoo.text.tokenizer import TokenizerName
+from capzoo.text.vocabulary import TokenizedCaptions, Vocabulary, vocabulary_from_file
 
 log = logging.getLogger(__name__)
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
-from capzoo.data.vocabulary import Vocabulary
 from capzoo.encoders.backbone import encoder_from
 from capzoo.encoders.base import Encoder, Features, PrecomputedRegions
 from capzoo.encoders.taps import Stage
+from capzoo.text.vocabulary import Vocabulary
 
 
 class Inputs:

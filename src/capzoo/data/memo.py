@@ -14,15 +14,15 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from capzoo.caption_files.names import is_image_name
-from capzoo.data.vocabulary import TokenizedCaptions
 from capzoo.datasets.corpus import Corpus, Example
 from capzoo.datasets.folders import walk
+from capzoo.datasets.formats.names import is_image_name
 from capzoo.datasets.readers import read_corpus
 from capzoo.datasets.readers.listing import DEPTH
 from capzoo.datasets.readers.regions import ARRAY_SUFFIXES
 from capzoo.files import cache_folder, file_stamp, write_bytes, write_text
-from capzoo.metrics.tokenizer import TokenizerName
+from capzoo.text.tokenizer import TokenizerName
+from capzoo.text.vocabulary import TokenizedCaptions
 
 LARGE = 20_000  # images
 _ARRAYS = ("tokens", "caption_starts", "image_starts")
@@ -81,9 +81,7 @@ def _is_payload(name: str) -> bool:
 def _code_stamps() -> list[tuple[int, int]]:
     package = Path(__file__).parents[1]
     return [
-        file_stamp(file)
-        for part in ("caption_files", "data", "datasets", "metrics")
-        for file in sorted((package / part).rglob("*.py"))
+        file_stamp(file) for part in ("data", "datasets", "text") for file in sorted((package / part).rglob("*.py"))
     ]
 
 

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from capzoo.data.inputs import Inputs
+from capzoo.data.supply import RegionSupply
 from capzoo.datasets.images import Photo, load_image, photo_name
 from capzoo.encoders.base import Features
 from capzoo.encoders.config import Preprocessing
 from capzoo.encoders.pixels import stack_pixels, to_pixels
 from capzoo.errors import CapzooError
-from capzoo.features.supply import RegionSupply
 
 FeaturesPath = str | os.PathLike[str] | None
 

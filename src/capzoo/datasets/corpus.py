@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from capzoo.caption_files.names import ImageId as ImageId
+from capzoo.datasets.formats.names import ImageId as ImageId
 
 SPLITS = ("train", "val", "test")
 

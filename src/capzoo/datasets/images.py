@@ -13,8 +13,8 @@ from typing import IO, Any, Protocol
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
-from capzoo.caption_files.names import is_image_name
 from capzoo.datasets.folders import walk
+from capzoo.datasets.formats.names import is_image_name
 from capzoo.datasets.limits import MAX_PIXELS
 from capzoo.errors import CapzooError, first_line
 from capzoo.terminal import escaped

@@ -10,7 +10,7 @@ from capzoo.decoding.options import Decoding
 from capzoo.decoding.rules import Rules
 from capzoo.decoding.steps import Decoded, Memory, Stepper, images_and_device, may_sync, select
 from capzoo.layers.rows import Rows
-from capzoo.tokens import PAD, START
+from capzoo.text.tokens import PAD, START
 
 
 class Choice(NamedTuple):

@@ -9,13 +9,13 @@ import difflib
 import torch
 from torch import Tensor
 
-from capzoo.data.vocabulary import Vocabulary
 from capzoo.decoding.banks import Choice, search_banks
 from capzoo.decoding.options import MAX_BEAM, Decoding
 from capzoo.decoding.steps import Decoded, Memory, Stepper, images_and_device
 from capzoo.errors import CapzooError, some
-from capzoo.metrics.tokenizer import tokenize
-from capzoo.tokens import END, PAD
+from capzoo.text.tokenizer import tokenize
+from capzoo.text.tokens import END, PAD
+from capzoo.text.vocabulary import Vocabulary
 
 MAX_STATES = 64
 Phrase = tuple[int, ...]

@@ -6,7 +6,7 @@ from torch import Tensor
 from capzoo.decoding.banks import Choice, search_banks
 from capzoo.decoding.options import Decoding
 from capzoo.decoding.steps import Decoded, Memory, Stepper, images_and_device
-from capzoo.tokens import END
+from capzoo.text.tokens import END
 
 
 class _Groups:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from capzoo.decoding.options import Decoding
 from capzoo.decoding.steps import Stepper
-from capzoo.tokens import END, FUNCTION_WORDS, PAD, START, UNKNOWN
+from capzoo.text.tokens import END, FUNCTION_WORDS, PAD, START, UNKNOWN
 
 
 def is_content(word: str) -> bool:

@@ -6,9 +6,9 @@ from torch import Tensor
 from capzoo.decoding.options import Decoding
 from capzoo.decoding.rules import Rules
 from capzoo.decoding.steps import Decoded, Memory, Stepper, images_and_device, may_sync, select
-from capzoo.kernels.cpu import draw
+from capzoo.layers.fast.cpu import draw
 from capzoo.layers.rows import Rows, to_device
-from capzoo.tokens import END, PAD, START
+from capzoo.text.tokens import END, PAD, START
 
 
 def greedy(model: Stepper, memory: Memory, options: Decoding) -> Decoded:

@@ -5,8 +5,8 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from capzoo.data.vocabulary import Vocabulary
 from capzoo.layers.rows import Rows
+from capzoo.text.vocabulary import Vocabulary
 
 Memory = dict[str, Tensor]  # the encoder's output; each tensor's first axis is the batch of images
 State = dict[str, Tensor]  # the decoder's state; each tensor's first axis is the rows (captions in progress)

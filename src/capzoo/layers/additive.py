@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from capzoo.kernels.deferred import Linear
+from capzoo.layers.fast.deferred import Linear
 from capzoo.layers.masking import masked_softmax
 from capzoo.layers.rows import Rows
 

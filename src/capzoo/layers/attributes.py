@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from capzoo.data.vocabulary import TokenizedCaptions, Vocabulary
 from capzoo.layers.captions import Captions
-from capzoo.tokens import PAD
+from capzoo.text.tokens import PAD
+from capzoo.text.vocabulary import TokenizedCaptions, Vocabulary
 
 # The words that Fang et al.'s code never treats as attributes.
 FUNCTION_WORDS = frozenset(["a", "an", "and", "are", "at", "in", "is", "next", "of", "on", "the", "to", "two", "with"])

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from capzoo.layers.rows import Rows, to_device
-from capzoo.tokens import PAD, START
+from capzoo.text.tokens import PAD, START
 
 
 class Captions:

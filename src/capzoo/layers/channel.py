@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from capzoo.kernels.deferred import Linear
-from capzoo.kernels.interpolation import tanh_scores
+from capzoo.layers.fast.deferred import Linear
+from capzoo.layers.fast.interpolation import tanh_scores
 from capzoo.layers.rows import Rows
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from capzoo.tokens import END
+from capzoo.text.tokens import END
 
 ZIPF_EXPONENT = 1.25
 

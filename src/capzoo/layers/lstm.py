@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from capzoo.kernels.deferred import Linear
+from capzoo.layers.fast.deferred import Linear
 
 
 class SplitLSTM(nn.Module):

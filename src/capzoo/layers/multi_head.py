@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from capzoo.kernels.deferred import Linear
+from capzoo.layers.fast.deferred import Linear
 from capzoo.layers.rows import Rows
 from capzoo.layers.transformer import attend_by_image, check_heads, split_heads
 

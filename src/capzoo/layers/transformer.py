@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from capzoo.errors import CapzooError
-from capzoo.kernels.cpu import Dropout
-from capzoo.kernels.deferred import Linear
 from capzoo.layers.captions import Captions
 from capzoo.layers.embedding import Embedding
+from capzoo.layers.fast.cpu import Dropout
+from capzoo.layers.fast.deferred import Linear
 from capzoo.layers.masking import masked_softmax
 from capzoo.layers.rows import Rows, to_device
 

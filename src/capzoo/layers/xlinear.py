@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from capzoo.kernels.cpu import Dropout
-from capzoo.kernels.deferred import Linear
-from capzoo.kernels.joint import joint_scores_and_mean
+from capzoo.layers.fast.cpu import Dropout
+from capzoo.layers.fast.deferred import Linear
+from capzoo.layers.fast.joint import joint_scores_and_mean
 from capzoo.layers.masking import masked_softmax
 from capzoo.layers.rows import Rows
 from capzoo.layers.transformer import check_heads

@@ -9,7 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from capzoo.caption_files.entries import Entry, Options
+from capzoo.datasets.formats.entries import Entry, Options
 from capzoo.datasets.readers.assemble import Captions, read_captions
 from capzoo.errors import CapzooError
 from capzoo.metrics.evaluation import Evaluation
@@ -19,8 +19,8 @@ from capzoo.metrics.names import DEFAULT_METRICS, WITHOUT_REFERENCES, parse_metr
 from capzoo.metrics.results import matched, read_matched, read_results, results_of_records
 from capzoo.metrics.scorer import Scorer
 from capzoo.metrics.statistics import describe
-from capzoo.metrics.suitability import text_warnings
-from capzoo.metrics.tokenizer import TokenizerName
+from capzoo.text.suitability import text_warnings
+from capzoo.text.tokenizer import TokenizerName
 
 logger = logging.getLogger(__name__)
 

@@ -16,14 +16,14 @@ from typing import Any
 
 import numpy as np
 
-from capzoo.caption_files.entries import Entry
-from capzoo.caption_files.names import clean_name, image_id
+from capzoo.datasets.formats.entries import Entry
+from capzoo.datasets.formats.names import clean_name, image_id
 from capzoo.datasets.readers.matching import Finder
 from capzoo.errors import CapzooError, some
 from capzoo.metrics.evaluation import Evaluation, averaged
 from capzoo.metrics.inputs import id_key
 from capzoo.metrics.names import CLIP, IMAGE_METRICS, SIGLIP
-from capzoo.metrics.tokenizer import TokenizerName, tokenize
+from capzoo.text.tokenizer import TokenizerName, tokenize
 from capzoo.version import __version__
 
 logger = logging.getLogger(__name__)

@@ -4,8 +4,8 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from capzoo.caption_files.entries import MAX_CAPTION_CHARACTERS
 from capzoo.datasets.corpus import ImageId
+from capzoo.datasets.formats.entries import MAX_CAPTION_CHARACTERS
 from capzoo.errors import CapzooError, some
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from capzoo.caption_files.entries import CaptionFile, Entry, Options
-from capzoo.caption_files.formats import BINARY, NoImages, text_of
-from capzoo.caption_files.records import Record, read_records
+from capzoo.datasets.formats.entries import CaptionFile, Entry, Options
+from capzoo.datasets.formats.read import BINARY, NoImages, text_of
+from capzoo.datasets.formats.records import Record, read_records
 from capzoo.datasets.readers.assemble import Captions, read_captions
 from capzoo.datasets.readers.matching import Finder
 from capzoo.errors import CapzooError, some

@@ -7,7 +7,7 @@ from capzoo.metrics.arrays import Sentences, spans, starts_of
 from capzoo.metrics.bleu import bleu, bleu_statistics
 from capzoo.metrics.cider import cider_d
 from capzoo.metrics.ngrams import NgramTable
-from capzoo.tokens import PAD
+from capzoo.text.tokens import PAD
 
 
 class Reward:

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from capzoo.caption_files.entries import Entry, Options
-from capzoo.caption_files.names import split_named
+from capzoo.datasets.formats.entries import Entry, Options
+from capzoo.datasets.formats.names import split_named
 from capzoo.datasets.readers.assemble import Captions
 from capzoo.datasets.scenes import scenes_corpus
 from capzoo.errors import CapzooError, some
 from capzoo.metrics.api import load_references, load_results
-from capzoo.metrics.suitability import text_warnings
-from capzoo.metrics.tokenizer import TokenizerName
 from capzoo.runs import best_checkpoint
+from capzoo.text.suitability import text_warnings
+from capzoo.text.tokenizer import TokenizerName
 
 logger = logging.getLogger(__name__)
 

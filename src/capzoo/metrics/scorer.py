@@ -18,8 +18,8 @@ from capzoo.metrics.meteor import meteor_statistics
 from capzoo.metrics.names import DEFAULT_METRICS, JAVA_METRICS, metric_names
 from capzoo.metrics.ngrams import BATCH_WORDS, NgramTable
 from capzoo.metrics.rouge import rouge_l
-from capzoo.metrics.tokenizer import TokenizerName, tokenize
 from capzoo.metrics.word_ids import WordIds
+from capzoo.text.tokenizer import TokenizerName, tokenize
 from capzoo.version import __version__
 
 logger = logging.getLogger(__name__)

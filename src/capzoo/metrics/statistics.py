@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from capzoo.tokens import FUNCTION_WORDS
+from capzoo.text.tokens import FUNCTION_WORDS
 
 # Words that also end whole sentences are left out: "a hat on", "walks by", "looking up", "as fast as he can".
 _DANGLING = "a an the its their and or but while as of with to at from for into onto is are"

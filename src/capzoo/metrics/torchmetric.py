@@ -14,7 +14,7 @@ from capzoo.errors import CapzooError
 from capzoo.metrics.inputs import id_key
 from capzoo.metrics.names import DEFAULT_METRICS, parse_metrics
 from capzoo.metrics.scorer import Scorer
-from capzoo.metrics.tokenizer import TokenizerName
+from capzoo.text.tokenizer import TokenizerName
 
 
 class CaptionMetric(Metric):

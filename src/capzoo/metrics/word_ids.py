@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from capzoo.metrics.arrays import Sentences, spans
-from capzoo.metrics.tokenizer import TokenizerName, chunk_tokens, tokenize
+from capzoo.text.tokenizer import TokenizerName, chunk_tokens, tokenize
 
 
 class WordIds:

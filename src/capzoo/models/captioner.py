@@ -15,18 +15,18 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from capzoo.data.batches import Batch, TrainingSet, seeded
 from capzoo.data.inputs import Inputs
 from capzoo.decoding.options import Decoding
+from capzoo.decoding.routine import in_eval_mode
 from capzoo.decoding.sampling import greedy, sample
 from capzoo.decoding.steps import Memory
 from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
 from capzoo.formats import FORMAT
-from capzoo.inference.routine import in_eval_mode
-from capzoo.kernels.deferred import deferred_gradients
 from capzoo.layers.attributes import AttributeDetector
 from capzoo.layers.captions import Captions
+from capzoo.layers.fast.deferred import deferred_gradients
 from capzoo.models.module import WordByWord
 from capzoo.models.stored import class_path, read_checkpoint
-from capzoo.tokens import UNKNOWN
+from capzoo.text.tokens import UNKNOWN
 from capzoo.training.finetune import FineTuning
 from capzoo.training.lightning_internals import Averaging, Resume
 from capzoo.training.loss import Loss, share_of_global_loss

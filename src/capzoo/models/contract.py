@@ -11,7 +11,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from capzoo.data.inputs import Inputs
-from capzoo.data.vocabulary import Vocabulary
 from capzoo.decoding.beam import beam_search
 from capzoo.decoding.options import Decoding
 from capzoo.decoding.sampling import sample
@@ -19,11 +18,12 @@ from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.base import Encoder, Features, PrecomputedRegions
 from capzoo.encoders.config import SCENES_BACKBONE, BackboneConfig
 from capzoo.errors import CapzooError
-from capzoo.kernels.deferred import deferred_gradients
 from capzoo.layers.captions import Captions
+from capzoo.layers.fast.deferred import deferred_gradients
 from capzoo.layers.rows import Rows
 from capzoo.models.captioner import Captioner
-from capzoo.tokens import END, PAD, START
+from capzoo.text.tokens import END, PAD, START
+from capzoo.text.vocabulary import Vocabulary
 
 _CPU = torch.device("cpu")
 _WORDS = ["a", "dog", "runs", "on", "red", "grass", "two"]

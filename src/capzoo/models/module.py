@@ -10,15 +10,15 @@ from torch import Tensor
 from capzoo.data.batches import Batch
 from capzoo.data.inputs import Inputs
 from capzoo.data.photos import FeaturesPath
-from capzoo.data.vocabulary import Vocabulary
 from capzoo.datasets.images import Photo
 from capzoo.decoding.options import Decoding
+from capzoo.decoding.results import CaptionResult
+from capzoo.decoding.routine import caption_examples, caption_photos, succeeded
+from capzoo.decoding.search import search
 from capzoo.decoding.steps import Memory, State, Step
 from capzoo.encoders.base import Features
-from capzoo.inference.results import CaptionResult
-from capzoo.inference.routine import caption_examples, caption_photos, succeeded
-from capzoo.inference.search import search
 from capzoo.layers.rows import Rows
+from capzoo.text.vocabulary import Vocabulary
 from capzoo.training.scoring import Scoring
 
 

@@ -15,10 +15,10 @@ from capzoo.data.inputs import Inputs
 from capzoo.decoding.steps import Memory, State, Step
 from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
-from capzoo.kernels.cpu import Dropout
-from capzoo.kernels.deferred import Linear
 from capzoo.layers.captions import Captions
 from capzoo.layers.embedding import Embedding
+from capzoo.layers.fast.cpu import Dropout
+from capzoo.layers.fast.deferred import Linear
 from capzoo.layers.relative import PositionAwareAttention
 from capzoo.layers.rows import Rows
 from capzoo.layers.scaling import unit_scale

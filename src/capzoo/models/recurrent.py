@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from capzoo.decoding.steps import Memory, State, Step
-from capzoo.kernels.cpu import once_for_each_word
-from capzoo.kernels.deferred import deferred_gradients
 from capzoo.layers.captions import Captions
+from capzoo.layers.fast.cpu import once_for_each_word
+from capzoo.layers.fast.deferred import deferred_gradients
 from capzoo.layers.rows import Rows
 from capzoo.models.captioner import Captioner
 

@@ -15,17 +15,17 @@ from capzoo.data.inputs import Inputs
 from capzoo.decoding.steps import Memory, State
 from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
-from capzoo.kernels.cpu import Dropout
-from capzoo.kernels.deferred import Linear
-from capzoo.kernels.interpolation import nodes_needed
 from capzoo.layers.additive import AdditiveAttention
 from capzoo.layers.channel import ChannelAttention
 from capzoo.layers.embedding import Embedding, start_at_word_frequencies
+from capzoo.layers.fast.cpu import Dropout
+from capzoo.layers.fast.deferred import Linear
+from capzoo.layers.fast.interpolation import nodes_needed
 from capzoo.layers.lstm import SplitLSTM
 from capzoo.layers.rows import Rows
 from capzoo.layers.scaling import unit_scale
 from capzoo.models.recurrent import Attention, RecurrentCaptioner
-from capzoo.tokens import START
+from capzoo.text.tokens import START
 
 Order = Literal["c-s", "s-c", "c", "s"]
 

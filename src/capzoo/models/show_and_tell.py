@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from capzoo.data.inputs import Inputs
 from capzoo.decoding.steps import Memory, State
 from capzoo.encoders.base import Features
-from capzoo.kernels.cpu import Dropout
-from capzoo.kernels.deferred import Linear
 from capzoo.layers.embedding import Embedding, start_at_word_frequencies
+from capzoo.layers.fast.cpu import Dropout
+from capzoo.layers.fast.deferred import Linear
 from capzoo.layers.lstm import SplitLSTM
 from capzoo.layers.rows import Rows
 from capzoo.models.recurrent import Attention, RecurrentCaptioner

@@ -10,18 +10,18 @@ import torch
 from PIL import Image
 
 from capzoo.data.inputs import Inputs
-from capzoo.data.vocabulary import Vocabulary
+from capzoo.decoding.generation import PromptedDecoding, generate
 from capzoo.decoding.options import Decoding
+from capzoo.decoding.results import CaptionResult
 from capzoo.encoders import hub
 from capzoo.encoders.base import Features
 from capzoo.encoders.networks import compute_dtype
 from capzoo.encoders.whole_photos import WholePhotos
 from capzoo.errors import CapzooError, first_line
-from capzoo.inference.generation import PromptedDecoding, generate
-from capzoo.inference.results import CaptionResult
-from capzoo.metrics.tokenizer import TokenizerName
 from capzoo.models.module import CaptionModule
 from capzoo.models.stored import StoredModel
+from capzoo.text.tokenizer import TokenizerName
+from capzoo.text.vocabulary import Vocabulary
 
 DEFAULT_PROMPT = "A short image caption:"  # for a chat model, whose answer to it ends at the first full stop
 MOST_ROWS = 8  # photos times beams; `transformers` keeps every step's logits

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from capzoo.encoders.config import Precision
 from capzoo.errors import CapzooError
-from capzoo.metrics.tokenizer import TokenizerName
 from capzoo.models.ensemble import Ensemble
 from capzoo.models.module import CaptionModule
 from capzoo.models.stored import StoredModel, read_checkpoint
@@ -13,6 +12,7 @@ from capzoo.models.vision_language import StoredVisionLanguageModel
 from capzoo.registry.bundle import read_bundle
 from capzoo.registry.catalogue import ModelName
 from capzoo.registry.foreign import Foreign, locate_any
+from capzoo.text.tokenizer import TokenizerName
 
 
 def resolve(model: ModelName) -> StoredModel:

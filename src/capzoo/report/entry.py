@@ -8,8 +8,8 @@ from lightning.fabric.utilities import move_data_to_device
 
 from capzoo.data.datamodule import CaptionDataModule
 from capzoo.datasets.corpus import ImageId
-from capzoo.inference.explanation import Explanation
-from capzoo.inference.routine import caption_examples
+from capzoo.decoding.explanation import Explanation
+from capzoo.decoding.routine import caption_examples
 from capzoo.metrics.saved import SavedResults
 from capzoo.models.captioner import Captioner
 from capzoo.progress import progress_bar

@@ -12,9 +12,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-from capzoo.inference.explanation import Explanation
+from capzoo.decoding.explanation import Explanation
 from capzoo.report.heat import grid_heat, lit, region_heat
-from capzoo.tokens import SPECIAL_WORDS
+from capzoo.text.tokens import SPECIAL_WORDS
 
 MOST_WORDS, MOST_ATTRIBUTES, COLUMNS = 48, 20, 7
 PHOTO_SIDE = 400

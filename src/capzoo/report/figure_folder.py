@@ -7,9 +7,9 @@ from collections import Counter
 from pathlib import Path
 
 from capzoo.datasets.images import load_image
+from capzoo.decoding.explanation import Explanation
 from capzoo.errors import CapzooError
 from capzoo.files import as_text, atomic_path
-from capzoo.inference.explanation import Explanation
 from capzoo.report.drawing import plain_text
 from capzoo.report.figure import attention_figure, has_figure
 

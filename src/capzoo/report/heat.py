@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from capzoo.inference.explanation import Explanation
+from capzoo.decoding.explanation import Explanation
 
 # The photo is seen through a veil that goes from black to this colour. Brightness alone would not show on a dark coat.
 LIGHT, VEIL = (255, 200, 60), 0.55

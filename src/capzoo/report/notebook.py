@@ -12,9 +12,9 @@ from PIL import Image
 
 from capzoo.data.photos import FeaturesPath
 from capzoo.datasets.images import Photo, is_photo, load_image
+from capzoo.decoding import routine
+from capzoo.decoding.explanation import Explanation
 from capzoo.files import absolute_path
-from capzoo.inference import routine
-from capzoo.inference.explanation import Explanation
 
 MOST_FIGURES = 8
 KEPT_SIDE = 400  # pixels, of the copy of a photo that is not a file

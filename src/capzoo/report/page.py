@@ -13,18 +13,18 @@ import numpy as np
 
 from capzoo.datasets.corpus import Example, ImageId
 from capzoo.datasets.images import load_image
+from capzoo.decoding.explanation import Explanation
 from capzoo.errors import CapzooError
 from capzoo.files import as_text
-from capzoo.inference.explanation import Explanation
 from capzoo.metrics.comparison import Comparison
 from capzoo.metrics.image_text import PhotoScorer
 from capzoo.metrics.scorer import Scorer
-from capzoo.metrics.tokenizer import TokenizerName
 from capzoo.report.curves import curve_pngs
 from capzoo.report.entry import Entry
 from capzoo.report.heat import LIGHT, VEIL, shown_weights
 from capzoo.report.tables import MARK, Cell, Table, difference_table, labels, points, score_table
-from capzoo.tokens import SPECIAL_WORDS
+from capzoo.text.tokenizer import TokenizerName
+from capzoo.text.tokens import SPECIAL_WORDS
 
 log = logging.getLogger(__name__)
 

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from capzoo.caption_files.entries import Options
-from capzoo.caption_files.formats import BINARY, JSON
-from capzoo.caption_files.names import id_order
 from capzoo.data.datamodule import CaptionDataModule
 from capzoo.data.record import READING_OPTIONS
 from capzoo.datasets.corpus import Example
+from capzoo.datasets.formats.entries import Options
+from capzoo.datasets.formats.names import id_order
+from capzoo.datasets.formats.read import BINARY, JSON
 from capzoo.datasets.readers.assemble import Captions, read_captions
 from capzoo.datasets.readers.listing import Listing
 from capzoo.datasets.readers.locate import Locator
@@ -18,9 +18,9 @@ from capzoo.datasets.scenes import scenes_corpus
 from capzoo.errors import CapzooError, some
 from capzoo.files import absolute_path
 from capzoo.metrics.saved import CAPTIONS, SavedResults, read_alike, references_for, scene_references, shared_tokenizer
-from capzoo.metrics.tokenizer import TokenizerName
 from capzoo.report.entry import Entry, saved_entry
 from capzoo.runs import best_checkpoint
+from capzoo.text.tokenizer import TokenizerName
 
 NamedResults = Sequence[tuple[str, SavedResults]]
 

@@ -10,10 +10,10 @@ import torch
 from lightning.pytorch import Callback, Trainer
 
 from capzoo.data.batches import Batch, Request
-from capzoo.data.spelling import split_as_written
 from capzoo.errors import some
-from capzoo.metrics.tokenizer import tokenize
 from capzoo.terminal import escaped
+from capzoo.text.spelling import split_as_written
+from capzoo.text.tokenizer import tokenize
 from capzoo.training.new_words import known_words, new_words, start_new_words, word_weights
 
 MOST_PHOTOS = 2000  # from which the new words get their start

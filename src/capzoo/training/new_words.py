@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from capzoo.data.batches import Batch
-from capzoo.data.spelling import JOINER, plain_form
-from capzoo.inference.routine import in_eval_mode
+from capzoo.decoding.routine import in_eval_mode
 from capzoo.layers.captions import Captions
-from capzoo.tokens import UNKNOWN
+from capzoo.text.spelling import JOINER, plain_form
+from capzoo.text.tokens import UNKNOWN
 
 MOST_HEAD_START = 2.0  # of a new word's logit over those of the words that it stands in for
 

@@ -5,8 +5,8 @@ from typing import Any, TypedDict
 
 from lightning.pytorch import Callback, Trainer
 
+from capzoo.data.identity import pack, unpack
 from capzoo.data.record import DataRecord
-from capzoo.features.identity import pack, unpack
 
 DESCRIPTION_KEY = "capzoo"  # of a checkpoint's entry that describes the model
 

@@ -10,15 +10,15 @@ from torch import distributed
 
 from capzoo.data.batches import Batch
 from capzoo.datasets.corpus import Example, ImageId
+from capzoo.decoding.results import CaptionResult
 from capzoo.errors import CapzooError
 from capzoo.files import write_json
-from capzoo.inference.results import CaptionResult
 from capzoo.metrics.api import score
 from capzoo.metrics.image_text import warn_if_trained_on
 from capzoo.metrics.scorer import Scorer
 from capzoo.metrics.table import format_table
-from capzoo.metrics.tokenizer import TokenizerName
 from capzoo.terminal import escaped
+from capzoo.text.tokenizer import TokenizerName
 
 log = logging.getLogger(__name__)
 

@@ -5,12 +5,12 @@ from collections import Counter, deque
 import numpy as np
 import torch
 
-from capzoo.data.vocabulary import TokenizedCaptions, Vocabulary
 from capzoo.decoding.steps import Decoded
 from capzoo.layers.rows import to_device
 from capzoo.metrics.reward import Reward
 from capzoo.metrics.statistics import describe
-from capzoo.tokens import END, PAD
+from capzoo.text.tokens import END, PAD
+from capzoo.text.vocabulary import TokenizedCaptions, Vocabulary
 from capzoo.training.loss import Loss
 from capzoo.training.recipe import SCST
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from capzoo.data.datamodule import CaptionDataModule
+from capzoo.data.identity import unpack
 from capzoo.data.record import images_digest
 from capzoo.datasets.corpus import Example, ImageId
-from capzoo.features.identity import unpack
 from capzoo.training.provenance import Provenance
 
 log = logging.getLogger(__name__)

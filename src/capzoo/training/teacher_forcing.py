@@ -7,8 +7,8 @@ from torch import Tensor
 
 from capzoo.decoding.sampling import draw
 from capzoo.decoding.steps import Memory
-from capzoo.kernels.deferred import deferred_gradients
 from capzoo.layers.captions import Captions
+from capzoo.layers.fast.deferred import deferred_gradients
 from capzoo.layers.rows import to_device
 
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from capzoo.caption_files.entries import MAX_CAPTION_CHARACTERS
+from capzoo.datasets.formats.entries import MAX_CAPTION_CHARACTERS
 from capzoo.datasets.readers import read_corpus, read_references
 from capzoo.errors import CapzooError
 

@@ -6,8 +6,8 @@ import random
 
 import pytest
 
-from capzoo.caption_files.entries import Options
-from capzoo.caption_files.text import read_text
+from capzoo.datasets.formats.entries import Options
+from capzoo.datasets.formats.text import read_text
 from capzoo.datasets.readers import read_corpus, read_references
 from capzoo.datasets.readers.assemble import read_captions
 from capzoo.errors import CapzooError

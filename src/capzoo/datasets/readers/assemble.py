@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from capzoo.caption_files.binary import EMBEDDED_REMEDY
-from capzoo.caption_files.entries import Entry, Options
-from capzoo.caption_files.names import URL_REMEDY, id_order, is_url, split_named
 from capzoo.datasets.corpus import SPLITS, Corpus, Example, ImageId
 from capzoo.datasets.folders import unread_pictures_note
+from capzoo.datasets.formats.binary import EMBEDDED_REMEDY
+from capzoo.datasets.formats.entries import Entry, Options
+from capzoo.datasets.formats.names import URL_REMEDY, id_order, is_url, split_named
 from capzoo.datasets.readers.listing import Listing
 from capzoo.datasets.readers.locate import Locator
 from capzoo.datasets.readers.regions import region_key

@@ -7,10 +7,10 @@ from collections import Counter
 from itertools import islice
 from pathlib import Path
 
-from capzoo.caption_files.entries import CaptionFile, NotCaptions, Options
-from capzoo.caption_files.formats import ALIGNED_REMEDY, ARCHIVES, BINARY, JSON, NoImages, read_caption_file
-from capzoo.caption_files.names import base_name, dataset_of, is_image_name, split_named, split_within
 from capzoo.datasets.folders import file_start
+from capzoo.datasets.formats.entries import CaptionFile, NotCaptions, Options
+from capzoo.datasets.formats.names import base_name, dataset_of, is_image_name, split_named, split_within
+from capzoo.datasets.formats.read import ALIGNED_REMEDY, ARCHIVES, BINARY, JSON, NoImages, read_caption_file
 from capzoo.datasets.readers.listing import Listing
 from capzoo.datasets.readers.regions import starts_as_features
 from capzoo.datasets.readers.sidecars import SUFFIXES as SIDECARS

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 
-from capzoo.caption_files.entries import Entry
-from capzoo.caption_files.names import base_name, clean_name, coco_id, is_image_name, split_within
+from capzoo.datasets.formats.entries import Entry
+from capzoo.datasets.formats.names import base_name, clean_name, coco_id, is_image_name, split_within
 from capzoo.datasets.readers.listing import Listing
 from capzoo.errors import CapzooError, some
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from functools import cached_property
 
-from capzoo.caption_files.entries import Entry
-from capzoo.caption_files.names import clean_name, coco_id, is_image_name
 from capzoo.datasets.corpus import ImageId
+from capzoo.datasets.formats.entries import Entry
+from capzoo.datasets.formats.names import clean_name, coco_id, is_image_name
 
 
 class Finder:

@@ -11,8 +11,8 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from capzoo.caption_files.names import IMAGE_SUFFIXES, base_name, clean_name
 from capzoo.datasets.folders import file_start, walk
+from capzoo.datasets.formats.names import IMAGE_SUFFIXES, base_name, clean_name
 from capzoo.datasets.limits import MAX_FEATURE_WIDTH, MAX_REGIONS
 from capzoo.errors import CapzooError, some
 

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from capzoo.caption_files.entries import CaptionFile, NotCaptions, Options
-from capzoo.caption_files.formats import text_of
-from capzoo.caption_files.names import is_image_name
+from capzoo.datasets.formats.entries import CaptionFile, NotCaptions, Options
+from capzoo.datasets.formats.names import is_image_name
+from capzoo.datasets.formats.read import text_of
 from capzoo.datasets.readers.listing import Listing
 from capzoo.errors import CapzooError, some
 

@@ -4,10 +4,10 @@ import os
 from collections import Counter
 from pathlib import Path
 
-from capzoo.caption_files.entries import CaptionFile, Entry, Options
-from capzoo.caption_files.formats import BINARY, JSON, read_caption_file
-from capzoo.caption_files.names import base_name, dataset_of, hints_at_split, split_named
 from capzoo.datasets.corpus import ImageId
+from capzoo.datasets.formats.entries import CaptionFile, Entry, Options
+from capzoo.datasets.formats.names import base_name, dataset_of, hints_at_split, split_named
+from capzoo.datasets.formats.read import BINARY, JSON, read_caption_file
 from capzoo.datasets.readers.discover import OUTPUT_FOLDERS, read_folder
 from capzoo.datasets.readers.listing import Listing
 from capzoo.datasets.readers.matching import Finder

@@ -5,11 +5,11 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from capzoo.caption_files.entries import place
-from capzoo.caption_files.names import clean_name, image_name, is_image_name, split_named, split_within
-from capzoo.caption_files.text import parse_json, read_text
 from capzoo.datasets.corpus import ImageId
 from capzoo.datasets.folders import file_start
+from capzoo.datasets.formats.entries import place
+from capzoo.datasets.formats.names import clean_name, image_name, is_image_name, split_named, split_within
+from capzoo.datasets.formats.text import parse_json, read_text
 from capzoo.datasets.readers.listing import Listing
 from capzoo.datasets.readers.matching import Finder
 from capzoo.errors import CapzooError, some

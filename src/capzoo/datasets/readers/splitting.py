@@ -3,9 +3,9 @@
 import hashlib
 from dataclasses import dataclass, field
 
-from capzoo.caption_files.entries import Entry
-from capzoo.caption_files.names import split_named
 from capzoo.datasets.corpus import SPLITS, ImageId
+from capzoo.datasets.formats.entries import Entry
+from capzoo.datasets.formats.names import split_named
 from capzoo.datasets.readers.matching import Finder
 from capzoo.datasets.readers.split_lists import SplitList, assign
 from capzoo.errors import CapzooError, some

@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
-from capzoo.caption_files.coco import listed_images
-from capzoo.caption_files.names import base_name, clean_name, coco_id, id_order, is_image_name
-from capzoo.caption_files.text import parse_json, read_text
 from capzoo.datasets.corpus import Example, ImageId
 from capzoo.datasets.folders import walk
+from capzoo.datasets.formats.coco import listed_images
+from capzoo.datasets.formats.names import base_name, clean_name, coco_id, id_order, is_image_name
+from capzoo.datasets.formats.text import parse_json, read_text
 from capzoo.errors import CapzooError
 
 

@@ -6,12 +6,12 @@ from typing import Any
 
 from torch import Tensor
 
-from capzoo.caption_files.text import parse_json, read_text
-from capzoo.data.vocabulary import read_word_list
+from capzoo.datasets.formats.text import parse_json, read_text
 from capzoo.errors import CapzooError
 from capzoo.registry.importers.pickles import attributes, read_pickle
 from capzoo.registry.importers.tensors import Theirs, Weights
-from capzoo.tokens import END, FIRST_WORD, START, UNKNOWN
+from capzoo.text.tokens import END, FIRST_WORD, START, UNKNOWN
+from capzoo.text.vocabulary import read_word_list
 
 NEVER = -100.0  # the output bias of a token that they lack: no share of the softmax, and still finite in float16
 

@@ -1,1 +1,0 @@
-"""Feature extraction, and the cache that keeps the results."""
