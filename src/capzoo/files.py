@@ -17,6 +17,7 @@ from capzoo.errors import CapzooError
 from capzoo.terminal import escaped
 
 _PATIENCE = (0.05, 0.2, 0.75)  # the seconds between attempts to replace a file
+_LEASE_SECONDS = 10
 
 
 class WriteError(CapzooError, OSError):
@@ -93,6 +94,27 @@ def _replace(temporary: Path, path: Path) -> None:
             return os.replace(temporary, path)
         time.sleep(seconds)
     os.replace(temporary, path)
+
+
+@contextmanager
+def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
+    """Hold a lock that ends with this process, however that ends. Without `wait`, `filelock.Timeout` says it is taken.
+
+    Some network disks have no locks. There the holder keeps renewing a lease, so it takes some seconds to tell a
+    living holder on another machine from a dead one.
+    """
+    from filelock import FileLock, SoftFileLease
+
+    with writing(path):
+        try:
+            held = FileLock(path, thread_local=False, fallback_to_soft=False).acquire(timeout=-1 if wait else 0)
+        except OSError as error:
+            if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP):
+                raise
+            lease = SoftFileLease(f"{path}.lease", lease_duration=_LEASE_SECONDS, thread_local=False)
+            held = lease.acquire(timeout=-1 if wait else 1.5 * _LEASE_SECONDS)
+    with held:
+        yield
 
 
 def remove_abandoned(path: Path) -> None:

@@ -1,4 +1,4 @@
-"""Progress bars, on stderr."""
+"""Progress, on stderr: a bar on a terminal, and an occasional plain line anywhere else."""
 
 import logging
 import sys
@@ -6,16 +6,38 @@ from contextlib import AbstractContextManager, nullcontext
 
 from tqdm import tqdm
 
+SECONDS_BETWEEN_LINES = 30
+
+
+class _Lines(tqdm):
+    monitor_interval = 0
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        if msg is None:  # any other is a request to erase the bar
+            print(self, file=sys.stderr, flush=True)
+
 
 def progress_bar(
     label: str, total: int | None, *, unit: str = "image", delay: float = 0, leave: bool = True, show: bool = True
 ) -> tqdm:
-    """A bar that only the first process of a run shows, and that a log file sees rarely."""
+    """Only the first process of a run shows it."""
     quiet = not show or logging.getLogger("capzoo").level > logging.WARNING
-    interval, delay = (0.1, delay) if sys.stderr.isatty() else (30, 30 * delay)
-    return tqdm(desc=label, total=total, unit=unit, delay=delay, leave=leave, disable=quiet, mininterval=interval)
+    if sys.stderr.isatty():
+        return tqdm(desc=label, total=total, unit=unit, delay=delay, leave=leave, disable=quiet)
+    pause = SECONDS_BETWEEN_LINES
+    return _Lines(
+        desc=label,
+        total=total,
+        unit=unit,
+        leave=False,
+        disable=quiet,
+        ncols=0,
+        delay=pause,
+        mininterval=pause,
+        miniters=1,
+    )
 
 
 def hidden(bar: tqdm) -> AbstractContextManager[None]:
-    """Take the bar off a terminal while other lines are printed. A log file would only get another copy of it."""
+    """Take the bar off a terminal while other lines are printed."""
     return bar.external_write_mode() if sys.stderr.isatty() else nullcontext()
