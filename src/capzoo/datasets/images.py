@@ -16,6 +16,7 @@ from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 from capzoo.datasets.folders import walk
 from capzoo.datasets.formats.names import is_image_name
 from capzoo.datasets.limits import MAX_PIXELS
+from capzoo.datasets.shards import photo_bytes, shard_of, without_position
 from capzoo.errors import CapzooError, first_line
 from capzoo.terminal import escaped
 
@@ -26,6 +27,7 @@ class _Array(Protocol):
 
 Photo = str | os.PathLike[str] | Image.Image | bytes | bytearray | memoryview | IO[bytes] | _Array
 
+DECODING_VERSION = 2  # raise it whenever some photo decodes to other pixels, so that cached features are made again
 # Pillow picks a decoder by content, whatever the suffix, and some of its others start outside programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF")
 BIG_PHOTO = 4_000_000  # pixels; the photos of public datasets are smaller, so they are always decoded in full
@@ -88,7 +90,7 @@ def photo_name(source: object) -> str:
 
 def _name(source: object) -> str:
     if isinstance(source, str | os.PathLike):
-        path = os.fsdecode(source)
+        path = without_position(os.fsdecode(source))
         return path if len(path) <= 1000 else f"{path[:40]}..."  # such as a photo in base64
     if isinstance(source, Image.Image):
         return os.fsdecode(getattr(source, "filename", "")) or "the PIL image"
@@ -109,8 +111,9 @@ def find_images(folder: Path) -> list[Path]:
 @contextmanager
 def _stream(source: Any, name: str) -> Iterator[IO[bytes]]:
     """The photo's bytes from their start, in a stream that can seek."""
-    if isinstance(source, str | os.PathLike):
-        path = os.fsdecode(source)
+    if isinstance(source, str | os.PathLike) and shard_of(path := os.fsdecode(source)):
+        yield io.BytesIO(photo_bytes(path))
+    elif isinstance(source, str | os.PathLike):
         mode = os.stat(path).st_mode
         # /dev/stdin is a pipe that the user means. One named x.jpg may turn up in a folder, and would never answer.
         if not stat.S_ISREG(mode) and (is_image_name(path) or not stat.S_ISFIFO(mode)):

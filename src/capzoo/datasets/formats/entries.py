@@ -36,7 +36,7 @@ class Options:
 
 
 @dataclass(slots=True)
-class Entry:
+class CaptionedImage:
     id: ImageId
     name: str  # the image's file, as the captions name it
     source: Path
@@ -61,7 +61,7 @@ class CaptionFile:
     options: Options
     layout: str = "rows"  # karpathy, coco and sidecars have their own rules for splits
     dataset: str | None = None  # the public dataset, where the format gives it away
-    entries: dict[ImageId, Entry] = field(default_factory=dict)
+    entries: dict[ImageId, CaptionedImage] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     columns: str = ""  # which were read, in words
     other_columns: tuple[str, ...] = ()  # those with text or ids that were passed over
@@ -71,7 +71,9 @@ class CaptionFile:
     empty_captions: list[str] = field(default_factory=list)
     rejected: int = 0  # captions that the file itself marks as unusable
 
-    def image(self, name: object, line: int | None = None, *, split: object = None, id: ImageId | None = None) -> Entry:
+    def image(
+        self, name: object, line: int | None = None, *, split: object = None, id: ImageId | None = None
+    ) -> CaptionedImage:
         """The entry of an image, which is made when the image is first named."""
         if isinstance(name, float) and name.is_integer():  # as pandas may write it
             name = int(name)
@@ -82,7 +84,7 @@ class CaptionFile:
             id = literal_id(cleaned) if self.options.results else image_id(cleaned)
         entry = self.entries.get(id)
         if entry is None:
-            entry = self.entries[id] = Entry(id, cleaned, self.path, line, known_split)
+            entry = self.entries[id] = CaptionedImage(id, cleaned, self.path, line, known_split)
         elif known_split and entry.split not in (None, known_split):
             raise CapzooError(
                 f"{place(self.path, line)}: {cleaned} is in two splits, {entry.split} and {known_split}. "
@@ -91,7 +93,7 @@ class CaptionFile:
         entry.split = entry.split or known_split
         return entry
 
-    def add(self, entry: Entry, caption: object, line: int | None = None) -> None:
+    def add(self, entry: CaptionedImage, caption: object, line: int | None = None) -> None:
         """Give an image a caption, with plain white space and composed accents."""
         if not self.options.results and str(caption).strip() in _MISSING:
             caption = None
@@ -110,7 +112,7 @@ class CaptionFile:
         else:
             self.empty_captions.append(f"line {line}" if line else entry.name)
 
-    def reject(self, entry: Entry) -> None:
+    def reject(self, entry: CaptionedImage) -> None:
         self.rejected += 1
         entry.optional = True
 
@@ -162,3 +164,6 @@ class CaptionFile:
 
 def place(path: Path, line: int | None) -> str:
     return f"{path}, line {line}" if line else str(path)
+
+
+Entry = CaptionedImage

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from capzoo.datasets.formats.columns import Columns, caption_rank, choose_columns, is_header
-from capzoo.datasets.formats.entries import CaptionFile, Entry, NotCaptions, Options, place
+from capzoo.datasets.formats.entries import CaptionedImage, CaptionFile, NotCaptions, Options, place
 from capzoo.datasets.formats.names import URL_REMEDY, image_name, is_image_name, is_url, literal_id
 from capzoo.datasets.formats.nested import BrokenList, is_rejected, pick
 from capzoo.errors import CapzooError
@@ -61,7 +61,7 @@ def add_records(file: CaptionFile, records: Iterable[Record], columns: Columns, 
 
 
 def add_captions(
-    file: CaptionFile, entry: Entry, record: dict[str, Any], paths: Sequence[str], line: int | None = None
+    file: CaptionFile, entry: CaptionedImage, record: dict[str, Any], paths: Sequence[str], line: int | None = None
 ) -> bool:
     """Add a record's captions to its image, and say whether it has the column at all."""
     if is_rejected(record):

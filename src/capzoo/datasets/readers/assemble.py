@@ -11,7 +11,7 @@ from typing import NamedTuple
 from capzoo.datasets.corpus import SPLITS, Corpus, Example, ImageId
 from capzoo.datasets.folders import unread_pictures_note
 from capzoo.datasets.formats.binary import EMBEDDED_REMEDY
-from capzoo.datasets.formats.entries import Entry, Options
+from capzoo.datasets.formats.entries import CaptionedImage, Options
 from capzoo.datasets.formats.names import URL_REMEDY, id_order, is_url, split_named
 from capzoo.datasets.readers.listing import Listing
 from capzoo.datasets.readers.locate import Locator
@@ -85,8 +85,8 @@ def read_corpus(
 class Captions(NamedTuple):
     """A caption file or dataset folder, read for scoring."""
 
-    entries: list[Entry]  # those asked for that have captions, in the order of the file or of the split's list
-    others: list[Entry]  # those of other splits, or without captions
+    entries: list[CaptionedImage]  # those asked for that have captions, in the order of the file or of the split's list
+    others: list[CaptionedImage]  # those of other splits, or without captions
     notes: list[str]
     summary: str  # what was read; empty where there was nothing to choose
 
@@ -135,7 +135,7 @@ def _existing(path: str | Path | None, option: str) -> Path | None:
     return path
 
 
-def _image_paths(entries: list[Entry], listing: Listing, beside_captions: bool) -> list[str]:
+def _image_paths(entries: list[CaptionedImage], listing: Listing, beside_captions: bool) -> list[str]:
     locator = Locator(listing, beside_captions)
     paths = locator.paths(entries)
     if entries and not locator.found:
@@ -158,8 +158,8 @@ def _image_paths(entries: list[Entry], listing: Listing, beside_captions: bool) 
     return paths
 
 
-def _check_feature_keys(entries: list[Entry]) -> None:
-    seen: dict[str, Entry] = {}
+def _check_feature_keys(entries: list[CaptionedImage]) -> None:
+    seen: dict[str, CaptionedImage] = {}
     for entry in entries:
         if (other := seen.setdefault(region_key(entry.id), entry)) is not entry:
             raise CapzooError(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 
-from capzoo.datasets.formats.entries import Entry
+from capzoo.datasets.formats.entries import CaptionedImage
 from capzoo.datasets.formats.names import base_name, clean_name, coco_id, is_image_name, split_within
 from capzoo.datasets.readers.listing import Listing
 from capzoo.errors import CapzooError, some
@@ -28,7 +28,7 @@ class Locator:
         self._stated: dict[tuple[Path, str, str], list[str]] = {}
         self._copies: set[tuple[str, ...]] = set()
 
-    def paths(self, entries: Iterable[Entry]) -> list[str]:
+    def paths(self, entries: Iterable[CaptionedImage]) -> list[str]:
         """Where each image is or, if it is missing, where it should be: with most of the others."""
         entries = list(entries)
         files = [self._as_stated(entry) for entry in entries]
@@ -45,13 +45,13 @@ class Locator:
             for entry, file in zip(entries, files, strict=True)
         ]
 
-    def _expected(self, entry: Entry, home: str | None) -> str:
+    def _expected(self, entry: CaptionedImage, home: str | None) -> str:
         stated = self._stated_folders(entry)
         if home is None or entry.folder or "/" in entry.name:
             home = next((folder for folder in stated if self._names_in(folder)), home or stated[0])
         return os.path.join(home, base_name(entry.name))
 
-    def _stated_folders(self, entry: Entry) -> list[str]:
+    def _stated_folders(self, entry: CaptionedImage) -> list[str]:
         inner = entry.name[: entry.name.rfind("/") + 1]
         key = entry.source, entry.folder, inner
         if key not in self._stated:
@@ -59,7 +59,7 @@ class Locator:
             self._stated[key] = [os.path.normpath(os.path.join(base, entry.folder, inner)) for base in bases]
         return self._stated[key]
 
-    def _as_stated(self, entry: Entry) -> File | None:
+    def _as_stated(self, entry: CaptionedImage) -> File | None:
         name = base_name(entry.name)
         for folder in self._stated_folders(entry):
             if on_disk := self._names_in(folder).get(name):
@@ -75,7 +75,7 @@ class Locator:
             self._contents[folder] = {clean_name(name): name for name in names if "." in name}
         return self._contents[folder]
 
-    def _anywhere(self, entry: Entry) -> File | None:
+    def _anywhere(self, entry: CaptionedImage) -> File | None:
         name = base_name(entry.name).lower()
         # cats/1.jpg must never become dogs/1.jpg, but a path from another machine may find its name here.
         inner = base_name(entry.name.rpartition("/")[0]).lower()
@@ -87,7 +87,7 @@ class Locator:
             return None
         return files[0] if len(files) == 1 else self._choose(files, entry)
 
-    def _choose(self, files: list[File], entry: Entry) -> File:
+    def _choose(self, files: list[File], entry: CaptionedImage) -> File:
         name, split = base_name(entry.name), entry.split
         preferences: list[Callable[[File], bool]] = [
             lambda file: clean_name(file[1]) == name,

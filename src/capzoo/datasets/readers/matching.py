@@ -4,21 +4,21 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from capzoo.datasets.corpus import ImageId
-from capzoo.datasets.formats.entries import Entry
+from capzoo.datasets.formats.entries import CaptionedImage
 from capzoo.datasets.formats.names import clean_name, coco_id, is_image_name
 
 
 class Finder:
     """Finds by id or by name, with or without folders and suffix, where only one image fits."""
 
-    def __init__(self, entries: Iterable[Entry]) -> None:
+    def __init__(self, entries: Iterable[CaptionedImage]) -> None:
         self.entries = {str(entry.id): entry for entry in entries}
 
-    def __call__(self, name: ImageId) -> Entry | None:
+    def __call__(self, name: ImageId) -> CaptionedImage | None:
         found = self.candidates(name)
         return found[0] if len(found) == 1 else None
 
-    def candidates(self, name: ImageId) -> list[Entry]:
+    def candidates(self, name: ImageId) -> list[CaptionedImage]:
         text = str(name)
         if entry := self.entries.get(text):
             return [entry]
@@ -34,9 +34,9 @@ class Finder:
         return [self.entries[str(number)]] if number is not None and str(number) in self.entries else []
 
     @cached_property
-    def _by_tail(self) -> dict[tuple[str, ...], list[tuple[Entry, bool, str]]]:
+    def _by_tail(self) -> dict[tuple[str, ...], list[tuple[CaptionedImage, bool, str]]]:
         """For each ending of a name: the image, whether that is all of its name, and its suffix."""
-        index: dict[tuple[str, ...], list[tuple[Entry, bool, str]]] = {}
+        index: dict[tuple[str, ...], list[tuple[CaptionedImage, bool, str]]] = {}
         for entry in self.entries.values():
             # An id such as train/1.jpg says more than the name 1.jpg.
             longer = isinstance(entry.id, str) and entry.id.endswith(entry.name)

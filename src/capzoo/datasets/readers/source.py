@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from capzoo.datasets.corpus import ImageId
-from capzoo.datasets.formats.entries import CaptionFile, Entry, Options
+from capzoo.datasets.formats.entries import CaptionedImage, CaptionFile, Options
 from capzoo.datasets.formats.names import base_name, dataset_of, hints_at_split, split_named
 from capzoo.datasets.formats.read import BINARY, JSON, read_caption_file
 from capzoo.datasets.readers.discover import OUTPUT_FOLDERS, read_folder
@@ -89,11 +89,11 @@ def _mark_held_out(files: list[CaptionFile]) -> None:
             entry.split = split
 
 
-def _merged(files: list[CaptionFile], notes: list[str]) -> dict[ImageId, Entry]:
+def _merged(files: list[CaptionFile], notes: list[str]) -> dict[ImageId, CaptionedImage]:
     """The images of several files. Folders may each have a 1.jpg of their own; otherwise a name is in one split."""
     if len(files) == 1:
         return files[0].entries
-    merged: dict[ImageId, Entry] = {}
+    merged: dict[ImageId, CaptionedImage] = {}
     entries = []
     for entry in (entry for file in files for entry in file.entries.values()):
         other = merged.setdefault(entry.id, entry)

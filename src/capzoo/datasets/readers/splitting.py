@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass, field
 
 from capzoo.datasets.corpus import SPLITS, ImageId
-from capzoo.datasets.formats.entries import Entry
+from capzoo.datasets.formats.entries import CaptionedImage
 from capzoo.datasets.formats.names import split_named
 from capzoo.datasets.readers.matching import Finder
 from capzoo.datasets.readers.split_lists import SplitList, assign
@@ -21,14 +21,16 @@ COCO_HELD_OUT = 5_000
 
 @dataclass
 class Splitter:
-    entries: dict[ImageId, Entry]
+    entries: dict[ImageId, CaptionedImage]
     dataset: str
     restval: bool
     seed: int | None  # None draws no split: what the files do not hold out is all for training
     notes: list[str]
     made: bool = False
     source: str = "the split that the captions give"
-    members: dict[str, list[Entry]] = field(default_factory=lambda: {name: [] for name in (*SPLITS, "restval")})
+    members: dict[str, list[CaptionedImage]] = field(
+        default_factory=lambda: {name: [] for name in (*SPLITS, "restval")}
+    )
 
     def from_lists(self, lists: list[SplitList]) -> None:
         listed = assign(lists, Finder(self.entries.values()), self.notes)
@@ -70,7 +72,7 @@ class Splitter:
         else:
             self._complete(given)
 
-    def result(self) -> dict[str, list[Entry]]:
+    def result(self) -> dict[str, list[CaptionedImage]]:
         splits = {name: self.members[name] for name in SPLITS}
         if self.restval:
             splits["train"] = splits["train"] + self.members["restval"]
@@ -85,7 +87,7 @@ class Splitter:
             )
         return splits
 
-    def _train_on(self, rest: list[Entry]) -> None:
+    def _train_on(self, rest: list[CaptionedImage]) -> None:
         """Karpathy trains on all that he does not hold out, and calls the part from COCO's val2014 restval."""
         if self.dataset == "coco" and not self.restval and not any("2014" in entry.name for entry in rest):
             raise CapzooError(
@@ -117,7 +119,7 @@ class Splitter:
             f"{sizes['val']:,} for val and {sizes['test']:,} for test"
         )
 
-    def _draw(self, pool: list[Entry], sizes: dict[str, int]) -> list[Entry]:
+    def _draw(self, pool: list[CaptionedImage], sizes: dict[str, int]) -> list[CaptionedImage]:
         """Fill splits from a pool, and return the rest. Hashes ignore row order and the version of Python."""
         ranked = sorted(pool, key=lambda entry: hashlib.sha256(f"{self.seed}:{str(entry.id)!a}".encode()).digest())
         names = [name for name, size in sizes.items() for _ in range(size)]
