@@ -69,7 +69,7 @@ def test_clip_scores_are_those_of_the_paper(place, clip, monkeypatch):
         wanted = {"clip_score": plain, "ref_clip_score": harmonic_mean([plain, max(*references, 0)])}
         assert scores["per_image"][image] == pytest.approx(wanted, abs=1e-4)
     assert min(expected) == 0 < scores["clip_score"] == pytest.approx(sum(expected) / len(expected), abs=1e-4)
-    assert f"|clip:{place / 'c'}|" in scores["signature"]
+    assert "|clip:c|" in scores["signature"]
     assert capzoo.score(RESULTS, metrics="clip_score", **options)["clip_score"] == pytest.approx(scores["clip_score"])
 
 
@@ -109,7 +109,7 @@ def test_siglip_score_is_the_cosine_and_needs_no_references(place, siglip, capzo
     expected = (output.text_embeds * output.image_embeds).sum(1).mean().item()
     assert scores["siglip_score"] == pytest.approx(expected, abs=1e-5)
     assert scores["comparison"]["siglip_score"]["difference"] == 0
-    assert scores["signature"].startswith(f"images:6|refs:0|siglip:{place / 's'}|")
+    assert scores["signature"].startswith("images:6|refs:0|siglip:s|")
     assert f"{100 * expected:.1f}" in capzoo_cli(*command, place / "s", "--intervals").out
 
 

@@ -101,11 +101,23 @@ def test_references_are_tokenised_once(monkeypatch):
 
 
 def test_keys_and_signature():
-    signature = f"tok:none|images:3|refs:1-2|df:scored|capzoo:{__version__}"
+    signature = (
+        f"tok:none|images:3|refs:1-2|hash:{scorer_module.digest(REFERENCES.values())}|df:scored|capzoo:{__version__}"
+    )
     assert Scorer(REFERENCES, "none").score(RESULTS, ["cider_d"]) == {
         "cider_d": pytest.approx((3.994857 + 6.096508 + 7.5) / 3),
         "signature": signature,
     }
+
+
+def test_the_signature_tells_references_apart_but_not_their_order():
+    def signature(references, **options):
+        return Scorer(references, **options).score(RESULTS)["signature"]
+
+    assert signature({image: texts[::-1] for image, texts in reversed(REFERENCES.items())}) == signature(REFERENCES)
+    other = REFERENCES | {3: ["two cats play"]}
+    assert signature(other) != signature(REFERENCES)
+    assert signature(REFERENCES, frequencies_from=other) != signature(REFERENCES, frequencies_from=REFERENCES)
 
 
 def test_the_spelling_of_ids_order_and_line_breaks_change_nothing():

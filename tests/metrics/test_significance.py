@@ -6,22 +6,11 @@ import pytest
 from null_simulation import model, share_rejected
 
 from capzoo.metrics.scorer import Scorer
-from capzoo.metrics.significance import gap, holm, image_shares, t_critical, t_tail
+from capzoo.metrics.significance import gap, holm, image_shares
 
 
 def exact_tail(t, freedom):
     return float(mpmath.betainc(freedom / 2, 0.5, 0, freedom / (freedom + t * t), regularized=True))
-
-
-@pytest.mark.parametrize(("freedom", "critical"), [(1, 12.706), (2, 4.303), (4, 2.776), (30, 2.042), (40_000, 1.960)])
-def test_critical_values_are_those_of_the_printed_tables(freedom, critical):
-    assert t_critical(freedom) == pytest.approx(critical, abs=2e-3)
-
-
-@pytest.mark.parametrize("freedom", [1, 1.3, 2.5, 9, 999])
-def test_tails_are_the_incomplete_beta_function(freedom):
-    for t in (0, -0.4, 2, 3.5, 40):
-        assert t_tail(t, freedom) == pytest.approx(exact_tail(t, freedom), abs=5e-5)
 
 
 def test_holm_by_hand():

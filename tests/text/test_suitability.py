@@ -1,6 +1,7 @@
 import pytest
 
-from capzoo.text.suitability import text_warnings
+from capzoo.errors import CapzooError
+from capzoo.text.suitability import choose_tokenizer
 from capzoo.text.tokenizer import tokenize
 
 SPACED = {
@@ -14,15 +15,11 @@ SPACED = {
 }
 
 
-def advice(caption, tokenizer):
-    return [warning.split()[-1] for warning in text_warnings({"captions": [caption]}, tokenizer, "--tokenizer")]
-
-
 @pytest.mark.parametrize("words", SPACED)
-def test_unicode_keeps_words_whole_and_is_advised(words):
+def test_unicode_keeps_words_whole_and_is_chosen(words):
     caption = f"«{words}{SPACED[words]}»"
     assert tokenize(caption, "unicode") == words.split()
-    assert (advice(caption, "ptb"), advice(caption, "unicode")) == (["unicode."], [])
+    assert choose_tokenizer([caption]) == "unicode"
 
 
 def test_unicode_on_latin_text():
@@ -32,21 +29,38 @@ def test_unicode_on_latin_text():
     assert tokens == ["l'été", "a", "t-shirt", "3.5", "m", "café", "ok", "dog", "cat"]
 
 
-@pytest.mark.parametrize("caption", ["一只狗在草地上跑。", "犬が芝生を走っている", "สุนัขสีน้ำตาลกำลังวิ่งบนสนามหญ้า"])
-def test_text_without_spaces_needs_characters(caption):
-    assert [advice(caption, name) for name in ("ptb", "unicode", "none")] == [["characters."]] * 3
-    assert advice(caption, "characters") == []
+@pytest.mark.parametrize(
+    "caption", ["一只狗在草地上跑。", "两只猫", "犬が芝生を走っている", "สุนัขสีน้ำตาลกำลังวิ่งบนสนามหญ้า"]
+)
+def test_text_without_spaces_gets_characters_unless_another_is_asked_for(caption, caplog):
+    assert {choose_tokenizer([caption], usual=name) for name in (None, "ptb", "unicode", "none")} == {"characters"}
+    assert choose_tokenizer([caption], "ptb") == "ptb" and "Use --tokenizer characters" in caplog.text
+
+
+def test_unsegmented_results_decide_only_where_the_references_are_in_their_script():
+    assert choose_tokenizer(["一只 狗 在 草地 上 跑"], results=["一只狗在草地上跑"]) == "characters"
+    assert choose_tokenizer(["a dog runs on grass"], results=["一只狗在草地上跑"]) == "ptb"
+
+
+def test_a_mixture_of_scripts_is_refused():
+    captions = ["a dog runs on grass", "一只狗在草地上跑"]
+    with pytest.raises(CapzooError, match="--tokenizer characters"):
+        choose_tokenizer(captions)
+    assert choose_tokenizer(captions, "unicode") == "unicode"
 
 
 @pytest.mark.parametrize("caption", ["A dog’s café — “open” ❤️.", "Собака бежит по траве.", "개가 잔디 위를 달린다."])
-def test_suitable_text_gets_no_warning(caption):
-    assert advice(caption, "ptb") == []
+def test_suitable_text_keeps_its_tokenizer(caption, caplog):
+    assert (choose_tokenizer([caption]), choose_tokenizer([caption], usual="none")) == ("ptb", "none")
+    assert not caplog.text
 
 
-def test_characters_do_not_suit_english():
-    assert advice("A dog runs on grass.", "characters") == ["ptb."]
+def test_characters_do_not_suit_english(caplog):
+    assert choose_tokenizer(["A dog runs on grass."], usual="characters") == "characters"
+    assert "Use --tokenizer ptb" in caplog.text
 
 
 @pytest.mark.parametrize("marker", ["<start>", "</s>", "endseq", "[SEP]", "<|endoftext|>"])
-def test_markers_are_named(marker):
-    assert marker in text_warnings({"results": [f"a dog {marker}"]}, "ptb", "--tokenizer")[0]
+def test_markers_are_named(marker, caplog):
+    choose_tokenizer(["a dog"], results=[f"a dog {marker}"])
+    assert marker in caplog.text

@@ -1,39 +1,30 @@
 """`capzoo.score`."""
 
-import json
-import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from capzoo.datasets.formats.entries import Entry, Options
-from capzoo.datasets.readers.assemble import Captions, read_captions
+from capzoo.datasets.formats.entries import Options
 from capzoo.errors import CapzooError
-from capzoo.metrics.evaluation import Evaluation
-from capzoo.metrics.image_text import Images, PhotoScorer, warn_if_trained_on
-from capzoo.metrics.inputs import checked_references, checked_results, id_key, require_same_images
-from capzoo.metrics.names import DEFAULT_METRICS, WITHOUT_REFERENCES, parse_metrics
-from capzoo.metrics.results import matched, read_matched, read_results, results_of_records
+from capzoo.metrics.chair import find_objects
+from capzoo.metrics.image_text import Images, PhotoScorer
+from capzoo.metrics.inputs import require_same_images
+from capzoo.metrics.names import DEFAULT_METRICS, NEED_REFERENCES, Metrics, parse_metrics
+from capzoo.metrics.results import ReferencesSource, ResultsSource, load_references, load_results
+from capzoo.metrics.saved import CAPTIONS, SCORES, read_record
 from capzoo.metrics.scorer import Scorer
-from capzoo.metrics.statistics import describe
-from capzoo.text.suitability import text_warnings
+from capzoo.text.suitability import choose_tokenizer
 from capzoo.text.tokenizer import TokenizerName
-
-logger = logging.getLogger(__name__)
-
-ResultsSource = Mapping[Any, str] | list[dict[str, Any]] | str | PathLike[str]
-ReferencesSource = Mapping[Any, Sequence[str]] | str | PathLike[str]
 
 
 def score(
     results: ResultsSource,
     references: ReferencesSource | None = None,
-    metrics: str | Sequence[str] = DEFAULT_METRICS,
+    metrics: Metrics = DEFAULT_METRICS,
     *,
-    tokenizer: TokenizerName = "ptb",
+    tokenizer: TokenizerName | None = None,
     frequencies_from: ReferencesSource | None = None,
     baseline: ResultsSource | None = None,
     intervals: bool = False,
@@ -47,6 +38,7 @@ def score(
     image_column: str | None = None,
     caption_column: str | None = None,
     encoding: str | None = None,
+    objects: str | PathLike[str] | None = None,
     images: Images | None = None,
     clip_model: str | None = None,
     siglip_model: str | None = None,
@@ -55,13 +47,12 @@ def score(
 
     Args:
         results: The captions to score: {id: caption}, a list of COCO results records, or a caption file's path.
-        references: The true captions: {id: [captions]}, or the path of a caption file or dataset folder. clip_score and
-            siglip_score need none.
-        metrics: Any of bleu, rouge_l and cider_d; meteor and spice, which need Java; and clip_score, ref_clip_score
-            and siglip_score, which need the photos. If one of the last five fails while it runs, the reason is logged
-            and its key is missing.
-        tokenizer: Use `ptb` for English, `unicode` for other languages, `characters` for those without spaces, or
-            `none` for text that is already tokenised.
+        references: The true captions: {id: [captions]}, or the path of a caption file or dataset folder.
+        metrics: Any of bleu, rouge_l, cider_d and chair; meteor and spice, which need Java; clip_score, ref_clip_score
+            and siglip_score, which need the photos; and your own, f(captions, references, **others), which gives a
+            number for each caption. If Java or an image-text model fails, the reason is logged and its key is missing.
+        tokenizer: `ptb` for English, `unicode` for other languages, `characters` for those without spaces, or `none`
+            for text that is already tokenised. The default is one that suits the captions.
         frequencies_from: Other references from which to take CIDEr-D's document frequencies, which weight its n-grams.
         baseline: Another model's captions of the same images. This adds `comparison`, a paired significance test.
         intervals: Add `intervals`, the 95% bootstrap interval of each score.
@@ -71,6 +62,7 @@ def score(
         split: `train`, `val` or `test`. Only that split's references are used, as `capzoo test` uses them.
         captions, splits, restval, split_seed, image_column, caption_column, encoding: How the references are read,
             as in `CaptionDataModule`.
+        objects: COCO's instances file, for chair. The default is the one beside the references.
         images: The folder of the photos, or {id: photo}. The default is the dataset folder that holds the references.
         clip_model, siglip_model: Other models for the image-text scores, by their Hub names or folders.
     """
@@ -79,84 +71,44 @@ def score(
     metrics = parse_metrics(metrics, photos=images is not None)
     options = Options(image_column, caption_column, encoding)
     layout = {"captions": captions, "splits": splits, "restval": restval, "split_seed": split_seed}
-    if references is None:
-        _require_no_references(metrics, split=split, frequencies_from=frequencies_from)
+    needing = [name for name in NEED_REFERENCES if name in metrics]
+    needing += ["--split"] * bool(split) + ["--frequencies_from"] * bool(frequencies_from)
+    if references is None and needing:
+        raise CapzooError(
+            f"{needing[0]} needs references. Name them after the results, or score against the photos alone with "
+            "--metrics siglip_score --images DIR."
+        )
+    labels = find_objects(metrics, objects, captions or references)
     known = None if references is None else load_references(references, options, split, **layout)
     ours = load_results(results, known, options)
-    theirs = None if baseline is None else load_results(baseline, known, options)
-    if theirs is not None:
+    theirs = {} if baseline is None else load_results(baseline, known, options)
+    if theirs:
         require_same_images(ours, theirs)
-    file_names = {str(entry.id): entry.name for entry in known.entries} if known else {}
-    photos = PhotoScorer({} if images is None else images, clip_model, siglip_model, file_names)
-    warn_if_trained_on(_recorded_backbones(results), metrics, clip_model, siglip_model)
+    entries, written = known.entries if known else [], [*ours.values(), *theirs.values()]
+    tokenizer = choose_tokenizer([text for entry in entries for text in entry.captions], tokenizer, results=written)
+    photos = PhotoScorer(images or {}, clip_model, siglip_model, {str(entry.id): entry.name for entry in entries})
+    photos.warn_if_related(_record(results).get("backbones", ()), metrics)
+    corpus = None if frequencies_from is None else load_references(frequencies_from, options).by_id()
+    by_id = references if isinstance(references, Mapping) else known and known.by_id()
+    scorer = Scorer(by_id, tokenizer, corpus, photos, labels)
 
-    evaluate: Callable[[dict[str, str], Sequence[str]], Evaluation]
-    if known is None:
-        evaluate = partial(photos.evaluate, tokenizer=tokenizer)
-    else:
-        corpus = None if frequencies_from is None else load_references(frequencies_from, options).by_id()
-        scorer = Scorer(references if isinstance(references, Mapping) else known.by_id(), tokenizer, corpus, photos)
-        evaluate = scorer.evaluate
-        texts = {"references": [text for entry in known.entries for text in entry.captions]}
-        texts |= {"results": list(ours.values())} | ({"baseline's captions": list(theirs.values())} if theirs else {})
-        for warning in text_warnings(texts, tokenizer, "--tokenizer"):
-            logger.warning("%s", warning)
-
-    evaluation = evaluate(ours, metrics)
-    scores: dict[str, Any] = {**evaluation.scores(), "signature": evaluation.signature}
-    if intervals:
-        scores["intervals"] = evaluation.intervals()
-    if theirs is not None:
-        scores["comparison"] = evaluation.paired_test(evaluate(theirs, metrics))
-    if statistics:
-        scores["statistics"] = describe(evaluation.captions)
+    evaluation = scorer.evaluate(ours, metrics)
+    scores = evaluation.summary(intervals=intervals, statistics=statistics) | _seen(results)
+    if theirs:
+        tests = evaluation.paired_test(scorer.evaluate(theirs, metrics))
+        scores["comparison"] = {key: test | _seen(baseline) for key, test in tests.items()}
     if per_image:
         scores["per_image"] = evaluation.per_image()
     return scores
 
 
-def load_references(source: ReferencesSource, options: Options, split: str | None = None, **layout: Any) -> Captions:
-    """From a mapping, or from a path with the keywords of `read_captions`. What was read and passed over is logged."""
-    if not isinstance(source, str | PathLike):
-        if split:
-            raise CapzooError(
-                "A mapping of references has no splits. Give the path of a dataset, or leave out `split`."
-            )
-        images = checked_references(source).items()
-        return Captions(
-            [Entry(id_key(id), id_key(id), Path(), None, captions=texts) for id, texts in images], [], [], ""
-        )
-    references = read_captions(Path(source).expanduser(), options, split, **layout)
-    if references.summary:
-        logger.info("%s", references.summary)
-    for note in references.notes:
-        logger.warning("%s", note)
-    return references
+def _record(results: ResultsSource | None) -> dict[str, Any]:
+    """What is known of the model that wrote the results, where they lie in a folder of `capzoo test`."""
+    if isinstance(results, str | PathLike) and Path(results).name == CAPTIONS:
+        with suppress(CapzooError):  # of other captions
+            return read_record(Path(results).expanduser().with_name(SCORES))
+    return {}
 
 
-def load_results(source: ResultsSource, references: Captions | None, options: Options) -> dict[str, str]:
-    """One caption for each image, under the references' ids if there are references."""
-    if isinstance(source, str | PathLike):
-        path, reading = Path(source).expanduser(), (options.image_column, options.encoding)
-        return read_matched(path, references, *reading) if references else read_results(path, *reading)
-    results = checked_results(source.items()) if isinstance(source, Mapping) else results_of_records(source)
-    return matched(results, references) if references else results
-
-
-def _require_no_references(metrics: Sequence[str], **options: Any) -> None:
-    needing = [name for name in metrics if name not in WITHOUT_REFERENCES]
-    if needing := needing + [f"--{name}" for name, value in options.items() if value is not None]:
-        raise CapzooError(
-            f"{needing[0]} needs references. Name them after the results, or score against the photos alone with "
-            "--metrics siglip_score --images DIR."
-        )
-
-
-def _recorded_backbones(results: ResultsSource) -> list[str]:
-    """Those of the model that wrote the results, where they lie in a folder of `capzoo test`."""
-    if isinstance(results, str | PathLike) and Path(results).name == "captions.json":
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            return list(
-                map(str, json.loads(Path(results).expanduser().with_name("scores.json").read_bytes())["backbones"])
-            )
-    return []
+def _seen(results: ResultsSource | None) -> dict[str, int]:
+    return {"seen_in_training": seen} if (seen := _record(results).get("seen_in_training")) else {}

@@ -1,25 +1,44 @@
 """Several models, each with one run or more, scored on the same images."""
 
+import json
 import logging
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from capzoo.errors import CapzooError, some
+from capzoo.metrics.names import Metrics, listed_metrics, lower_is_better
 from capzoo.metrics.scorer import Results, Scorer
 from capzoo.metrics.significance import gap, holm, image_shares
 from capzoo.metrics.statistics import describe
 
 logger = logging.getLogger(__name__)
 
+Record = Mapping[str, Any]  # what is known of a run, as in its scores.json
+_SAME_FOR_SEEDS = ("decoding", "backbones", "settings", "revision", "precision")
+
 
 class Comparison:
-    """`runs` has the captions of each model's runs, by the model's name. They must all be for the same images."""
+    """`runs` has the captions of each model's runs, by name, all for the same images, and `records` what made them."""
 
-    def __init__(self, scorer: Scorer, runs: Mapping[str, Sequence[Results]], metrics: Sequence[str]) -> None:
+    def __init__(
+        self,
+        scorer: Scorer,
+        runs: Mapping[str, Sequence[Results]],
+        metrics: Metrics,
+        records: Mapping[str, Sequence[Record]] | None = None,
+    ) -> None:
+        metrics, records = listed_metrics(metrics), records or {}
+        for name, known in records.items():
+            require_seeds(name, known)
+        backbones = [name for known in records.values() for record in known for name in record.get("backbones", ())]
+        scorer.photos.warn_if_related(backbones, metrics)
+        self.seen = {name: max(r.get("seen_in_training") or 0 for r in records.get(name, [{}])) for name in runs}
+        self.lower_is_better = lower_is_better(metrics)
         self.evaluations = {name: [scorer.evaluate(run, metrics) for run in own] for name, own in runs.items()}
         every = [evaluation for own in self.evaluations.values() for evaluation in own]
         self.signature, self.images = every[0].signature, len(every[0].ids)
@@ -69,6 +88,24 @@ class Comparison:
     def _shares(self) -> dict[str, dict[str, np.ndarray]]:
         shares = {name: list(map(image_shares, own)) for name, own in self.evaluations.items()}
         return {name: {key: np.stack([run[key] for run in own]) for key in self.keys} for name, own in shares.items()}
+
+
+def require_seeds(name: str, records: Sequence[Record]) -> None:
+    """Runs are averaged only if nothing that was recorded of them differs but their weights."""
+    settings = json.loads(json.dumps([{key: each[key] for key in _SAME_FOR_SEEDS if key in each} for each in records]))
+    for one, other in combinations(settings, 2):
+        for difference in _differences(one, other, ""):
+            raise CapzooError(
+                f"The runs of {name} are not seeds of one model: {difference}. Give them different names."
+            )
+
+
+def _differences(one: Any, other: Any, key: str) -> Iterator[str]:
+    if isinstance(one, dict) and isinstance(other, dict):
+        for part in (part for part in one if part in other):  # another version may not have recorded it
+            yield from _differences(one[part], other[part], f"{key}.{part}")
+    elif one != other:
+        yield f"{key.removeprefix('.settings')[1:]} is {one} in one and {other} in another"
 
 
 def chosen_baseline(names: Sequence[str], baseline: str | None) -> str:

@@ -10,6 +10,7 @@ from capzoo.metrics.bleu import bleu
 from capzoo.metrics.inputs import require_same_images
 from capzoo.metrics.meteor import meteor
 from capzoo.metrics.names import SCORE_KEYS
+from capzoo.metrics.statistics import describe
 
 RESAMPLES = 1000
 
@@ -26,6 +27,11 @@ class Evaluation:
 
     def scores(self) -> dict[str, float]:
         return {key: float(value) for key, value in _scores(_weighted(self.rows, np.ones(len(self.ids)))).items()}
+
+    def summary(self, *, intervals: bool = False, statistics: bool = False) -> dict[str, Any]:
+        summary: dict[str, Any] = {**self.scores(), "signature": self.signature}
+        summary |= {"intervals": self.intervals()} if intervals else {}
+        return summary | ({"statistics": describe(self.captions)} if statistics else {})
 
     def per_image(self) -> dict[ImageId, dict[str, float]]:
         columns = {key: values.tolist() for key, values in _scores(self.rows).items()}
@@ -94,6 +100,6 @@ def _scores(totals: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     scores: dict[str, np.ndarray] = {}
     for name, values in totals.items():
         formula = {"bleu": bleu, "meteor": meteor}.get(name)
-        columns = formula(values) if formula else values[..., :1] / values[..., 1:]
-        scores.update(zip(SCORE_KEYS[name], np.moveaxis(columns, -1, 0), strict=True))
+        columns = formula(values) if formula else values[..., :1] / values[..., 1:].clip(min=1)
+        scores.update(zip(SCORE_KEYS.get(name, [name]), np.moveaxis(columns, -1, 0), strict=True))
     return scores

@@ -16,15 +16,13 @@ from typing import Any
 
 import numpy as np
 
-from capzoo.datasets.formats.entries import Entry
+from capzoo.datasets.formats.entries import CaptionedImage
 from capzoo.datasets.formats.names import clean_name, image_id
 from capzoo.datasets.readers.matching import Finder
 from capzoo.errors import CapzooError, some
-from capzoo.metrics.evaluation import Evaluation, averaged
+from capzoo.metrics.evaluation import averaged
 from capzoo.metrics.inputs import id_key
 from capzoo.metrics.names import CLIP, IMAGE_METRICS, SIGLIP
-from capzoo.text.tokenizer import TokenizerName, tokenize
-from capzoo.version import __version__
 
 logger = logging.getLogger(__name__)
 
@@ -51,12 +49,15 @@ class PhotoScorer:
     ) -> None:
         self._images = {id_key(id): photo for id, photo in images.items()} if isinstance(images, Mapping) else images
         self._file_names = file_names or {}
-        self.models = _models(clip_model, siglip_model)
+        self.models = {
+            "clip": os.path.expanduser(clip_model or CLIP),
+            "siglip": os.path.expanduser(siglip_model or SIGLIP),
+        }
         self._towers: dict[str, Any] = {}
         self._vectors: dict[tuple[str, str], np.ndarray] = {}
 
     def rows(
-        self, metrics: Sequence[str], results: Mapping[str, str], references: Sequence[Sequence[str]] = ()
+        self, metrics: Sequence[Any], results: Mapping[str, str], references: Sequence[Sequence[str]]
     ) -> dict[str, np.ndarray]:
         """The rows of `Evaluation`. `references` are in the order of `results`. A model that fails is logged."""
         kinds = _kinds(metrics)
@@ -70,16 +71,21 @@ class PhotoScorer:
                 logger.error("%s", error)
         return rows
 
-    def signature(self, metrics: Iterable[str]) -> dict[str, str]:
-        return {kind: self.models[kind] for kind in _kinds(metrics)}
+    def signature(self, metrics: Sequence[Any]) -> dict[str, str]:
+        """Each model's name, or the last part of its folder."""
+        names = {kind: self.models[kind] for kind in _kinds(metrics)}
+        return {kind: Path(name).absolute().name if os.path.isdir(name) else name for kind, name in names.items()}
 
-    def evaluate(self, results: Mapping[str, str], metrics: Sequence[str], tokenizer: TokenizerName) -> Evaluation:
-        """For results that have no references. The tokenizer serves only the statistics."""
-        results = dict(sorted(results.items()))  # so that their order changes no interval
-        fields = {"images": len(results), "refs": 0, **self.signature(metrics), "capzoo": __version__}
-        signature = "|".join(f"{name}:{value}" for name, value in fields.items())
-        captions = [tokenize(text, tokenizer) for text in results.values()]
-        return Evaluation(list(results), captions, self.rows(metrics, results), signature)
+    def warn_if_related(self, backbones: Iterable[str], metrics: Sequence[Any]) -> None:
+        """A captioner that sees photos through the judge's eyes shares its mistakes, so the judge overlooks them."""
+        for kind, backbone in product(_kinds(metrics), dict.fromkeys(backbones)):
+            same = os.path.abspath(backbone) == os.path.abspath(self.models[kind])
+            if same or kind in os.path.basename(backbone).lower():
+                judge = "the same network" if same else f"the related {self.models[kind]}"
+                logger.warning(
+                    f"The model was trained on features from {backbone}, and {kind}_score judges it with {judge}, "
+                    "which may flatter it."
+                )
 
     def _scores(
         self,
@@ -132,7 +138,7 @@ class PhotoScorer:
 
             place = os.path.expanduser(self._images)
             names = {path: clean_name(os.path.relpath(path, place)) for path in find_images(Path(place))}
-            find = Finder(Entry(image_id(name), name, path, None) for path, name in names.items())
+            find = Finder(CaptionedImage(image_id(name), name, path, None) for path, name in names.items())
             entries = {id: find(self._file_names.get(id, id)) or find(id) for id in ids}
             photos = {id: entry and entry.source for id, entry in entries.items()}
         if missing := [id for id, photo in photos.items() if photo is None]:
@@ -142,25 +148,9 @@ class PhotoScorer:
         return photos
 
 
-def warn_if_trained_on(
-    backbones: Iterable[str], metrics: Iterable[str], clip_model: str | None = None, siglip_model: str | None = None
-) -> None:
-    """A captioner that sees photos through the judge's eyes shares its mistakes, so the judge overlooks them."""
-    for kind, backbone in product(_kinds(metrics), dict.fromkeys(backbones)):
-        judge = _models(clip_model, siglip_model)[kind]
-        same = os.path.abspath(backbone) == os.path.abspath(judge)
-        if same or kind in os.path.basename(backbone).lower():
-            logger.warning(
-                "The model was trained on features from %s, and %s_score judges it with %s, which may flatter it.",
-                backbone,
-                kind,
-                "the same network" if same else f"the related {judge}",
-            )
+def warn_if_trained_on(backbones: Iterable[str], metrics: Sequence[Any], *judges: Any) -> None:
+    PhotoScorer({}, *judges).warn_if_related(backbones, metrics)
 
 
-def _models(clip_model: str | None, siglip_model: str | None) -> dict[str, str]:
-    return {"clip": os.path.expanduser(clip_model or CLIP), "siglip": os.path.expanduser(siglip_model or SIGLIP)}
-
-
-def _kinds(metrics: Iterable[str]) -> list[str]:
-    return sorted({IMAGE_METRICS[name] for name in metrics if name in IMAGE_METRICS})
+def _kinds(metrics: Sequence[Any]) -> list[str]:
+    return sorted({kind for name, kind in IMAGE_METRICS.items() if name in metrics})

@@ -1,21 +1,53 @@
-"""Reading results, and matching them to the references' images."""
+"""Reading references and results, and matching the results to the references' images."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from capzoo.datasets.formats.entries import CaptionFile, Entry, Options
+from capzoo.datasets.formats.entries import CaptionedImage, CaptionFile, Options
 from capzoo.datasets.formats.read import BINARY, NoImages, text_of
 from capzoo.datasets.formats.records import Record, read_records
 from capzoo.datasets.readers.assemble import Captions, read_captions
 from capzoo.datasets.readers.matching import Finder
 from capzoo.errors import CapzooError, some
-from capzoo.metrics.inputs import checked_results
+from capzoo.metrics.inputs import checked_references, checked_results, id_key
 
 logger = logging.getLogger(__name__)
 
 _TABLES = (".csv", ".tsv", *BINARY)  # never one caption on each line
+
+ResultsSource = Mapping[Any, str] | list[dict[str, Any]] | str | PathLike[str]
+ReferencesSource = Mapping[Any, Sequence[str]] | str | PathLike[str]
+
+
+def load_references(source: ReferencesSource, options: Options, split: str | None = None, **layout: Any) -> Captions:
+    """From a mapping, or from a path with the keywords of `read_captions`. What was read and passed over is logged."""
+    if not isinstance(source, str | PathLike):
+        if split:
+            raise CapzooError(
+                "A mapping of references has no splits. Give the path of a dataset, or leave out `split`."
+            )
+        images = checked_references(source).items()
+        return Captions(
+            [CaptionedImage(id_key(id), id_key(id), Path(), None, captions=texts) for id, texts in images], [], [], ""
+        )
+    references = read_captions(Path(source).expanduser(), options, split, **layout)
+    if references.summary:
+        logger.info("%s", references.summary)
+    for note in references.notes:
+        logger.warning("%s", note)
+    return references
+
+
+def load_results(source: ResultsSource, references: Captions | None, options: Options) -> dict[str, str]:
+    """One caption for each image, under the references' ids if there are references."""
+    if isinstance(source, str | PathLike):
+        path, reading = Path(source).expanduser(), (options.image_column, options.encoding)
+        return read_matched(path, references, *reading) if references else read_results(path, *reading)
+    results = checked_results(source.items()) if isinstance(source, Mapping) else results_of_records(source)
+    return matched(results, references) if references else results
 
 
 def read_results(path: Path, image_column: str | None = None, encoding: str | None = None) -> dict[str, str]:
@@ -100,9 +132,9 @@ def matched(results: Mapping[str, str], references: Captions) -> dict[str, str]:
     return kept
 
 
-def _aliases(entries: list[Entry]) -> dict[str, dict[str, Entry | None]]:
+def _aliases(entries: list[CaptionedImage]) -> dict[str, dict[str, CaptionedImage | None]]:
     """For each other column of ids, the image of each value. A value that two images share names neither."""
-    columns: dict[str, dict[str, Entry | None]] = {}
+    columns: dict[str, dict[str, CaptionedImage | None]] = {}
     for entry in entries:
         for column, value in entry.aliases:
             images = columns.setdefault(column, {})
@@ -110,7 +142,7 @@ def _aliases(entries: list[Entry]) -> dict[str, dict[str, Entry | None]]:
     return columns
 
 
-def _one_each(entries: Iterable[Entry], path: Path) -> dict[str, str]:
+def _one_each(entries: Iterable[CaptionedImage], path: Path) -> dict[str, str]:
     try:
         return checked_results((entry.id, entry.captions) for entry in entries)
     except CapzooError as error:

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from capzoo.datasets.formats.entries import Entry, Options
+from capzoo.datasets.formats.entries import CaptionedImage, Options
 from capzoo.datasets.formats.names import split_named
 from capzoo.datasets.readers.assemble import Captions
-from capzoo.datasets.scenes import scenes_corpus
 from capzoo.errors import CapzooError, some
-from capzoo.metrics.api import load_references, load_results
+from capzoo.metrics.results import load_references, load_results
+from capzoo.metrics.scorer import digest
 from capzoo.runs import best_checkpoint
-from capzoo.text.suitability import text_warnings
 from capzoo.text.tokenizer import TokenizerName
 
 logger = logging.getLogger(__name__)
@@ -37,12 +36,19 @@ class SavedResults:
             path = found
         elif path.suffix == ".ckpt" or best_checkpoint(path):
             raise CapzooError(f"{path} is a model, and has no captions. Run `capzoo {command} --ckpt_path {path}`.")
-        return cls(path, _record(path.with_name(SCORES)) if path.name == CAPTIONS else {})
+        return cls(path, read_record(path.with_name(SCORES)) if path.name == CAPTIONS else {})
 
     @property
-    def signature(self) -> dict[str, str]:
-        """The fields of the signature with which these captions were first scored."""
-        return dict(field.split(":", 1) for field in str(self.record.get("signature", "")).split("|") if ":" in field)
+    def basis(self) -> dict[str, Any]:
+        """What these captions were first scored on, so far as it was recorded and holds for the whole split."""
+        fields = dict(field.split(":", 1) for field in str(self.record.get("signature", "")).split("|") if ":" in field)
+        kept = ("tok", "df") if self.left_out else ("tok", "df", "images", "refs")
+        return {"references": self.record.get("references")} | {name: fields.get(name) for name in kept}
+
+    @property
+    def left_out(self) -> set[str]:
+        """The photos that have no caption here, because the model trained on them."""
+        return set(map(str, self.record.get("left_out", ())))
 
     @property
     def backbones(self) -> list[str]:
@@ -62,8 +68,6 @@ class SavedResults:
         known = {str(entry.id) for entry in references.entries}
         if unknown := [image for image in captions if image not in known]:
             raise CapzooError(f"{self.path}: the references have no image {some(unknown, 3)}. Check the dataset.")
-        if self.warning:
-            logger.warning("%s", self.warning)
         return captions
 
 
@@ -72,16 +76,19 @@ def shared_tokenizer(results: Sequence[SavedResults], tokenizer: Any = None) -> 
 
     Everything is scored again, so the version of capzoo may differ, and so may the tokenizer if one was asked for.
     """
-    signed = [each for each in results if each.signature]
-    fields = ["images", "refs", "df", *([] if tokenizer else ["tok"])]
-    for other in signed[1:]:
-        if unlike := [field for field in fields if other.signature.get(field) != signed[0].signature.get(field)]:
-            remedy = "Choose one with --tokenizer." if unlike == ["tok"] else "Test them on the same data and split."
-            raise CapzooError(
-                f"The signatures differ: {signed[0].path} has {signed[0].record['signature']}, and {other.path} has "
-                f"{other.record['signature']}.\n{remedy}"
-            )
-    return tokenizer or (signed[0].signature.get("tok", "ptb") if signed else "ptb")
+    recorded: dict[str, tuple[Any, SavedResults]] = {}
+    for each in results:
+        for field, value in each.basis.items():
+            if value is None or (field == "tok" and tokenizer):
+                continue
+            expected, first = recorded.setdefault(field, (value, each))
+            if value != expected:
+                remedy = "Choose one with --tokenizer." if field == "tok" else "Test them on the same data and split."
+                raise CapzooError(
+                    f"The signatures differ: {first.path} has {field}:{expected}, and {each.path} has {field}:{value}. "
+                    + remedy
+                )
+    return tokenizer or recorded.get("tok", [None])[0]
 
 
 def references_for(
@@ -104,16 +111,23 @@ def references_for(
 
 
 def scene_references(split: str) -> Captions:
+    from capzoo.datasets.scenes import scenes_corpus  # it brings Pillow
+
     examples = scenes_corpus(train=0).splits[split]
-    entries = [Entry(e.id, str(e.id), Path(e.path), None, captions=list(e.captions)) for e in examples]
+    entries = [CaptionedImage(e.id, str(e.id), Path(e.path), None, captions=list(e.captions)) for e in examples]
     return Captions(entries, [], [], "")
 
 
 def read_alike(
-    results: Sequence[SavedResults], references: Captions, tokenizer: TokenizerName
+    results: Sequence[SavedResults], references: Captions, tokenizer: TokenizerName | None = None
 ) -> dict[Path, dict[str, str]]:
-    """Each file's captions, under the references' ids. Files that are not for the same images are refused."""
-    captions = {each.path: each.read(references) for each in results}
+    """Each file's captions, under the references' ids, less the photos that any of the models trained on."""
+    seen = set().union(*(each.left_out for each in results))
+    captions = {each.path: {k: v for k, v in each.read(references).items() if k not in seen} for each in results}
+    if not any(captions.values()):
+        raise CapzooError("One model or another trained on every photo. Test on others, or with --include_seen.")
+    if seen:
+        logger.warning("%s photos were in a model's training data, and are left out for all.", f"{len(seen):,}")
     (first, ours), *others = captions.items()
     for other, theirs in others:
         if odd := sorted(ours.keys() ^ theirs.keys()):
@@ -121,17 +135,23 @@ def read_alike(
                 f"The signatures differ: {first} has {len(ours):,} images and {other} has {len(theirs):,}, and only "
                 f"one of them has {some(odd, 3)}.\nCompare results for the same images."
             )
-    texts = {"references": [text for entry in references.entries for text in entry.captions]}
-    texts |= {f"captions of {path}": list(own.values()) for path, own in captions.items()}
-    for warning in text_warnings(texts, tokenizer, "--tokenizer"):
-        logger.warning("%s", warning)
     return captions
 
 
-def _record(path: Path) -> dict[str, Any]:
-    """Another program may have left a file of this name, and the captions can be scored without it."""
+def read_record(path: Path) -> dict[str, Any]:
+    """A scores.json. Another program may have left a file of that name, and then there is no record."""
     try:
         record = json.loads(path.read_bytes())
     except (OSError, ValueError):
         return {}
-    return record if isinstance(record, dict) else {}
+    if not isinstance(record, dict):
+        return {}
+    captions = path.with_name(CAPTIONS)
+    if "captions" in record and captions.exists() and record["captions"] != captions_digest(captions):
+        raise CapzooError(f"{captions} has changed since {path.name} was written. Test again, or delete {path}.")
+    return record
+
+
+def captions_digest(path: Path) -> str:
+    """Of the file's lines, so that another system's line endings do not change it."""
+    return digest([[" ".join(path.read_text("utf-8", "replace").splitlines())]])

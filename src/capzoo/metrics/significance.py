@@ -14,8 +14,6 @@ import numpy as np
 from capzoo.metrics.evaluation import Evaluation
 
 LEVEL = 0.05
-_ANGLES = np.linspace(0, math.pi / 2, 2049)
-_MOST_FREEDOM = 2000  # beyond this, t is as good as normal, and too narrow for those angles
 
 
 class Spread(NamedTuple):
@@ -34,15 +32,17 @@ class Gap:
 
     @property
     def p_value(self) -> float:
-        if abs(self.difference) < 1e-12:
-            return 1.0
-        tails = (t_tail(self.difference / math.sqrt(each.variance), each.freedom) for each in self.spreads)
-        return max(tails, default=0.0)
+        from scipy.stats import t  # slow to import
+
+        tails = (2 * t.sf(abs(self.difference), each.freedom, scale=math.sqrt(each.variance)) for each in self.spreads)
+        return 1.0 if abs(self.difference) < 1e-12 else float(max(tails, default=0))
 
     @property
     def interval(self) -> list[float]:
-        margin = max((t_critical(each.freedom) * math.sqrt(each.variance) for each in self.spreads), default=0.0)
-        return [self.difference - margin, self.difference + margin]
+        from scipy.stats import t
+
+        margin = max((t.isf(LEVEL / 2, each.freedom) * math.sqrt(each.variance) for each in self.spreads), default=0)
+        return [self.difference - float(margin), self.difference + float(margin)]
 
 
 def image_shares(evaluation: Evaluation) -> dict[str, np.ndarray]:
@@ -84,28 +84,6 @@ def holm(p_values: Sequence[float]) -> list[float]:
     corrected = np.empty(len(order))
     corrected[order] = np.maximum.accumulate(np.asarray(p_values)[order] * np.arange(len(order), 0, -1))
     return corrected.clip(max=1).tolist()
-
-
-def t_tail(t: float, freedom: float) -> float:
-    """The chance that Student's t is at least this far from zero."""
-    freedom = min(freedom, _MOST_FREEDOM)
-    return float(np.interp(math.atan(abs(t) / math.sqrt(freedom)), _ANGLES, _tails(freedom)))
-
-
-def t_critical(freedom: float) -> float:
-    """The t whose two tails hold `LEVEL`."""
-    freedom = min(freedom, _MOST_FREEDOM)
-    return math.sqrt(freedom) * math.tan(np.interp(-LEVEL, -_tails(freedom), _ANGLES))
-
-
-def _tails(freedom: float) -> np.ndarray:
-    """With t = sqrt(freedom) * tan(angle), the angle's density is proportional to cos(angle) ** (freedom - 1).
-
-    SciPy has this function, but torchmetrics and transformers import SciPy whenever it is installed.
-    """
-    density = np.cos((_ANGLES[1:] + _ANGLES[:-1]) / 2) ** (freedom - 1)
-    beyond = np.append(np.cumsum(density[::-1])[::-1], 0)
-    return beyond / beyond[0]
 
 
 def _residual_variance(runs: np.ndarray) -> float:

@@ -22,9 +22,9 @@ _CORENLP_URL = "https://nlp.stanford.edu/software/stanford-corenlp-full-2015-12-
 _REMEDY = "SPICE is built for Java 8 and needs 8 GB of free memory; put Java 8 first on PATH and score again."
 
 
-def require() -> None:
+def require(java_version: str) -> None:
     _class_path()
-    version = re.search(r'version "(\d+)', java.require("spice"))
+    version = re.search(r'version "(\d+)', java_version)
     if version and int(version[1]) >= 15:  # which dropped the JavaScript engine that SPICE asks for
         logger.warning("spice is likely to fail on Java %s. Put Java 8 first on PATH.", version[1])
 

@@ -1,7 +1,8 @@
 """The scorer as a torchmetrics `Metric`."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +13,7 @@ from torchmetrics.utilities import dim_zero_cat
 
 from capzoo.errors import CapzooError
 from capzoo.metrics.inputs import id_key
-from capzoo.metrics.names import DEFAULT_METRICS, parse_metrics
+from capzoo.metrics.names import DEFAULT_METRICS, Metrics, parse_metrics
 from capzoo.metrics.scorer import Scorer
 from capzoo.text.tokenizer import TokenizerName
 
@@ -25,8 +26,8 @@ class CaptionMetric(Metric):
 
     Args:
         references: Each image's true captions, by id. They are tokenised at the first `compute`, and survive `reset`.
-        metrics: Any of bleu, rouge_l, cider_d, meteor and spice.
-        tokenizer: How captions are split into words: `ptb`, `unicode`, `characters` or `none`.
+        metrics: Any of bleu, rouge_l, cider_d, meteor and spice, or your own functions.
+        tokenizer: How captions are split into words, as in `capzoo.score`.
         kwargs: The options of every torchmetrics metric.
     """
 
@@ -39,8 +40,8 @@ class CaptionMetric(Metric):
     def __init__(
         self,
         references: Mapping[Any, Sequence[str]],
-        metrics: str | Sequence[str] = DEFAULT_METRICS,
-        tokenizer: TokenizerName = "ptb",
+        metrics: Metrics = DEFAULT_METRICS,
+        tokenizer: TokenizerName | None = None,
         **kwargs: Any,
     ) -> None:
         # With a cache, a rank that saw nothing new would skip the gathering that the others wait for.
@@ -67,19 +68,13 @@ class CaptionMetric(Metric):
             return self._collected()
 
     def compute(self) -> dict[str, Any]:
-        """The scores, as `capzoo.score` gives them. One rank does the work, so METEOR starts one Java, not one each."""
-        if not (self._is_synced and distributed.is_available() and distributed.is_initialized()):
+        """The scores, as `capzoo.score` gives them."""
+
+        def work() -> dict[str, Any]:
             return self._scorer.score(self._collected(), self.metrics)
-        outcome: list[Any] = [None]
-        if distributed.get_rank(self.process_group) == 0:
-            try:
-                outcome[0] = self._scorer.score(self._collected(), self.metrics)
-            except CapzooError as error:  # raised on every rank below, so that none is left waiting
-                outcome[0] = error
-        distributed.broadcast_object_list(outcome, group=self.process_group, group_src=0)
-        if isinstance(outcome[0], CapzooError):
-            raise outcome[0]
-        return outcome[0]
+
+        several = self._is_synced and distributed.is_available() and distributed.is_initialized()
+        return on_first_rank(work, self.process_group) if several else work()
 
     @cached_property
     def _scorer(self) -> Scorer:
@@ -93,3 +88,20 @@ class CaptionMetric(Metric):
                 found.setdefault(key, caption)
         known = {image: found.pop(key) for key, image in self._ids.items() if key in found}
         return known | found
+
+
+def on_first_rank(work: Callable[[], Any], group: Any = None) -> Any:
+    """One rank does the work, so METEOR starts one Java. Every rank gets the result, or the `CapzooError`.
+
+    The ranks meet every second meanwhile, since one long wait would time out: SPICE can take an hour.
+    """
+    with ThreadPoolExecutor(1) as pool:
+        task = pool.submit(work) if distributed.get_rank(group) == 0 else None
+        outcome: list[Any] = [None]
+        while outcome[0] is None:
+            if task and wait([task], timeout=1).done:
+                outcome[0] = error if isinstance(error := task.exception(), CapzooError) else task.result()
+            distributed.broadcast_object_list(outcome, group=group, group_src=0)
+    if isinstance(outcome[0], CapzooError):
+        raise outcome[0]
+    return outcome[0]

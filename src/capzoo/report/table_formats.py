@@ -7,7 +7,10 @@ import logging
 import re
 import unicodedata
 
+from tabulate import tabulate
+
 from capzoo.metrics.comparison import Comparison
+from capzoo.metrics.table import SEEN_MARK
 from capzoo.report.tables import MARK, Cell, Table, difference_table, score_table
 
 log = logging.getLogger(__name__)
@@ -22,6 +25,7 @@ _LATEX = {letter: f"\\{letter}" for letter in "&%$#_{}"} | {
     "`": r"\textasciigrave{}",
     '"': r"\texttt{\char34}",  # the default font has a curly quote in its place
     MARK: r"$\dagger$",
+    SEEN_MARK: r"$^\ddagger$",
     "≤": r"$\leq$",
     "≥": r"$\geq$",
 }
@@ -44,7 +48,7 @@ def as_latex(comparison: Comparison, baseline: str) -> str:
     table = score_table(comparison, baseline)
     # The braces keep a name that starts with [ or * from being read as a part of the line break before it.
     rows = [[f"{{{_latex(name)}}}", *map(_latex_cell, cells)] for name, cells in table.rows.items()]
-    header, *body = (f"{' & '.join(row)} \\\\" for row in _aligned([["Model", *map(_latex, table.headings)], *rows]))
+    header, *body = (f"{' & '.join(row)} \\\\" for row in (["Model", *map(_latex, table.headings)], *rows))
     if unusual := sorted({letter for row in rows for letter in row[0] if ord(letter) > 0x17F}):
         log.warning(f"pdfLaTeX may lack {' '.join(unusual)}. If so, use LuaLaTeX or XeLaTeX with a font that has them.")
     lines = [
@@ -69,26 +73,29 @@ def as_csv(comparison: Comparison, baseline: str) -> str:
     tests = {(test["model"], test["metric"]): test for test in comparison.tests(baseline)}
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     columns = [key + part for key in comparison.keys for part in ("", "_sd", "_difference", "_p")]
-    writer.writerow(["model", "runs", *columns, "signature"])
+    writer.writerow(["model", "runs", *columns, "signature", "seen_in_training"])
     for name, scores in comparison.models.items():
         row = [_spreadsheet_text(name), comparison.runs(name)]
         for key, score in scores.items():
             test = tests.get((name, key), {})
             row += [score["mean"], score["sd"], test.get("difference"), test.get("p_value")]
-        writer.writerow([*row, comparison.signature])
+        writer.writerow([*row, comparison.signature, comparison.seen[name]])
     return text.getvalue().removesuffix("\n")
 
 
 def as_json(comparison: Comparison, baseline: str) -> str:
-    whole = {"models": comparison.models, "comparisons": comparison.tests(baseline)}
+    whole = {
+        "models": comparison.models,
+        "comparisons": comparison.tests(baseline),
+        "seen_in_training": comparison.seen,
+    }
     return json.dumps(whole | {"statistics": comparison.statistics, "signature": comparison.signature}, indent=1)
 
 
 def _markdown_rows(table: Table) -> str:
     rows = [[_markdown(name), *map(_markdown_cell, cells)] for name, cells in table.rows.items()]
-    header, *body = _aligned([["Model", *table.headings], *rows])
-    rule = ["-" * len(header[0]), *("-" * (len(heading) - 1) + ":" for heading in header[1:])]
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *body))
+    header = ["Model", *map(_markdown, table.headings)]
+    return tabulate(rows, header, "pipe", disable_numparse=True, stralign="right", colalign=["left"])
 
 
 def _markdown_cell(cell: Cell) -> str:
@@ -103,7 +110,7 @@ def _markdown(text: str) -> str:
 
 
 def _latex_cell(cell: Cell) -> str:
-    text = rf"\textbf{{{cell.text}}}" if cell.bold else cell.text
+    text = rf"\textbf{{{_latex(cell.text)}}}" if cell.bold else _latex(cell.text)
     scripts = rf"_{{\pm {cell.spread}}}" * bool(cell.spread) + r"^{\dagger}" * cell.marked
     return f"{text}${scripts}$" if scripts else text
 
@@ -121,8 +128,3 @@ def _spreadsheet_text(text: str) -> str:
 
 def _one_line(text: str) -> str:
     return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", unicodedata.normalize("NFC", text)).split())
-
-
-def _aligned(rows: list[list[str]]) -> list[list[str]]:
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return [[name.ljust(first), *map(str.rjust, cells, widths)] for name, *cells in rows]

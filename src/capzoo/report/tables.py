@@ -5,7 +5,7 @@ from typing import Any
 
 from capzoo.metrics.comparison import Comparison
 from capzoo.metrics.significance import LEVEL
-from capzoo.metrics.table import LABELS
+from capzoo.metrics.table import SEEN_MARK, SEEN_NOTE, labels_of, points
 
 LEAST_P = 0.001  # the test is an approximation, so smaller p-values are not told apart
 MARK = "†"
@@ -32,18 +32,24 @@ def score_table(comparison: Comparison, baseline: str) -> Table:
     """A row for each model. Figures that look equal are equal, so several may be in bold."""
     models, shown, tests = comparison.models, labels(comparison), comparison.tests(baseline)
     differing = {(test["model"], test["metric"]) for test in tests if test["p_value"] < LEVEL}
-    best = {key: points(max(own[key]["mean"] for own in models.values())) for key in shown if len(models) > 1}
+    lower = [key for key in shown if key in comparison.lower_is_better]
+    means = {key: [own[key]["mean"] for own in models.values()] for key in shown if len(models) > 1}
+    best = {key: points(min(column) if key in lower else max(column)) for key, column in means.items()}
 
     def cell(name: str, key: str) -> Cell:
         mean, sd = models[name][key]["mean"], models[name][key]["sd"]
         bold, spread = points(mean) == best.get(key), "" if sd is None else points(sd)
-        return Cell(points(mean), mean, spread, bold=bold, marked=(name, key) in differing)
+        return Cell(
+            points(mean) + _seen_mark(comparison, name), mean, spread, bold=bold, marked=(name, key) in differing
+        )
 
     runs = {name: comparison.runs(name) for name in models}
     rows = {name: [Cell(str(runs[name]), runs[name]), *(cell(name, key) for key in shown)] for name in models}
     notes = [f"Scores are times 100, on {comparison.images:,} images."]
     notes += ["Each is the mean and the standard deviation over a model's runs."] * (max(runs.values()) > 1)
     notes += ["The best is in bold."] * bool(best)
+    notes += [f"Lower is better for {' and '.join(shown[key] for key in lower)}."] * bool(lower)
+    notes += [SEEN_NOTE] * any(comparison.seen.values())
     notes += (
         [f"{MARK} marks a difference from {baseline} at p < {LEVEL}.", *_method(comparison, tests)] if tests else []
     )
@@ -57,7 +63,8 @@ def difference_table(comparison: Comparison, baseline: str) -> Table:
     def cell(test: dict[str, Any]) -> Cell:
         interval = " to ".join(points(end, "+") for end in test["interval"])
         p = f"p ≤ {LEAST_P}" if test["p_value"] <= LEAST_P else f"p = {test['p_value']:.3f}"
-        return Cell(points(test["difference"], "+"), test["difference"], "", (interval, p), test["p_value"] < LEVEL)
+        text = points(test["difference"], "+") + _seen_mark(comparison, test["model"], baseline)
+        return Cell(text, test["difference"], "", (interval, p), test["p_value"] < LEVEL)
 
     rows = {name: [cell(tests[name, key]) for key in shown] for name in dict.fromkeys(name for name, _ in tests)}
     note = (
@@ -65,15 +72,15 @@ def difference_table(comparison: Comparison, baseline: str) -> Table:
         f"It is in bold if p < {LEVEL}."
     )
     corrected = " The p-values have Holm's correction, and the intervals do not." * (len(rows) > 1)
-    return Table(list(shown.values()), rows, note + corrected)
-
-
-def points(score: float, sign: str = "") -> str:
-    return f"{100 * score:{sign}z.1f}"
+    return Table(list(shown.values()), rows, note + corrected + f" {SEEN_NOTE}" * any(comparison.seen.values()))
 
 
 def labels(comparison: Comparison) -> dict[str, str]:
-    return {key: label for key, label in LABELS.items() if key in comparison.keys}
+    return labels_of(comparison.keys)
+
+
+def _seen_mark(comparison: Comparison, *names: str) -> str:
+    return SEEN_MARK * any(comparison.seen[name] for name in names)
 
 
 def _method(comparison: Comparison, tests: list[dict[str, Any]]) -> list[str]:
