@@ -153,7 +153,7 @@ class _Generated(CaptionDataModule):
     def prepare(self, all_inputs: Sequence[Inputs], splits: Sequence[str], device: torch.device) -> Iterator[None]:
         vocabulary = all_inputs[0].vocabulary
         for split in self.examples.keys() & splits:
-            text = self.text(split, vocabulary.tokenizer)
+            text = self.text(split, vocabulary)
             self._batches[split] = Batches(
                 [self._activations],
                 text,

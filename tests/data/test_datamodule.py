@@ -16,6 +16,7 @@ from capzoo.data.region_cache import RegionCache
 from capzoo.encoders.backbone import Backbone
 from capzoo.errors import CapzooError
 from capzoo.text.tokens import END, UNKNOWN
+from capzoo.text.vocabulary import Vocabulary
 from support.datasets import BACKBONE, SPLITS, karpathy_dataset, prepared, region_folder
 
 
@@ -201,14 +202,14 @@ def test_loaders_work_under_spawn(root):
 def test_a_large_dataset_is_remembered_until_it_changes(root, monkeypatch):
     monkeypatch.setattr(memo, "LARGE", 1)
     first = CaptionDataModule(str(root))
-    corpus, text = first.corpus, first.text("train", "ptb")
+    corpus, text = first.corpus, first.text("train", Vocabulary([]))
     with monkeypatch.context() as patch:
         patch.setattr(memo, "read_corpus", None)
         patch.setattr(memo.TokenizedCaptions, "of", None)
         second = CaptionDataModule(str(root))
         assert second.corpus == corpus
-        np.testing.assert_equal(vars(second.text("train", "ptb")), vars(text))
+        np.testing.assert_equal(vars(second.text("train", Vocabulary([]))), vars(text))
     (root / "dataset.json").write_text((root / "dataset.json").read_text().replace("picture", "drawing"))
-    assert "drawing" in CaptionDataModule(str(root)).text("train", "ptb").words
+    assert "drawing" in CaptionDataModule(str(root)).text("train", Vocabulary([])).words
     (root / "images").rename(root / "photos")
     assert "photos" in CaptionDataModule(str(root)).corpus.splits["train"][0].path

@@ -9,7 +9,7 @@ import capzoo
 from capzoo.decoding import match
 from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.config import BackboneConfig
-from capzoo.encoders.hub import ImageTower
+from capzoo.encoders.towers import ImageTower
 from capzoo.models.ensemble import Ensemble
 from capzoo.registry.bundle import write_bundle
 from capzoo.text.vocabulary import Vocabulary

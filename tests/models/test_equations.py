@@ -8,9 +8,8 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 import capzoo
-from capzoo.models import PAPERS
 from capzoo.text.tokens import FIRST_WORD, PAD, START
-from support.models import TINY, attention_by_loop, forced_logits, random_layers, random_words, tiny_model
+from support.models import PAPERS, TINY, attention_by_loop, forced_logits, random_layers, random_words, tiny_model
 
 
 def lstm(cell, gates, context, h, c):

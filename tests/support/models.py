@@ -56,6 +56,14 @@ TINY = {
     "meshed_memory": ("capzoo.MeshedMemory", {**_TRANSFORMER, **_LAYERS, "encoder_layers": 2, "memory_slots": 3}, True),
     "updown": ("updown.UpDown", {"width": 16, "attention_width": 8}, True),
 }
+# The architectures that are trained from scratch: every public model but the bases, and those of pretrained decoders.
+PAPERS = [
+    name
+    for name in capzoo.__all__
+    if isinstance(kind := getattr(capzoo, name), type)
+    and issubclass(kind, capzoo.Captioner)
+    and not (kind.__abstractmethods__ or issubclass(kind, capzoo.PrefixCaptioner))
+]
 
 
 def tiny_model(name, *, words=WORDS, regions=None, seed=0, **changes):

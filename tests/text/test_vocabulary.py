@@ -8,7 +8,7 @@ from capzoo.text.vocabulary import TokenizedCaptions, Vocabulary, vocabulary_fro
 
 
 def test_words_are_ranked_by_count_and_rare_ones_get_ids_of_their_own():
-    text = TokenizedCaptions.of([Example(0, "", ("A dog (a pup), a cat.", "The dog (big)"))], "ptb")
+    text = TokenizedCaptions.of([Example(0, "", ("A dog (a pup), a cat.", "The dog (big)"))], Vocabulary([]))
     assert text.common_words(2) == ["a", "dog"]
     ids = text.ids(Vocabulary(["a", "dog"])).tolist()
     assert ids[:2] == [4, 5]

@@ -6,8 +6,8 @@ import zoo_comparison
 from launcher import CHECKOUT, Launcher
 
 from capzoo.cli.main import main
-from capzoo.models import PAPERS
 from support.datasets import karpathy_dataset
+from support.models import PAPERS
 
 
 def test_every_paper_gets_two_seeds_on_the_same_terms(tmp_path):

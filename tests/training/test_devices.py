@@ -52,7 +52,7 @@ def test_nothing_follows_the_default_device(name):
     model, trainer = tiny_model(name).train(), Trainer(accelerator="cpu", logger=False)
     layers, (words, owners) = random_layers(model), random_words(model)
     batch = Batch(Request(np.arange(3), 0, False), [layers], words, owners)
-    text = TokenizedCaptions.of([Example(i, "", (" ".join(WORDS[i:]),)) for i in range(3)], "ptb")
+    text = TokenizedCaptions.of([Example(i, "", (" ".join(WORDS[i:]),)) for i in range(3)], model.vocabulary)
     model.decoding, model.scst = Decoding(max_length=3), SCST(True, "greedy", samples=2)
     model._critic = SelfCritic(model.scst, text, model.vocabulary)
     with torch.device("meta"), OneDevice():

@@ -32,7 +32,7 @@ IMAGES = np.arange(3)
 
 def critic(**options):
     examples = [Example(i, "", tuple(captions)) for i, captions in enumerate(REFERENCES)]
-    return SelfCritic(SCST(**options), TokenizedCaptions.of(examples, "ptb"), VOCABULARY)
+    return SelfCritic(SCST(**options), TokenizedCaptions.of(examples, VOCABULARY), VOCABULARY)
 
 
 def decoded(captions):

@@ -24,9 +24,10 @@ def plan(settings: Settings, parent: StoredModel | None) -> None:
     if parent is None:
         raise CapzooError("Fine-tuning needs a trained model to start from. Add --init_from everyday.")
     data, finetune = settings.data, settings.sections["finetune"]
-    text = data.text("train", data.options["tokenizer"], data.options["keep_case"])
+    text = data.text("train", Vocabulary([], data.options["tokenizer"], data.options["keep_case"]))
     known = {plain_form(word) for word in Vocabulary(**parent.description["vocabulary"]).ids}
     is_new = np.array([word[:1].isalpha() and plain_form(word) not in known for word in text.words], bool)
+    is_new &= bool(known)  # a pretrained tokenizer stores no words, and can spell any
     foreign = (new_share := is_new[text.tokens].sum() / max(1, len(text.tokens))) > 0.5
     if finetune.keep is None:
         settings.config["finetune.keep"] = finetune.keep = 0.0 if foreign else KEEP

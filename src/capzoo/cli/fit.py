@@ -130,8 +130,8 @@ def _trainer(
     if parent:
         known["trained_on"] = parent.provenance.get("trained_on", "")
         known["unrecorded_photos"] = parent.provenance.get("unrecorded_photos", "trained_on" not in parent.provenance)
-        if model.finetune_options.enabled:
-            known["known_words"] = FIRST_WORD + len(parent.description["vocabulary"]["words"])
+        if model.finetune_options.enabled and (words := parent.description["vocabulary"]["words"]):
+            known["known_words"] = FIRST_WORD + len(words)
         options["num_sanity_val_steps"] = -1  # validates the starting point
     callbacks: list[Callback] = [logger, Recorder(known | Provenance(config=settings.plain()))]
     if model.recipe.patience:

@@ -48,7 +48,7 @@ def model_from(stored: StoredModel, settings: Settings) -> tuple[Captioner, bool
     conflicts: list[str] = []
     old = Vocabulary(**stored.description["vocabulary"])
     encoder, same_encoder = _encoder(stored, settings, conflicts)
-    model = new_model(settings, Inputs(_vocabulary(old, settings), encoder))
+    model = new_model(settings, Inputs(_vocabulary(old, settings), encoder, stored.description.get("pretrained")))
     theirs = stored.description["model"]
     if class_path(type(model)) != theirs["class_path"]:
         conflicts.append(f"the model is {theirs['class_path']} there and {class_path(type(model))} here")
@@ -66,11 +66,13 @@ def model_from(stored: StoredModel, settings: Settings) -> tuple[Captioner, bool
         if not settings.config["init_partial"]:
             raise CapzooError(f"{stored.path} has no fitting weights for {some(fresh)}. Add --init_partial to go on.")
         log.warning(f"Not loaded from {stored.path}, and trained from scratch: {', '.join(fresh)}")
-    return model, same_encoder and model.vocabulary == old and not conflicts and not fresh
+    return model, same_encoder and model.vocabulary.describe() == old.describe() and not conflicts and not fresh
 
 
 def _vocabulary(old: Vocabulary, settings: Settings) -> Vocabulary:
     data = settings.data
+    if not old.ids:  # the model's constructor brings a pretrained tokenizer, which can spell any word
+        return Vocabulary([], data.options["tokenizer"], data.options["keep_case"])
     if settings.config["extend_vocabulary"]:
         extended = old.extended(data.build_vocabulary(data.options["tokenizer"]))
         log.info(f"The vocabulary grows from {len(old.ids):,} words to {len(extended.ids):,}.")

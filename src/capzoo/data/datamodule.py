@@ -117,7 +117,7 @@ class CaptionDataModule(LightningDataModule):
         self._seed = 0
         self._parts: dict[str, list[Part]] = {}
         self._batches: dict[str, Batches] = {}
-        self._texts: dict[tuple[str, str, bool, int], TokenizedCaptions] = {}
+        self._texts: dict[tuple[object, ...], TokenizedCaptions] = {}
 
     @property
     def is_scenes(self) -> bool:
@@ -168,7 +168,7 @@ class CaptionDataModule(LightningDataModule):
         if "vocabulary" in self._paths:
             return vocabulary_from_file(self._paths["vocabulary"], tokenizer, keep_case)
         min_count = self.options["min_count"]
-        words = self.text("train", tokenizer, keep_case).common_words(min_count)
+        words = self.text("train", Vocabulary([], tokenizer, keep_case)).common_words(min_count)
         if not words:
             raise CapzooError(
                 f"No word occurs {min_count} times in the training captions. Lower --data.min_count or, for a "
@@ -176,16 +176,17 @@ class CaptionDataModule(LightningDataModule):
             )
         return Vocabulary(words, tokenizer, keep_case)
 
-    def text(self, split: str, tokenizer: TokenizerName, keep_case: bool = False) -> TokenizedCaptions:
+    def text(self, split: str, vocabulary: Vocabulary) -> TokenizedCaptions:
+        """A split's captions, as this vocabulary splits them."""
         also = self._also if split == "train" else []
         examples = self.examples.get(split) or self._split(split) + [e for part in also for e in part.examples]
-        key = (split, tokenizer, keep_case, len(examples))
+        key = (split, vocabulary.splitting, len(examples))
         if key not in self._texts:
-            if split != "predict" and not any(tokenizer in known for known in self._texts):
+            if split != "predict" and not self._texts:
                 captions = [caption for example in examples for caption in example.captions]
-                for warning in text_warnings({"captions": captions}, tokenizer, "--data.tokenizer"):
+                for warning in text_warnings({"captions": captions}, vocabulary.tokenizer, "--data.tokenizer"):
                     log.warning(warning)
-            self._texts[key] = remembered_tokens(examples, tokenizer, keep_case)
+            self._texts[key] = remembered_tokens(examples, vocabulary)
         return self._texts[key]
 
     def setup(self, stage: str) -> None:
@@ -199,7 +200,7 @@ class CaptionDataModule(LightningDataModule):
         while not strategy.reduce_boolean_decision(_work_briefly(work), all=True):
             pass
         if stage == "fit":
-            text = self.text("train", model.vocabulary.tokenizer, model.vocabulary.keep_case)
+            text = self.text("train", model.vocabulary)
             photos = keys_of(self.identities("train"))
             model.prepare_training(TrainingSet(text, len(self.loader("train")), self.record, photos))
 
@@ -213,7 +214,7 @@ class CaptionDataModule(LightningDataModule):
             images = [(found.key, example.path) for part in self._parts[split] for example, found in part.usable()]
             for inputs in all_inputs:
                 feeds.append((yield from self._supply.feed(inputs.encoder, inputs.features, images, device, training)))
-            text, shown = self.text(split, vocabulary.tokenizer, vocabulary.keep_case), () if training else examples
+            text, shown = self.text(split, vocabulary), () if training else examples
             self._batches[split] = Batches(feeds, text, vocabulary, self.options["max_words"], shown)
         if "train" in splits:
             self._report_training_text(vocabulary)
@@ -308,7 +309,7 @@ class CaptionDataModule(LightningDataModule):
             log.warning(f"  {problem}")
 
     def _report_training_text(self, vocabulary: Vocabulary) -> None:
-        text = self.text("train", vocabulary.tokenizer, vocabulary.keep_case)
+        text = self.text("train", vocabulary)
         unknown = (text.ids(vocabulary) >= len(vocabulary)).sum() / max(1, len(text.tokens))
         images, captions = len(text.image_starts) - 1, len(text.caption_starts) - 1
         names = " + ".join(part.name for part in self._parts["train"])

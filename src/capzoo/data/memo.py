@@ -21,8 +21,7 @@ from capzoo.datasets.readers import read_corpus
 from capzoo.datasets.readers.listing import DEPTH
 from capzoo.datasets.readers.regions import ARRAY_SUFFIXES
 from capzoo.files import cache_folder, file_stamp, write_bytes, write_text
-from capzoo.text.tokenizer import TokenizerName
-from capzoo.text.vocabulary import TokenizedCaptions
+from capzoo.text.vocabulary import TokenizedCaptions, Vocabulary
 
 LARGE = 20_000  # images
 _ARRAYS = ("tokens", "caption_starts", "image_starts")
@@ -46,18 +45,16 @@ def remembered_corpus(root: Path | None, **options: Any) -> Corpus:
     return corpus
 
 
-def remembered_tokens(
-    examples: Sequence[Example], tokenizer: TokenizerName, keep_case: bool = False
-) -> TokenizedCaptions:
+def remembered_tokens(examples: Sequence[Example], vocabulary: Vocabulary) -> TokenizedCaptions:
     if len(examples) < LARGE:
-        return TokenizedCaptions.of(examples, tokenizer, keep_case)
+        return TokenizedCaptions.of(examples, vocabulary)
     captions = json.dumps([example.captions for example in examples])
-    memo = cache_folder() / "text" / f"{_digest(tokenizer, keep_case, captions)}.safetensors"
+    memo = cache_folder() / "text" / f"{_digest(vocabulary.splitting, captions)}.safetensors"
     stamp = _digest(_code_stamps())
     with suppress(OSError, SafetensorError), safe_open(memo, "numpy") as file:
         if (header := file.metadata())["stamp"] == stamp:
             return TokenizedCaptions(json.loads(header["words"]), *map(file.get_tensor, _ARRAYS))
-    text = TokenizedCaptions.of(examples, tokenizer, keep_case)
+    text = TokenizedCaptions.of(examples, vocabulary)
     arrays = {name: getattr(text, name) for name in _ARRAYS}
     with suppress(OSError):
         write_bytes(memo, save(arrays, {"stamp": stamp, "words": json.dumps(text.words)}))

@@ -4,8 +4,6 @@ A finite-state machine follows which of the required words a caption has said. E
 caption competes only with those that have come as far. Only captions in the last state may end.
 """
 
-import difflib
-
 import torch
 from torch import Tensor
 
@@ -13,7 +11,6 @@ from capzoo.decoding.banks import Choice, search_banks
 from capzoo.decoding.options import MAX_BEAM, Decoding
 from capzoo.decoding.steps import Decoded, Memory, Stepper, images_and_device
 from capzoo.errors import CapzooError, some
-from capzoo.text.tokenizer import tokenize
 from capzoo.text.tokens import END, PAD
 from capzoo.text.vocabulary import Vocabulary
 
@@ -23,16 +20,7 @@ Phrase = tuple[int, ...]
 
 def required_phrases(options: Decoding, vocabulary: Vocabulary) -> list[Phrase]:
     """The ids of each entry of `must_include`, which is tokenised as the training captions were."""
-    phrases = []
-    for text in options.must_include:
-        words = [text] if text in vocabulary.ids else tokenize(text, vocabulary.tokenizer)
-        for word in words or [text]:
-            if word not in vocabulary.ids:
-                near = difflib.get_close_matches(word, vocabulary.ids, 3, 0.75)
-                remedy = f"The nearest that it knows: {some(near)}." if near else "Leave it out, or use another word."
-                raise CapzooError(f"--must_include: the model does not know the word {word!r}. {remedy}")
-        phrases.append(tuple(vocabulary.ids[word] for word in words))
-    return list(dict.fromkeys(phrases))
+    return list(dict.fromkeys(map(vocabulary.phrase, options.must_include)))
 
 
 def _progress(phrase: Phrase, done: int, word: int) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
@@ -51,8 +52,9 @@ def explanations(model: Attentive, memory: Memory, best: Tensor, activations: Fe
     vocabulary = model.vocabulary
     found = [Explanation(vocabulary.text(ids), vocabulary.spell(ids)) for ids in best.tolist()]
     weights, items = _weights(model, memory, best), model.attention_items(memory)
-    for i, each in enumerate(found):
-        each.weights = {name: x[i, : len(each.words)] for name, x in weights.items()}
+    for i, (each, ids) in enumerate(zip(found, best.tolist(), strict=True)):
+        spans = list(pairwise([*vocabulary.word_starts(ids), sum(word > END for word in ids)]))
+        each.weights = {name: _by_word(x[i], spans) for name, x in weights.items()}
         if "regions" in weights:
             _place_regions(each, model.all_inputs[0], {name: x[i] for name, x in activations.items()})
         for name in (name for name in items if name in weights):
@@ -61,6 +63,11 @@ def explanations(model: Attentive, memory: Memory, best: Tensor, activations: Fe
             else:
                 each.channel_maps[name] = items[name][i].permute(2, 0, 1).float().cpu().numpy()
     return found
+
+
+def _by_word(weights: np.ndarray, spans: list[tuple[int, int]]) -> np.ndarray:
+    """A word of several tokens gets the mean of their weights."""
+    return np.array([weights[start:stop].mean(0) for start, stop in spans], weights.dtype).reshape(-1, weights.shape[1])
 
 
 def _weights(model: Attentive, memory: Memory, words: Tensor) -> dict[str, np.ndarray]:

@@ -34,8 +34,28 @@ class PromptedDecoding(Decoding):
         return Decoding.updated(replace(self, **own), **explicit)
 
 
+@dataclass
+class _EndAfterSentence:
+    """Ends a caption at a full stop that the model would follow with a space, and so not at the one in "2.5"."""
+
+    tokenizer: Any
+    prompt_length: int
+    end: int
+
+    def __call__(self, tokens: Tensor, scores: Tensor) -> Tensor:
+        likeliest = torch.cat([tokens, scores.argmax(1, keepdim=True)], 1)[:, self.prompt_length :]
+        so_far, with_next = (self.tokenizer.batch_decode(x) for x in (likeliest[:, :-1], likeliest))
+        scores = scores.clone()
+        for row, said, longer in zip(scores, so_far, with_next, strict=True):
+            if said.endswith(".") and not longer[len(said) :][:1].isalnum():
+                row.fill_(-torch.inf)[self.end] = 0
+        return scores
+
+
 @torch.no_grad()
-def generate(network: Any, tokenizer: Any, inputs: Any, options: Decoding, ends: list[int]) -> list[CaptionResult]:
+def generate(
+    network: Any, tokenizer: Any, inputs: Any, options: Decoding, ends: list[int], one_sentence: bool
+) -> list[CaptionResult]:
     """`inputs` come from the model's processor, and `ends` are the tokens that finish a caption."""
     searching = options.beam_size > 1 and not options.sample
     settings: dict[str, Any] = {
@@ -45,7 +65,8 @@ def generate(network: Any, tokenizer: Any, inputs: Any, options: Decoding, ends:
         "num_return_sequences": options.n_best,
         "num_beams": options.beam_size if searching else 1,
         "do_sample": options.sample,
-        "output_scores" if searching else "output_logits": True,
+        "output_scores": searching or one_sentence,
+        "output_logits": not searching,
     }
     if options.sample:
         settings |= {"temperature": float(options.temperature), "top_k": options.top_k, "top_p": options.top_p}
@@ -53,6 +74,8 @@ def generate(network: Any, tokenizer: Any, inputs: Any, options: Decoding, ends:
         settings["length_penalty"] = options.length_penalty
     if network.config.model_type != "blip":  # which names its own
         settings["eos_token_id"] = ends
+    if one_sentence:
+        settings["logits_processor"] = [_EndAfterSentence(tokenizer, inputs["input_ids"].shape[1], ends[0])]
     output = network.generate(**inputs, **settings, return_dict_in_generate=True)
 
     if searching:
@@ -61,7 +84,11 @@ def generate(network: Any, tokenizer: Any, inputs: Any, options: Decoding, ends:
         log_probabilities = scores * lengths**options.length_penalty
     else:
         tokens = output.sequences[:, -len(output.logits) :]
-        scores, lengths = _log_probabilities(tokens, output.logits, ends)
+        logits = output.logits
+        if one_sentence:  # an end that was imposed costs nothing
+            imposed = (x[:, ends[:1]] == 0 for x in output.scores)
+            logits = tuple(map(torch.where, imposed, output.scores, logits))
+        scores, lengths = _log_probabilities(tokens, logits, ends)
         log_probabilities = scores
     said = [row[:length] for row, length in zip(tokens.tolist(), lengths.tolist(), strict=True)]
     texts = [" ".join(text.split()) for text in tokenizer.batch_decode(said, skip_special_tokens=True)]

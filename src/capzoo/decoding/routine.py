@@ -3,7 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from itertools import islice
 from typing import Any, Protocol, TypeVar
 
@@ -52,6 +52,7 @@ def caption_photos(
     explain: bool = False,
     match: bool = False,
     sentences: bool = False,
+    batch_size: int | None = None,
 ) -> Iterator[Outcome]:
     """Each photo's result, or the error that names it, in order. A batch is yielded as soon as it is done."""
     if is_photo(photos):
@@ -61,7 +62,7 @@ def caption_photos(
         raise CapzooError("A vision-language model gives no attention weights. Use one of `capzoo list`.")
     matcher = Matcher(network.all_inputs, network.device) if match else None
     reader = PhotoReader(network.all_inputs, features, matcher.preprocessings if matcher else ())
-    size = min(MOST_PHOTOS, MOST_ROWS // options.rows)
+    size = batch_size or min(MOST_PHOTOS, MOST_ROWS // options.rows)
 
     def caption(activations: list[Features]) -> list[CaptionResult]:
         if matcher:
@@ -129,13 +130,17 @@ def in_eval_mode(model: Module) -> Module:
 
 
 def _read_ahead(read: Callable[[Photo], Any], photos: Iterable[Photo], ahead: int) -> Iterator[Any]:
-    """Threads decode a list of files while the network runs. A stream or an array may change, so it is read in turn."""
-    if not isinstance(photos, Sequence) or not all(isinstance(photo, str | os.PathLike) for photo in photos):
-        yield from map(read, photos)
-        return
+    """Threads decode files and bytes while the network runs. A stream or an array may change, so it is read at once."""
     pool = ThreadPoolExecutor(min(MOST_READERS, os.cpu_count() or 1))
+
+    def start(photo: Photo) -> Future[Any]:
+        task = pool.submit(read, photo)
+        if not isinstance(photo, bytes) and not (isinstance(photos, Sequence) and isinstance(photo, str | os.PathLike)):
+            wait([task])  # a generator may also give one path again and again, as for a video's frames
+        return task
+
     try:
-        tasks = (pool.submit(read, photo) for photo in photos)
+        tasks = map(start, photos)
         started = deque(islice(tasks, ahead))
         while started:
             started.extend(islice(tasks, 1))

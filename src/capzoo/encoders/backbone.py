@@ -1,7 +1,6 @@
 """A backbone network, as a source of features."""
 
 import hashlib
-import logging
 import math
 import re
 import threading
@@ -19,11 +18,13 @@ from capzoo.encoders import hub, networks
 from capzoo.encoders.base import Encoder, Features, Places, PrecomputedRegions
 from capzoo.encoders.config import SCENES_BACKBONE, BackboneConfig, Precision, Preprocessing
 from capzoo.encoders.taps import Stage, attach, find_taps, run_tapped
+from capzoo.encoders.towers import ConnectedTower, ImageTower
 from capzoo.errors import CapzooError, first_line
-
-log = logging.getLogger(__name__)
+from capzoo.layers.fast.frozen import FastProducts
 
 TOKEN_GRID = 7
+MOST_PREFIX_TOKENS = 8  # a class token and registers, which a tower may drop from its output
+CPU_PIXELS = 512 * 512
 _preparing = threading.Lock()  # threads that share a backbone must not copy or move its network at once
 
 
@@ -44,25 +45,28 @@ class Backbone(Encoder):
         stored: bool,
         finetune: bool = False,
         precision: Precision = "float32",
+        revision: str | None = None,
     ) -> None:
         self.name, self.preprocessing, self.grid, self.finetune = name, preprocessing, grid, finetune
-        self.stored, self.precision = stored or finetune, precision
+        self.stored, self.precision, self.revision = stored or finetune, precision, revision
         self.network = network.requires_grad_(finetune)
         self._taps, self._stages = find_taps(network)
         self.stored_network = network if self.stored else None
         self._frozen: dict[torch.dtype, networks.Network] = {}
-        published_tower = isinstance(network, hub.ImageTower) and not self.stored
-        self.is_siglip = published_tower and hub.model_type(name) == "siglip"
+        published_tower = isinstance(network, ImageTower) and not self.stored
+        self.is_siglip = published_tower and hub.read_config(name, revision)["model_type"] == "siglip"
+        self.is_connected = isinstance(network, ConnectedTower)
         attach(network, self._taps)
         self._probe()
 
     @classmethod
     def from_config(cls, config: BackboneConfig) -> "Backbone":
         name, preprocessing = networks.resolve(config.name, config.image_size)
-        network = networks.create_network(name, preprocessing, pretrained=config.pretrained)
         stored = name == SCENES_BACKBONE or not config.pretrained
+        revision = None if stored else networks.revision_of(name)
+        network = networks.create_network(name, preprocessing, pretrained=config.pretrained, revision=revision)
         options: dict[str, Any] = {"grid": config.grid, "finetune": config.finetune, "precision": config.precision}
-        backbone = cls(name, preprocessing, network, stored=stored, **options)
+        backbone = cls(name, preprocessing, network, stored=stored, revision=revision, **options)
         if not config.pretrained:
             networks.calibrate(network, preprocessing.size)
         return backbone
@@ -72,6 +76,7 @@ class Backbone(Encoder):
         return {
             "kind": "backbone",
             "name": self.name,
+            "revision": self.revision,
             "preprocessing": preprocessing,
             "grid": self.grid,
             "precision": self.precision,
@@ -145,7 +150,13 @@ class Backbone(Encoder):
                 if dtype not in self._frozen:
                     self._frozen[dtype] = networks.for_inference(self.network, dtype)
                 network = self._frozen[dtype].to(pixels.device)
-            return {name: x.half() for name, x in self._run(network, pixels, activations, dtype).items()}
+            with FastProducts():
+                found = [self._run(network, part, activations, dtype) for part in pixels.split(self._together(pixels))]
+        return {name: torch.cat([part[name] for part in found]).half() for name in found[0]}
+
+    def _together(self, pixels: Tensor) -> int:
+        """How many photos pass through the network at once. A CPU is fastest with as many as stay in its cache."""
+        return max(1, CPU_PIXELS // self.preprocessing.size**2) if pixels.is_cpu else len(pixels)
 
     def extract_float32(self, pixels: Tensor, activations: Iterable[str]) -> Features:
         """What `extract` gives a frozen float32 network, in operations that can be exported."""
@@ -158,8 +169,12 @@ class Backbone(Encoder):
         top, found = run_tapped(network, self._normalised(pixels).to(dtype), {"map", *activations})
         maps = {"map": _channels_first(network, found.pop("map", top)).float()}
         for name, x in found.items():
-            maps[name] = _patches(x, maps["map"].shape[-1]) if x.ndim == 3 else _channels_first(network, x).float()
-        side = min(maps["map"].shape[-1], self.grid or (TOKEN_GRID if top.ndim == 3 else math.inf))
+            if x.ndim == 4:
+                maps[name] = _channels_first(network, x).float()
+            elif top.ndim == 3 and abs(x.shape[1] - top.shape[1]) <= MOST_PREFIX_TOKENS:  # on the top map's grid
+                maps[name] = _patches(x, maps["map"].shape[-1])
+        is_pooled = top.ndim == 3 and not self.is_connected
+        side = min(maps["map"].shape[-1], self.grid or (TOKEN_GRID if is_pooled else math.inf))
         limits = {"map": side, "map2": 2 * side, "map3": 2 * side}
         result = {name: _shrink(x, limits.get(name, math.inf)).permute(0, 2, 3, 1) for name, x in maps.items()}
         result["pooled"] = network.forward_head(top, pre_logits=True).flatten(1)
@@ -176,16 +191,19 @@ class Backbone(Encoder):
         """Learn the activations' shapes from one blank picture."""
         blank = torch.zeros(1, 3, self.preprocessing.size, self.preprocessing.size, dtype=torch.uint8)
         try:
-            with torch.no_grad():
-                activations = self._run(self.network, blank, {"pooled", "map", "tokens", *self._taps})
+            if self.is_connected and not self.grid:
+                self._shapes = self.network.shapes(self.preprocessing.size) | {"tokens": ()}
+            else:
+                with torch.no_grad():
+                    activations = self._run(self.network, blank, {"pooled", "map", "tokens", *self._taps})
+                self._shapes = {name: tuple(x.shape[1:]) for name, x in activations.items()}
         except (RuntimeError, AssertionError, AttributeError, KeyError, TypeError, ValueError) as error:
             raise CapzooError(
                 f"{self.name} gives no single grid of features for a {self.preprocessing.size}-pixel picture "
                 f"({first_line(error)}).\nChange --backbone.image_size, or --backbone.name: networks that end in "
                 "several branches, such as PiT, CoaT and CrossViT, do not work."
             ) from error
-        self._is_transformer = activations.pop("tokens", None) is not None
-        self._shapes = {name: tuple(x.shape[1:]) for name, x in activations.items()}
+        self._is_transformer = self._shapes.pop("tokens", None) is not None
         prefixed = self._is_transformer and getattr(self.network, "num_prefix_tokens", 0) > 0
         self.pooled_is_region = prefixed and self._shapes["pooled"][-1] == self._shapes["map"][-1]
 
@@ -205,17 +223,22 @@ def encoder_from(description: dict[str, Any], *, finetune: bool = False) -> Enco
     """The encoder that `describe` described. A stored network is left with random weights, for the caller to load."""
     if description["kind"] == "regions":
         return PrecomputedRegions(description["width"])
-    name, _ = networks.resolve(description["name"], None)  # a download must not point timm at other files
-    stored = description["stored"]
+    name, stored = description["name"], description["stored"]
+    if not hub.is_hub_name(name):
+        name, _ = networks.resolve(name, None)  # a download must not point timm at other files
+    revision = None if stored else description.get("revision") or networks.revision_of(name)
     values: dict[str, Any] = {
         k: tuple(v) if isinstance(v, list) else v for k, v in description["preprocessing"].items()
     }
     preprocessing = Preprocessing(**values)
-    network = networks.create_network(name, preprocessing, pretrained=not stored)
+    network = networks.create_network(name, preprocessing, pretrained=not stored, revision=revision)
     options = {"grid": description["grid"], "precision": description.get("precision", "float32")}
-    backbone = Backbone(name, preprocessing, network, stored=stored, finetune=finetune, **options)
+    backbone = Backbone(name, preprocessing, network, stored=stored, finetune=finetune, revision=revision, **options)
     if not stored and backbone.fingerprint != description["fingerprint"]:
-        log.warning(f"The weights of {name} are not those that this model was trained on: captions may be worse.")
+        raise CapzooError(
+            f"The weights of {name} are not those that this model was trained on, so its captions would be wrong. "
+            "Put the earlier weights back, or train the model again."
+        )
     return backbone
 
 

@@ -37,6 +37,7 @@ class Encoder(ABC):
     stored_network: nn.Module | None = None  # weights that a checkpoint must hold, since no download has them
     cacheable = True  # whether it makes activations that the feature cache can hold
     is_siglip = False  # whether its "pooled" vector is the one that a published SigLIP compares with text
+    is_connected = False  # whether its map is what the language model of the same name reads
 
     @abstractmethod
     def shape(self, feature: str) -> tuple[int, ...]:

@@ -16,12 +16,12 @@ class BackboneConfig:
     """The backbone: the pretrained vision network that turns an image into features.
 
     Args:
-        name: A timm model such as `resnet50.a1_in1k`, or a SigLIP, CLIP or DINOv2 model by its name on the Hugging Face
-            Hub or its folder, such as `google/siglip-base-patch16-224`.
+        name: A timm model such as `resnet50.a1_in1k`, or a SigLIP, CLIP, DINOv2 or SmolVLM model by its name on the
+            Hugging Face Hub or its folder, such as `google/siglip-base-patch16-224`.
         pretrained: Load the pretrained weights. With false the weights are random, and the checkpoint stores them.
         image_size: Images are resized to a square of this many pixels a side. The default is the backbone's own size.
         grid: Average-pool the last feature map to this many cells a side. By default a vision Transformer's map is
-            pooled to 7, and any other is unchanged.
+            pooled to 7, and any other, SmolVLM's too, is unchanged.
         finetune: Train the backbone too, at `recipe.backbone_lr`. Its features can then not be cached.
         precision: The number format of a frozen backbone. A processor without bfloat16 falls back to float32.
     """

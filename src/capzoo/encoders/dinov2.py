@@ -24,7 +24,7 @@ _RENAMES = {
 }
 
 
-def create_dinov2(name: str, size: int, *, pretrained: bool, antialias: bool) -> torch.nn.Module:
+def create_dinov2(name: str, revision: str | None, size: int, *, pretrained: bool, antialias: bool) -> torch.nn.Module:
     import timm
     from timm.layers import resample_abs_pos_embed
     from timm.models.vision_transformer import VisionTransformer
@@ -33,7 +33,7 @@ def create_dinov2(name: str, size: int, *, pretrained: bool, antialias: bool) ->
         network = timm.create_model(ARCHITECTURES[name], img_size=size, num_classes=0)
     assert isinstance(network, VisionTransformer)
     if pretrained:
-        weights = _timm_names(load_file(hub_file(name, "model.safetensors")))
+        weights = _timm_names(load_file(hub_file(name, "model.safetensors", revision)))
         grid = list(network.patch_embed.grid_size)
         weights["pos_embed"] = resample_abs_pos_embed(weights["pos_embed"], grid, antialias=antialias)
         network.load_state_dict(weights, assign=True)

@@ -1,5 +1,6 @@
-"""The image towers of SigLIP, CLIP and DINOv2, as `transformers` runs them. That library is imported on first use."""
+"""Pretrained networks from the Hugging Face Hub, or from a folder. `transformers` is imported on first use."""
 
+import hashlib
 import json
 import os
 from collections.abc import Iterator
@@ -7,51 +8,17 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import torch
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from huggingface_hub.errors import HfHubHTTPError
-from PIL import Image
-from torch import Tensor, nn
 
-from capzoo.encoders.config import Preprocessing
 from capzoo.errors import CapzooError, first_line
 
-# By a config's `model_type`. The table is fixed, so that a download never chooses the code that runs.
-_TOWERS = {
-    "siglip": "SiglipVisionModel",
-    "siglip_vision_model": "SiglipVisionModel",
-    "clip": "CLIPVisionModel",
-    "clip_vision_model": "CLIPVisionModel",
-    "dinov2": "Dinov2Model",
-    "dinov2_with_registers": "Dinov2WithRegistersModel",
+# The commits that the zoo's models and the published scores were made with. Any other name is pinned at its first use.
+PINNED = {
+    "HuggingFaceTB/SmolVLM-256M-Instruct": "d039ab0d4b9311b617e8ffec1d06c8464364aeb3",
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "google/siglip-base-patch16-224": "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+    "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
 }
-_ATTENTION = {"attn_implementation": "sdpa"}  # a config could otherwise name a kernel to download
-
-
-class ImageTower(nn.Module):
-    """Gives a `transformers` model the part of timm's interface that capzoo uses."""
-
-    num_prefix_tokens = 1
-
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model = model
-
-    def block_names(self) -> list[str]:
-        """The Transformer's layers, lowest first. Each kind of model keeps them under another name."""
-        name, blocks = next((name, each) for name, each in self.named_modules() if isinstance(each, nn.ModuleList))
-        return [f"{name}.{i}" for i in range(len(blocks))]
-
-    def forward_features(self, x: Tensor) -> Tensor:
-        """The pooled vector, and then the patches: (B, 1 + patches, C)."""
-        config = self.model.config
-        resizing = {} if config.model_type.startswith("dinov2") else {"interpolate_pos_encoding": True}
-        output = self.model(pixel_values=x, **resizing)
-        patches = (x.shape[-1] // config.patch_size) ** 2
-        return torch.cat([output.pooler_output.unsqueeze(1), output.last_hidden_state[:, -patches:]], 1)
-
-    def forward_head(self, x: Tensor, pre_logits: bool = True) -> Tensor:
-        return x[:, 0]
 
 
 def is_hub_name(name: str) -> bool:
@@ -63,57 +30,47 @@ def hub_file(name: str, file: str, revision: str | None = None) -> Path:
     """A file of a model, which is downloaded once, with a progress bar. After that no server is asked."""
     if os.path.isdir(name):
         return Path(name, file)
+    revision = revision or PINNED.get(name)
     cached = try_to_load_from_cache(name, file, revision=revision)
     return Path(cached if isinstance(cached, str) else hf_hub_download(name, file, revision=revision))
 
 
-def preprocessing(name: str, size: int | None) -> Preprocessing:
-    _tower_name(name)
-    theirs = read_json(name, "preprocessor_config.json")
-    side = theirs.get("crop_size") or theirs["size"]
-    side = side if isinstance(side, int) else side.get("height") or side["shortest_edge"]
-    method = Image.Resampling(theirs.get("resample", Image.Resampling.BICUBIC)).name.lower()
-    return Preprocessing(size or side, tuple(theirs["image_mean"]), tuple(theirs["image_std"]), method, False)
+def read_config(name: str, revision: str | None = None) -> dict[str, Any]:
+    return json.loads(hub_file(name, "config.json", revision).read_bytes())
 
 
-def create_tower(name: str, *, pretrained: bool) -> ImageTower:
-    tower = _tower_name(name)
-    import transformers
-
-    model_class = getattr(transformers, tower)
-    if pretrained:
-        return ImageTower(load_pretrained(model_class, name))
-    config = read_json(name, "config.json")
-    return ImageTower(model_class(model_class.config_class(**config.get("vision_config", config) | _ATTENTION)))
+def commit(name: str, revision: str | None = None) -> str | None:
+    """The commit that a revision stands for, so that all of a model's files match. A folder has none."""
+    return None if os.path.isdir(name) else hub_file(name, "config.json", revision).parent.name
 
 
-def load_pretrained(model_class: Any, name: str) -> Any:
-    """The part of a model that `model_class` stands for, in float32 and eval mode, with none of its weights missing."""
-    downloaded = False
-    with suppress(HfHubHTTPError):  # weights in several files are left to `transformers`
-        downloaded = hub_file(name, "model.safetensors").exists()
-    with quiet(bars=not downloaded):
-        model, report = model_class.from_pretrained(
-            name, dtype=torch.float32, local_files_only=downloaded, output_loading_info=True, **_ATTENTION
-        )
+def pin(name: str) -> str:
+    """What identifies a model's weights for good: its commit or, for a folder, a hash of its files of weights."""
+    if found := commit(name):
+        return found
+    digests = hashlib.sha256()
+    for path in sorted([*Path(name).glob("*.safetensors"), *Path(name).glob("*.bin")]):
+        with path.open("rb") as file:
+            digests.update(hashlib.file_digest(file, "sha256").digest())
+    return digests.hexdigest()[:40]
+
+
+def from_hub(load: Any, name: str, revision: str | None = None, **options: Any) -> Any:
+    """Call a loader of `transformers`, such as a `from_pretrained`. It goes online only for what is not on disk."""
+    options |= {"revision": commit(name, revision) or "main", "trust_remote_code": False}
+    with suppress(OSError, ValueError, TypeError), quiet(bars=False):  # which one depends on the file that is missing
+        return load(name, local_files_only=True, **options)
+    with quiet(bars=True):
+        return load(name, **options)
+
+
+def load_pretrained(model_class: Any, name: str, revision: str | None = None, **options: Any) -> Any:
+    """The part of a model that `model_class` stands for, in eval mode, with none of its weights missing."""
+    options = {"dtype": "float32", "attn_implementation": "sdpa"} | options  # a config could name a kernel to download
+    model, report = from_hub(model_class.from_pretrained, name, revision, output_loading_info=True, **options)
     if report["missing_keys"]:
         raise ValueError(f"its files lack {min(report['missing_keys'])}")
     return model
-
-
-def model_type(name: str) -> str | None:
-    return read_json(name, "config.json").get("model_type")
-
-
-def _tower_name(name: str) -> str:
-    kind = model_type(name)
-    if kind not in _TOWERS:
-        raise ValueError(f"it is a {kind} model, and not SigLIP, CLIP or DINOv2")
-    return _TOWERS[kind]
-
-
-def read_json(name: str, file: str) -> dict[str, Any]:
-    return json.loads(hub_file(name, file).read_bytes())
 
 
 @contextmanager

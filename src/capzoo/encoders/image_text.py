@@ -1,5 +1,6 @@
 """SigLIP and CLIP with both towers, which give photos and sentences vectors in one space."""
 
+import json
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
@@ -12,6 +13,7 @@ from torch import Tensor
 from capzoo.encoders import hub
 from capzoo.encoders.config import Precision
 from capzoo.encoders.networks import compute_dtype
+from capzoo.layers.fast.frozen import FastProducts
 
 _CLASSES = {"siglip": "SiglipModel", "clip": "CLIPModel"}
 _SENTENCES = 32  # in one batch
@@ -39,7 +41,7 @@ class ImageText:
         self.name, self.kind = name, kind
         self.device = device or torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
         with hub.loading(name):
-            if (found := hub.model_type(name)) != kind:
+            if (found := hub.read_config(name).get("model_type")) != kind:
                 raise ValueError(f"it is a {found} model, and a {kind} model with both towers is needed")
             import transformers
 
@@ -69,14 +71,14 @@ class ImageText:
         return (self._scale * cosines + self._bias).sigmoid()
 
     def _run(self, tower: Any, x: Tensor) -> Tensor:
-        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+        with torch.no_grad(), torch.autocast(self.device.type, enabled=False), FastProducts():
             return F.normalize(tower(x.to(self.device)).pooler_output.float()).cpu()
 
     def _load_tokenizer(self, length: int) -> Any:
         from tokenizers import Tokenizer
 
         tokenizer = Tokenizer.from_file(str(hub.hub_file(self.name, "tokenizer.json")))
-        padding = hub.read_json(self.name, "tokenizer_config.json")["pad_token"]
+        padding = json.loads(hub.hub_file(self.name, "tokenizer_config.json").read_bytes())["pad_token"]
         padding = padding if isinstance(padding, str) else padding["content"]
         # SigLIP reads its vector at the last position, so it needs all the padding that it was trained with.
         tokenizer.enable_padding(
@@ -91,7 +93,4 @@ class ImageText:
         from transformers import AutoImageProcessor
 
         with hub.loading(self.name):
-            hub.hub_file(self.name, "preprocessor_config.json")
-            return AutoImageProcessor.from_pretrained(
-                self.name, backend="pil", local_files_only=True, trust_remote_code=False
-            )
+            return hub.from_hub(AutoImageProcessor.from_pretrained, self.name, backend="pil")

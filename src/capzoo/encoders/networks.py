@@ -12,9 +12,10 @@ import torch
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from capzoo.encoders import dinov2, hub
+from capzoo.encoders import dinov2, hub, towers
 from capzoo.encoders.config import SCENES_BACKBONE, Precision, Preprocessing
 from capzoo.errors import CapzooError
+from capzoo.layers.fast.cpu import abilities
 
 # Any module with timm's `forward_features`, `forward_head` and `feature_info`. They share no base class.
 Network = Any
@@ -30,7 +31,7 @@ def resolve(name: str, size: int | None) -> tuple[str, Preprocessing]:
     if hub.is_hub_name(name) and not is_dinov2:
         name = os.path.abspath(folder) if os.path.isdir(folder := os.path.expanduser(name)) else name
         with hub.loading(f"the backbone {name}", _OPTIONS):
-            return name, hub.preprocessing(name, size)
+            return name, towers.preprocessing(name, size)
     import timm
 
     try:
@@ -49,29 +50,47 @@ def resolve(name: str, size: int | None) -> tuple[str, Preprocessing]:
     return tag, Preprocessing(size, tuple(found.mean), tuple(found.std), found.interpolation, not is_dinov2)
 
 
-def create_network(name: str, preprocessing: Preprocessing, *, pretrained: bool) -> Network:
+def revision_of(name: str) -> str | None:
+    """The commit of a backbone's published weights. Those in a folder, or outside the Hub, have none."""
+    repository = name if hub.is_hub_name(name) else _timm_repository(name)
+    with hub.loading(f"the backbone {name}", _OPTIONS):
+        return hub.commit(repository) if repository else None
+
+
+def _timm_repository(name: str) -> str | None:
+    import timm
+
+    found = timm.models.get_pretrained_cfg(name)
+    return found.hf_hub_id if found else None
+
+
+def create_network(
+    name: str, preprocessing: Preprocessing, *, pretrained: bool, revision: str | None = None
+) -> Network:
     # Random weights are the same in every run and process, and making them leaves the run's own random stream alone.
     with torch.random.fork_rng(devices=[]), hub.loading(f"the backbone {name}", _OPTIONS):
         torch.default_generator.manual_seed(0)
-        return _create(name, preprocessing, pretrained).eval()
+        return _create(name, preprocessing, pretrained, revision).eval()
 
 
-def _create(name: str, preprocessing: Preprocessing, pretrained: bool) -> nn.Module:
+def _create(name: str, preprocessing: Preprocessing, pretrained: bool, revision: str | None) -> nn.Module:
     if name == SCENES_BACKBONE:
         from capzoo.encoders.scenes import scenes_net
 
         return scenes_net(pretrained)
     if name in dinov2.ARCHITECTURES:
         antialias = preprocessing.antialias_positions
-        return dinov2.create_dinov2(name, preprocessing.size, pretrained=pretrained, antialias=antialias)
+        return dinov2.create_dinov2(name, revision, preprocessing.size, pretrained=pretrained, antialias=antialias)
     if hub.is_hub_name(name):
-        return hub.create_tower(name, pretrained=pretrained)
+        return towers.create_tower(name, revision, pretrained=pretrained)
     import timm
 
     found = timm.models.get_pretrained_cfg(name)
     resized = found is not None and found.fixed_input_size and found.input_size[-1] != preprocessing.size
-    size: dict[str, Any] = {"img_size": preprocessing.size} if resized else {}
-    return timm.create_model(name, pretrained=pretrained, num_classes=0, **size)
+    options: dict[str, Any] = {"img_size": preprocessing.size} if resized else {}
+    if revision:
+        options["pretrained_cfg_overlay"] = {"hf_hub_id": f"{_timm_repository(name)}@{revision}"}
+    return timm.create_model(name, pretrained=pretrained, num_classes=0, **options)
 
 
 @torch.no_grad()
@@ -104,8 +123,7 @@ def compute_dtype(precision: Precision, device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        abilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()  # older versions of torch cannot say
-        native = device.type == "cpu" and bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16"))
+        native = device.type == "cpu" and bool(abilities().get("avx512_bf16") or abilities().get("amx_bf16"))
     return torch.bfloat16 if precision == "bfloat16" and native else torch.float32
 
 

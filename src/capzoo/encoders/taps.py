@@ -9,8 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from capzoo.encoders.hub import ImageTower
 from capzoo.encoders.networks import Network, is_timm
+from capzoo.encoders.towers import ImageTower
 
 
 class Tap(NamedTuple):

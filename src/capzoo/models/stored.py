@@ -1,34 +1,38 @@
 """A model as it is stored, in a checkpoint or a bundle: a description in plain values, and the weights."""
 
+import hashlib
 import importlib
+import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
+import capzoo
 from capzoo.data.inputs import Inputs
 from capzoo.decoding.options import Decoding
 from capzoo.errors import CapzooError
 from capzoo.formats import FORMAT, require_known_format
-from capzoo.models import PAPERS
 from capzoo.training.checkpoints import load_checkpoint
 from capzoo.training.provenance import DESCRIPTION_KEY, Provenance
 
 _SECTIONS = ("model", "vocabulary", "encoder", "decoding", "provenance")
-_OURS = {f"capzoo.{name}": f"capzoo.models.{file}.{name}" for name, file in PAPERS.items()}
+_OURS = {f"capzoo.{name}" for name in capzoo.__all__}  # what a stored model may name without --trust_code
 
 
 def class_path(model_class: type) -> str:
     """Ours go by their public names, which stay the same if a file moves."""
-    path = f"{model_class.__module__}.{model_class.__qualname__}"
-    return next((public for public, private in _OURS.items() if private == path), path)
+    public = f"capzoo.{model_class.__qualname__}"
+    is_ours = public in _OURS and import_class(public) is model_class
+    return public if is_ours else f"{model_class.__module__}.{model_class.__qualname__}"
 
 
 def import_class(path: str) -> Any:
-    module, _, name = _OURS.get(path, path).rpartition(".")
+    module, _, name = path.rpartition(".")
     try:
         return getattr(importlib.import_module(module), name)
     except (ImportError, AttributeError, ValueError) as error:
@@ -50,6 +54,16 @@ class StoredModel:
     @property
     def provenance(self) -> Provenance:
         return self.description["provenance"]
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of what decides the captions, apart from decoding options. An export in full precision keeps it."""
+        parts = {name: self.description.get(name) for name in ("model", "vocabulary", "pretrained")}
+        encoder = {name: self.description["encoder"].get(name) for name in ("fingerprint", "preprocessing", "grid")}
+        digest = hashlib.sha256(json.dumps([parts, encoder], sort_keys=True).encode())
+        for name in sorted(self.weights):
+            digest.update(self.weights[name].detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+        return digest.hexdigest()[:16]
 
     @property
     def short_name(self) -> str:

@@ -1,8 +1,8 @@
 """A pretrained image-to-text model of `transformers`, such as SmolVLM, BLIP or GIT, as a model that only captions."""
 
-import os
 import threading
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from capzoo.decoding.options import Decoding
 from capzoo.decoding.results import CaptionResult
 from capzoo.encoders import hub
 from capzoo.encoders.base import Features
+from capzoo.encoders.config import Precision
 from capzoo.encoders.networks import compute_dtype
 from capzoo.encoders.whole_photos import WholePhotos
 from capzoo.errors import CapzooError, first_line
@@ -23,9 +24,8 @@ from capzoo.models.stored import StoredModel
 from capzoo.text.tokenizer import TokenizerName
 from capzoo.text.vocabulary import Vocabulary
 
-DEFAULT_PROMPT = "A short image caption:"  # for a chat model, whose answer to it ends at the first full stop
+DEFAULT_PROMPT = "A short image caption:"  # for a chat model, whose answer to it ends with its first sentence
 MOST_ROWS = 8  # photos times beams; `transformers` keeps every step's logits
-_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
 _generating = threading.Lock()  # tokenizers, and some networks, keep state during a call
 
 
@@ -57,18 +57,25 @@ class VisionLanguageModel(CaptionModule):
 
     @property
     def saved_with_scores(self) -> dict[str, Any]:
-        precision = str(self.network.dtype).removeprefix("torch.")
+        precision = str(self._dtype).removeprefix("torch.")
         return {"model": self.name, "revision": self.revision, "prompt": self.decoding.prompt, "precision": precision}  # type: ignore[attr-defined]
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        """Weights that were published in 16 bits keep that size where the device computes in bfloat16."""
+        return compute_dtype(self._precision, self.device)
 
     def caption_batch(self, activations: Sequence[Features], options: Decoding, explain: bool) -> list[CaptionResult]:
         assert isinstance(options, PromptedDecoding)
         pictures, results = self._photos.pictures(activations[0]), []
         size = 1 if options.tiles else max(1, MOST_ROWS // max(options.beam_size, options.n_best))
+        one_sentence = self._is_chat and options.prompt == DEFAULT_PROMPT
         for start in range(0, len(pictures), size):
             with _generating, hub.quiet(bars=False):
+                network = self.network if self.network.dtype == self._dtype else self.network.to(self._dtype)
                 try:
-                    inputs = self._inputs(pictures[start : start + size], options).to(self.device, self.network.dtype)
-                    results += generate(self.network, self._tokenizer, inputs, options, self._ends(options))
+                    inputs = self._inputs(pictures[start : start + size], options).to(self.device, self._dtype)
+                    results += generate(network, self._tokenizer, inputs, options, self._ends(), one_sentence)
                 except (ValueError, TypeError, IndexError) as error:
                     raise CapzooError(
                         f"{self.name} cannot caption with these options: {first_line(error)}\n"
@@ -100,42 +107,32 @@ class VisionLanguageModel(CaptionModule):
             inputs.pop("token_type_ids", None)
         return inputs
 
-    def _ends(self, options: PromptedDecoding) -> list[int]:
+    def _ends(self) -> list[int]:
         config, tokenizer = self.network.config, self._tokenizer
         if config.model_type == "blip":
             return [config.text_config.sep_token_id]
         own = self.network.generation_config.eos_token_id
         ends = own if isinstance(own, list) else [tokenizer.eos_token_id if own is None else own]
-        if self._is_chat and options.prompt == DEFAULT_PROMPT:
-            ends = [*ends, *tokenizer.encode(".", add_special_tokens=False)[-1:]]
         return [token for token in ends if token is not None]
 
     def _load(self, revision: str | None) -> None:
         import transformers
 
-        self.revision, downloaded = (None, True) if os.path.isdir(self.name) else _commit(self.name, revision)
-        where: Any = {"revision": self.revision or "main", "local_files_only": downloaded, "trust_remote_code": False}
-        with hub.quiet(bars=not downloaded):
-            config = transformers.AutoConfig.from_pretrained(self.name, **where)
-            if type(config) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
-                raise ValueError(f"a {config.model_type} model does not write captions")
-            self._processor: Any = transformers.AutoProcessor.from_pretrained(self.name, **where)
-            if isinstance(self._processor, transformers.ProcessorMixin):
-                self._tokenizer = self._processor.tokenizer
-            else:  # older repositories have a separate image processor and tokenizer
-                self._processor = transformers.AutoImageProcessor.from_pretrained(self.name, **where)
-                self._tokenizer = transformers.AutoTokenizer.from_pretrained(self.name, **where)
-            self._tokenizer.padding_side = "left"
-            # Weights that were published in 16 bits keep that size where the machine computes in bfloat16.
-            machine = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-            dtype = compute_dtype("float32" if config.dtype in (None, torch.float32) else "bfloat16", machine)
-            # attn_implementation is reset, because a config could name a kernel to download.
-            loaded: Any = transformers.AutoModelForImageTextToText.from_pretrained(
-                self.name, dtype=dtype, attn_implementation=None, output_loading_info=True, **where
-            )
-        self.network, report = loaded
-        if report["missing_keys"]:
-            raise ValueError(f"its files lack {min(report['missing_keys'])}")
+        self.revision = hub.commit(self.name, revision)
+        load = partial(hub.from_hub, name=self.name, revision=self.revision)
+        config = load(transformers.AutoConfig.from_pretrained)
+        if type(config) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+            raise ValueError(f"a {config.model_type} model does not write captions")
+        self._processor: Any = load(transformers.AutoProcessor.from_pretrained)
+        if isinstance(self._processor, transformers.ProcessorMixin):
+            self._tokenizer = self._processor.tokenizer
+        else:  # older repositories have a separate image processor and tokenizer
+            self._processor = load(transformers.AutoImageProcessor.from_pretrained)
+            self._tokenizer = load(transformers.AutoTokenizer.from_pretrained)
+        self._tokenizer.padding_side = "left"
+        self._precision: Precision = "float32" if config.dtype in (None, torch.float32) else "bfloat16"
+        kind = transformers.AutoModelForImageTextToText
+        self.network = hub.load_pretrained(kind, self.name, self.revision, dtype="auto", attn_implementation=None)
 
 
 class StoredVisionLanguageModel(StoredModel):
@@ -150,17 +147,13 @@ class StoredVisionLanguageModel(StoredModel):
     def short_name(self) -> str:
         return self.path.name
 
+    @property
+    def fingerprint(self) -> str:
+        name, revision, _ = self._source
+        with hub.loading(name):
+            return (hub.commit(name, revision) or hub.pin(name))[:16]
+
     def build(self, *, trust_code: bool = False) -> VisionLanguageModel:
         model = VisionLanguageModel(*self._source)
         model.decoding = model.decoding.updated(**self._prompting)
         return model
-
-
-def _commit(name: str, revision: str | None) -> tuple[str, bool]:
-    """Pin a revision to a commit, so that all files match, and say whether its weights are already downloaded."""
-    folder = hub.hub_file(name, "config.json", revision).parent
-    files = [folder / file for file in _WEIGHTS if (folder / file).exists()]
-    if files and files[0].suffix == ".json":  # a download may have stopped between two shards
-        shards = hub.read_json(str(folder), files[0].name)["weight_map"].values()
-        return folder.name, all((folder / shard).exists() for shard in shards)
-    return folder.name, bool(files)

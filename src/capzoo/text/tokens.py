@@ -8,3 +8,8 @@ FIRST_WORD = len(SPECIAL_WORDS)
 FUNCTION_WORDS = frozenset(
     "a an the of in on with and to is are at its it his her their that next by for some two".split()
 )
+
+
+def is_content(word: str) -> bool:
+    """Special tokens, punctuation and clitics such as 's start with a sign."""
+    return word[:1].isalnum() and word != "n't" and word.lower() not in FUNCTION_WORDS

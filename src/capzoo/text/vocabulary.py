@@ -1,9 +1,11 @@
 """Words and their ids."""
 
+import difflib
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
@@ -12,10 +14,10 @@ import numpy as np
 
 from capzoo.datasets.corpus import Example
 from capzoo.datasets.formats.text import read_text
-from capzoo.errors import CapzooError
+from capzoo.errors import CapzooError, some
 from capzoo.text.spelling import JOINER, JOINS, split_as_written
 from capzoo.text.tokenizer import TokenizerName, tokenize
-from capzoo.text.tokens import END, FIRST_WORD, SPECIAL_WORDS
+from capzoo.text.tokens import END, FIRST_WORD, PAD, SPECIAL_WORDS, START, UNKNOWN, is_content
 
 _BRACKETS = ("-lrb-", "-rrb-", "-lsb-", "-rsb-", "-lcb-", "-rcb-")  # the tokenizer's names for them, and no words
 _SPECIAL = re.compile(r"UNK|<(?i:unk|unknown|pad|start|end|bos|sos|eos|/?s)>")
@@ -32,12 +34,18 @@ class Vocabulary:
         self.words = [*SPECIAL_WORDS, *words]
         self.tokenizer, self.keep_case = tokenizer, keep_case
         self.ids = {word: i for i, word in enumerate(self.words) if i >= FIRST_WORD}
+        self.unsaid = [PAD, START, UNKNOWN]  # the ids that no caption may have
 
     def __len__(self) -> int:
         return len(self.words)
 
+    @property
+    def splitting(self) -> tuple[object, ...]:
+        """Equal for all vocabularies that split captions alike."""
+        return self.tokenizer, self.keep_case
+
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Vocabulary) and self.describe() == other.describe()
+        return isinstance(other, Vocabulary) and (self.words, self.describe()) == (other.words, other.describe())
 
     def describe(self) -> dict[str, Any]:
         """The constructor's arguments, as they are stored."""
@@ -48,7 +56,35 @@ class Vocabulary:
         words = [*self.ids, *(word for word in other.ids if word not in self.ids)]
         return Vocabulary(words, other.tokenizer, other.keep_case)
 
-    def spell(self, ids: Iterable[int]) -> list[str]:
+    def split(self, caption: str) -> list[str]:
+        """The tokens that a model learns a caption as."""
+        return split_as_written(caption) if self.keep_case else tokenize(caption, self.tokenizer)
+
+    def phrase(self, text: str) -> tuple[int, ...]:
+        """The ids of an entry of `must_include`."""
+        words = [text] if text in self.ids else tokenize(text, self.tokenizer)
+        for word in words or [text]:
+            if word not in self.ids:
+                near = difflib.get_close_matches(word, self.ids, 3, 0.75)
+                remedy = f"The nearest that it knows: {some(near)}." if near else "Leave it out, or use another word."
+                raise CapzooError(f"--must_include: the model does not know the word {word!r}. {remedy}")
+        return tuple(self.ids[word] for word in words)
+
+    @cached_property
+    def content(self) -> np.ndarray:
+        """For each id, whether `no_repeat_words` forbids it to come twice."""
+        return np.array([is_content(word) for word in self.words])
+
+    @cached_property
+    def continuations(self) -> np.ndarray:
+        """For each id, whether it makes the word before it longer."""
+        return np.zeros(len(self), bool)
+
+    def word_starts(self, ids: Sequence[int]) -> list[int]:
+        """Where in `ids` each word of `spell` starts."""
+        return list(range(len(self._tokens(ids))))
+
+    def spell(self, ids: Sequence[int]) -> list[str]:
         """The words before the end token, or before the padding."""
         return [word.strip(JOINER) for word in self._tokens(ids)]
 
@@ -100,14 +136,13 @@ class TokenizedCaptions:
     image_starts: np.ndarray  # image j has captions image_starts[j] to image_starts[j + 1]
 
     @classmethod
-    def of(cls, examples: Sequence[Example], tokenizer: TokenizerName, keep_case: bool = False) -> "TokenizedCaptions":
+    def of(cls, examples: Sequence[Example], vocabulary: Vocabulary) -> "TokenizedCaptions":
         index: dict[str, int] = defaultdict(count().__next__)
         tokens: list[int] = []
         starts = [0]
         for example in examples:
             for caption in example.captions:
-                words = split_as_written(caption) if keep_case else tokenize(caption, tokenizer)
-                tokens += map(index.__getitem__, words)
+                tokens += map(index.__getitem__, vocabulary.split(caption))
                 starts.append(len(tokens))
         image_starts = np.cumsum([0, *(len(example.captions) for example in examples)])
         return cls(list(index), np.array(tokens, np.int32), np.array(starts), image_starts)

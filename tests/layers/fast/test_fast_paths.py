@@ -399,7 +399,7 @@ def onednn_calls(monkeypatch):
     def on(name, avx512):
         abilities = {"cpu_name": name, "avx512_f": avx512}
         monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: abilities, raising=False)
-        monkeypatch.setattr(cpu, "_is_amd_with_avx512", cpu._is_amd_with_avx512.__wrapped__)
+        monkeypatch.setattr(cpu, "abilities", cpu.abilities.__wrapped__)
         return calls
 
     monkeypatch.setattr(torch.ops, "mkldnn", SimpleNamespace(_linear_pointwise=noted))

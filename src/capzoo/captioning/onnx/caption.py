@@ -43,9 +43,17 @@ class Captioner:
 
     def caption(self, photo: Any) -> str:
         """The caption of a photo, given as a path or an open binary file. Several threads may call this at once."""
-        pixels = read_pixels(photo, self.settings["preprocessing"])
-        words, _ = self.search(self.run("backbone", {"pixels": pixels[None]}))
-        return join_words(words, self.settings["vocabulary"])
+        return self.caption_with_score(photo)[0]
+
+    def caption_with_score(self, photo: Any) -> tuple[str, float]:
+        """The caption and its log-probability. The photo may also be an upright PIL image."""
+        image = photo if isinstance(photo, Image.Image) else read_photo(photo, self.settings["preprocessing"]["size"])
+        words, score = self.search(
+            self.run("backbone", {"pixels": resized(image, self.settings["preprocessing"])[None]})
+        )
+        options = self.settings["decoding"]
+        length = min(len(words) + 1, options["max_length"])
+        return join_words(words, self.settings["vocabulary"]), score * length ** options["length_penalty"]
 
     def search(self, features: Tensors) -> tuple[list[int], float]:
         tensors = self.run("encoder", features)
@@ -108,9 +116,15 @@ def join_words(words: list[int], vocabulary: Any) -> str:
     return re.sub(vocabulary["remove"], "", text)
 
 
-def read_pixels(photo: Any, preprocessing: Any) -> np.ndarray:
-    """The whole photo, upright, and resized to (S, S, 3)."""
-    size, formats = preprocessing["size"], [name for name in FORMATS if name in Image.registered_extensions().values()]
+def resized(image: Image.Image, preprocessing: Any) -> np.ndarray:
+    """The whole photo, as (S, S, 3)."""
+    size, method = preprocessing["size"], Image.Resampling[preprocessing["interpolation"].upper()]
+    return np.asarray(to_srgb(image).resize((size, size), method))
+
+
+def read_photo(photo: Any, size: int) -> Image.Image:
+    """The photo upright, for resizing to `size`."""
+    formats = [name for name in FORMATS if name in Image.registered_extensions().values()]
     image: Image.Image
     with Image.open(photo, formats=formats) as image:
         if image.width * image.height > 4_000_000:
@@ -118,7 +132,7 @@ def read_pixels(photo: Any, preprocessing: Any) -> np.ndarray:
         image.load()
         with suppress(Exception):  # the orientation may be absent or damaged
             image = image.transpose(Image.Transpose[UPRIGHT[image.getexif()[ExifTags.Base.Orientation]]])
-    return np.asarray(to_srgb(image).resize((size, size), Image.Resampling[preprocessing["interpolation"].upper()]))
+    return image
 
 
 def to_srgb(image: Image.Image) -> Image.Image:

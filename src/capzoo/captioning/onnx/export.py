@@ -14,7 +14,6 @@ from capzoo.captioning.onnx.check import FLOAT32, INT8, check
 from capzoo.captioning.onnx.graphs import trace
 from capzoo.captioning.onnx.quantise import halve, quantise
 from capzoo.decoding.options import Decoding
-from capzoo.decoding.rules import is_content
 from capzoo.encoders.backbone import Backbone
 from capzoo.errors import CapzooError, some
 from capzoo.files import write_json
@@ -67,7 +66,7 @@ def export_onnx(model: CaptionModule, folder: Path, *, int8: bool = False) -> No
 
 def describe_vocabulary(vocabulary: Vocabulary) -> dict[str, Any]:
     separator, remove = vocabulary.joining
-    repeatable = [i for word, i in vocabulary.ids.items() if not is_content(word)]
+    repeatable = [i for word, i in vocabulary.ids.items() if not vocabulary.content[i]]
     return {"separator": separator, "remove": remove, "repeatable": repeatable, "words": vocabulary.words}
 
 

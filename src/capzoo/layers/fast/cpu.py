@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from capzoo.layers.fast.switch import is_plain
 
-MEDIUM_WEIGHT = 2**19
+MEDIUM_WEIGHT = 2**18
 LARGE_WEIGHT = 2**21
 FEW_ROWS = 128
 
@@ -48,10 +48,19 @@ def once_for_each_word(function: Callable[[Tensor], Tensor], words: Tensor) -> T
 
 
 @cache
+def abilities() -> dict[str, Any]:
+    """The processor's name and instruction sets. Older versions of torch cannot say."""
+    return dict(getattr(torch.cpu, "get_capabilities", dict)())
+
+
+def has_onednn() -> bool:
+    enabled = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+    return bool(enabled) and hasattr(torch.ops.mkldnn, "_linear_pointwise")  # private, so a build may lack it
+
+
 def _is_amd_with_avx512() -> bool:
     """There MKL, which is PyTorch's BLAS, leaves AVX-512 unused, and oneDNN does not."""
-    abilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()  # older versions of torch cannot say
-    return "AMD" in abilities.get("cpu_name", "") and bool(abilities.get("avx512_f"))
+    return "AMD" in abilities().get("cpu_name", "") and bool(abilities().get("avx512_f"))
 
 
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
@@ -62,13 +71,14 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     return _is_amd_with_avx512() or (weight.numel() >= LARGE_WEIGHT and x.ndim == 2 and len(x) <= FEW_ROWS)
 
 
-def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None, *, gelu: bool = False) -> Tensor:
     """oneDNN compiles and keeps almost 1 MB for each shape, so the rows are filled up to one of a few counts."""
     rows = x.flatten(0, -2)
     if missing := -len(rows) % max(8, 2 ** len(rows).bit_length() // 16):
         rows = F.pad(rows, (0, 0, 0, missing))
     bias = None if bias is None else bias.contiguous()  # oneDNN ignores its stride
-    product: Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+    activation, form = ("gelu", "tanh") if gelu else ("none", "")
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, activation, [], form)
     return product.resize_(*x.shape[:-1], len(weight))  # autograd would forbid changing a slice in place
 
 
@@ -76,7 +86,6 @@ def fast_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     """`F.linear`, where no gradients are recorded. oneDNN computes the products at which it is faster than BLAS."""
     if _applies(x) and _suits_onednn(x, weight):
         float32 = x.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-        onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
-        if float32 and onednn and hasattr(torch.ops.mkldnn, "_linear_pointwise"):  # private, so a build may lack it
-            return _onednn_linear(x, weight, bias)
+        if float32 and has_onednn():
+            return onednn_linear(x, weight, bias)
     return F.linear(x, weight, bias)

@@ -1,0 +1,31 @@
+from .data.datamodule import CaptionDataModule as CaptionDataModule
+from .data.inputs import Inputs as Inputs
+from .decoding.results import CaptionResult as CaptionResult
+from .decoding.steps import Step as Step
+from .errors import CapzooError as CapzooError
+from .layers.additive import AdditiveAttention as AdditiveAttention
+from .layers.captions import Captions as Captions
+from .layers.fast.switch import plain_forms as plain_forms
+from .layers.multi_head import MultiHeadAttention as MultiHeadAttention
+from .layers.rows import Rows as Rows
+from .layers.xlinear import XLinearAttention as XLinearAttention
+from .metrics.api import score as score
+from .metrics.torchmetric import CaptionMetric as CaptionMetric
+from .models.aoanet import AoANet as AoANet
+from .models.captioner import Captioner as Captioner
+from .models.contract import check_model as check_model
+from .models.glied import GLIED as GLIED
+from .models.meshed_memory import MeshedMemory as MeshedMemory
+from .models.position_aware_transformer import PositionAwareTransformer as PositionAwareTransformer
+from .models.prefix import PrefixCaptioner as PrefixCaptioner
+from .models.recurrent import RecurrentCaptioner as RecurrentCaptioner
+from .models.sca_cnn import SCACNN as SCACNN
+from .models.show_and_tell import ShowAndTell as ShowAndTell
+from .models.smolvlm import SmolVLM as SmolVLM
+from .models.up_down import UpDown as UpDown
+from .models.x_transformer import XTransformer as XTransformer
+from .models.xlan import XLAN as XLAN
+from .registry.load import load as load
+from .report.notebook import explain as explain
+
+__version__: str

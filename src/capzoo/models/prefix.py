@@ -1,0 +1,116 @@
+"""The base of models in which a pretrained language model continues a prefix that is made from the image."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from capzoo.decoding.steps import Memory, State, Step
+from capzoo.encoders.base import Features
+from capzoo.errors import CapzooError
+from capzoo.layers.captions import Captions
+from capzoo.layers.fast.frozen import FastProducts
+from capzoo.layers.prefix_attention import Continuation, Prefill, attention
+from capzoo.layers.rows import Rows
+from capzoo.models.captioner import Captioner
+from capzoo.text.tokens import END, FIRST_WORD, START
+
+NEVER = -1e4  # the logit of a token that the language model lacks; float16 holds it
+
+
+class PrefixCaptioner(Captioner):
+    """A subclass calls `load_language_model` in its constructor, and adds `prefix`.
+
+    Attributes:
+        language_model: The model of `transformers`.
+        region_positions: Where in the prefix the image's regions are, if it has them, for attention figures.
+    """
+
+    language_model: Any
+    region_positions: slice | None = None
+    _columns: Tensor
+
+    @abstractmethod
+    def prefix(self, features: Features) -> Tensor:
+        """Return the embeddings (B, P, D) that the language model reads before the caption. P is at least 2."""
+
+    def load_language_model(self, name: str, lora_rank: int = 0, lora_scale: float = 1.0) -> int:
+        """Load a frozen causal language model, take its tokenizer as the vocabulary, and return its width D.
+
+        Args:
+            name: Its name on the Hugging Face Hub, or its folder. Of a vision-language model, the tower is dropped.
+            lora_rank: Train a LoRA adapter of this rank on each of its linear layers; 0 is none.
+            lora_scale: What the adapters' outputs are multiplied by.
+        """
+        import transformers
+
+        transformers.AttentionInterface.register("capzoo_prefix", attention)
+        tokenizer = self.inputs.require_tokenizer(name)
+        sees = "vision_config" in self.inputs.pretrained_config(name)
+        kind = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
+        network = self.inputs.require_pretrained(kind, name, attn_implementation="capzoo_prefix", dtype="auto")
+        if sees:
+            network.base_model.vision_model = network.base_model.connector = None
+        self.language_model = network.float()
+        if lora_rank:
+            import peft
+
+            lora = peft.LoraConfig(r=lora_rank, lora_alpha=lora_rank * lora_scale, target_modules="all-linear")  # type: ignore[arg-type]
+            peft.inject_adapter_in_model(lora, network)
+
+        end = network.generation_config.eos_token_id
+        end = end if isinstance(end, int) else tokenizer.eos_token_id
+        width, lacking = network.get_input_embeddings().embedding_dim, len(network.get_output_embeddings().weight)
+        columns = torch.cat([torch.full((FIRST_WORD,), lacking), torch.arange(len(tokenizer))])
+        columns[END], columns[FIRST_WORD + end] = end, lacking
+        self.register_buffer("_columns", columns, persistent=False)  # of its logits, for each of the vocabulary's ids
+        return width
+
+    def encode(self, features: Features) -> Memory:
+        """The prefix's last vector is held back, to stand for the start token."""
+        prefix, prefill = self.prefix(features), Prefill()
+        self._run(prefix[:, :-1], prefill, logits_to_keep=1)
+        if not prefill.kept:
+            raise CapzooError("This language model has an attention of its own. Choose one like Llama or GPT-2.")
+        return prefill.kept | {"start": prefix[:, -1]}
+
+    def start(self, memory: Memory, rows: Rows) -> State:
+        kept = {name: x for name, x in memory.items() if name != "start"}
+        return {name: x.new_zeros(rows.count, x.shape[1], 0, x.shape[3]) for name, x in kept.items()}
+
+    def step(self, words: Tensor, state: State, memory: Memory, rows: Rows) -> Step:
+        attend = Continuation(memory, state, rows, unpack=lambda x: x.unsqueeze(1), pack=lambda x: x.squeeze(1))
+        logits = self._continue(words.unsqueeze(1), state["keys.0"].shape[2], attend)
+        if self.region_positions is None:
+            return Step(logits, attend.kept, {})
+        # The middle layers are those that look at what the word names.
+        middle = attend.on_prefix[len(attend.on_prefix) // 3 : len(attend.on_prefix) * 2 // 3 + 1]
+        weights = torch.cat(middle, 1)[:, :, 0, self.region_positions].float().sum(1)
+        return Step(logits, attend.kept, {"regions": F.normalize(weights, p=1)})
+
+    def teacher_force(self, memory: Memory, captions: Captions) -> Tensor:
+        attend = Continuation(memory, {}, captions.rows, captions.unpack, captions.pack)
+        return self._continue(captions.inputs, 0, attend)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode).language_model.eval()
+        return self
+
+    def _continue(self, words: Tensor, earlier: int, attend: Continuation) -> Tensor:
+        """The packed logits after `words` (R, T), which follow the prefix and `earlier` tokens."""
+        embedded = self.language_model.get_input_embeddings()((words - FIRST_WORD).clamp(min=0))
+        start = attend.rows.spread(attend.memory["start"]).unsqueeze(1)
+        embedded = torch.where((words == START).unsqueeze(2), start, embedded)
+        positions = torch.arange(words.shape[1], device=words.device) + attend.memory["keys.0"].shape[2] + earlier
+        logits = self._run(
+            attend.pack(embedded)[None], attend, position_ids=attend.pack(positions.expand_as(words))[None]
+        )
+        return F.pad(logits[0], (0, 1), value=NEVER).index_select(1, self._columns)
+
+    def _run(self, embedded: Tensor, attend: Callable[..., Tensor], **options: Any) -> Tensor:
+        with nullcontext() if torch.is_grad_enabled() else FastProducts():
+            return self.language_model(inputs_embeds=embedded, attend=attend, use_cache=False, **options).logits
