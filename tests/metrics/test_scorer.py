@@ -5,7 +5,7 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
 from capzoo.errors import CapzooError
-from capzoo.metrics import hashing, ngrams
+from capzoo.metrics import ngrams
 from capzoo.metrics import scorer as scorer_module
 from capzoo.metrics.names import parse_metrics
 from capzoo.metrics.scorer import Scorer
@@ -39,12 +39,11 @@ def test_random_corpora_equal_pycocoevalcap(random_corpus, seed):
 
 @pytest.mark.parametrize("seed", range(10))
 @pytest.mark.parametrize("fixed", [False, True])
-def test_batches_and_collisions_change_no_bit_of_a_score(random_corpus, monkeypatch, seed, fixed):
+def test_batches_change_no_bit_of_a_score(random_corpus, monkeypatch, seed, fixed):
     results, references = random_corpus(seed, images=12)
     references |= {0: [""], 5: [""], 11: [""]}
     corpus = random_corpus(seed + 1)[1] if fixed else None
     expected = Scorer(references, frequencies_from=corpus).evaluate(results).per_image()
-    monkeypatch.setattr(hashing, "_FEWEST_BITS", 1)
     for size in (1, 7, 100):
         for module in (ngrams, scorer_module):
             monkeypatch.setattr(module, "BATCH_WORDS", size)

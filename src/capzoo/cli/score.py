@@ -37,16 +37,14 @@ def main(argv: list[str]) -> None:
     if options.per_image and options.per_image.resolve() in [Path(path).resolve() for path in inputs if path]:
         parser.error(f"--per_image would overwrite the input {options.per_image}; name a new file")
 
-    thresholds = gc.get_threshold()
-    gc.set_threshold(200_000)  # importing and reading make many objects and no garbage, for the collector to walk
+    gc.disable()  # importing and reading make many objects and no garbage, which it would walk again and again
     try:
         _score(options)
     finally:
-        gc.set_threshold(*thresholds)
+        gc.enable()
 
 
 def _score(options: argparse.Namespace) -> None:
-    from capzoo.files import write_json
     from capzoo.metrics.api import score
     from capzoo.metrics.table import format_table
 
@@ -58,6 +56,8 @@ def _score(options: argparse.Namespace) -> None:
     per_image = scores.pop("per_image", None)
     print(json.dumps(scores, indent=1) if options.json else format_table(scores))
     if options.per_image:
+        from capzoo.files import write_json
+
         write_json(options.per_image, per_image)
     require_computed(metrics, scores.get("comparison", scores))
 

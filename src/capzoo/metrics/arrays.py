@@ -42,3 +42,28 @@ def batches(starts: np.ndarray, size: int) -> list[tuple[int, int]]:
     """The first and the end of each batch of whole runs. Without its last run, a batch has under `size` elements."""
     _, firsts = np.unique(starts[:-1] // size, return_index=True)
     return list(pairwise([*firsts.tolist(), len(starts) - 1]))
+
+
+def pair_keys(high: np.ndarray, low: np.ndarray) -> np.ndarray:
+    """One key for each pair of numbers from 0 to 2**31."""
+    return np.left_shift(high, 32, dtype=np.int64) | low
+
+
+def ranked(high: np.ndarray, low: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct `pair_keys` in order, and each pair's place among them."""
+    width, bits = int(low.max(initial=0)) + 1, len(low).bit_length()
+    if (int(high.max(initial=0)) + 1) * width << bits >= 2**63:
+        return np.unique(pair_keys(high, low), return_inverse=True)
+    # The same, but each value carries its place in its low bits, as `sort` is several times as fast as `argsort`.
+    packed = np.sort((high.astype(np.int64) * width + low) << bits | np.arange(len(low)))
+    order, is_new = packed & (2**bits - 1), np.diff(packed >> bits, prepend=-1) > 0
+    ranks, firsts = np.empty(len(low), np.int64), order[is_new]
+    ranks[order] = np.cumsum(is_new) - 1
+    return pair_keys(high[firsts], low[firsts]), ranks
+
+
+def find(keys: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which of the wanted are among the sorted keys, and where."""
+    places = np.searchsorted(keys, wanted)
+    found = np.flatnonzero(keys.take(places, mode="clip") == wanted) if len(keys) else places[:0]
+    return found, places[found]

@@ -11,19 +11,11 @@ _ABOVE, _BELOW = 1e-15, 1e-9
 
 def bleu_statistics(matches: Matches) -> np.ndarray:
     """(candidates, 9): clipped matches and n-grams of each order, and the closest reference length. Rows add up."""
-    references, candidates = matches.references, matches.candidates
-    lengths = candidates.lengths
-    correct = []
-    for ours, shared in zip(candidates.times, matches.shared, strict=True):
-        most = np.zeros_like(ours)
-        np.maximum.at(most, shared.place, shared.times)
-        correct.append(np.bincount(candidates.sentence, np.minimum(ours, most), len(lengths)))
+    lengths, theirs = matches.lengths, matches.pair_lengths
     total = np.maximum(lengths[:, None] - np.arange(ORDERS), 0)
-
-    theirs = references.lengths[matches.pair_reference]
     gap = np.abs(theirs - lengths[owners(matches.pair_starts)])
     closest = np.minimum.reduceat(gap << 32 | theirs, matches.pair_starts[:-1]) & 0xFFFFFFFF  # the shorter wins a tie
-    return np.column_stack([*correct, total, closest]).astype(np.float64)
+    return np.column_stack([*matches.clipped, total, closest]).astype(np.float64)
 
 
 def bleu(statistics: np.ndarray) -> np.ndarray:

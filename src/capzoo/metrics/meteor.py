@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from capzoo.errors import CapzooError
-from capzoo.metrics import java
 
 START_SECONDS, SECONDS_PER_CAPTION = 300.0, 0.1
 
@@ -21,6 +20,8 @@ _REMEDY = "METEOR needs a working Java and 2 GB of free memory; fix that and sco
 
 def meteor_statistics(candidates: Sequence[str], references: Sequence[Sequence[str]]) -> np.ndarray:
     """(images, 23) counts for tokenised captions. Rows add up."""
+    from capzoo.metrics import java  # only now, as every score needs this module's formula
+
     requests = "".join(
         " ||| ".join(["SCORE", *(text.replace("|||", "") for text in (*theirs, ours))]) + "\n"
         for ours, theirs in zip(candidates, references, strict=True)

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from capzoo.metrics.arrays import Sentences, owners
-from capzoo.metrics.hashing import HashTable, pair_keys
+from capzoo.metrics.arrays import Sentences, find, owners, pair_keys, ranked
 
 BETA = 1.2
 
@@ -28,12 +27,12 @@ def _longest_common(candidates: Sentences, references: Sentences, image_starts: 
     places = np.arange(len(owner)) - candidates.starts[owner]
     bits = np.int64 if places.max(initial=0) < 63 else object  # Python's integers have any width
 
-    # For each word of a reference, the places at which its candidate has that word. MISSING finds the last mask, 0.
-    table = HashTable()
-    slots = table.fill(pair_keys(owner, candidates.words))
-    masks = np.zeros(table.size + 1, bits)
-    np.add.at(masks, slots, 1 << places.astype(bits))
-    masks = masks[table.find(pair_keys(owners(references.starts[image_starts]), references.words))]
+    # For each word of a reference, the places at which its candidate has that word.
+    keys, ranks = ranked(owner, candidates.words)
+    own, masks = np.zeros(len(keys), bits), np.zeros(len(references.words), bits)
+    np.add.at(own, ranks, 1 << places.astype(bits))
+    shared, where = find(keys, pair_keys(owners(references.starts[image_starts]), references.words))
+    masks[shared] = own[where]
 
     lengths = np.diff(references.starts)
     rows, unfinished = np.full(len(lengths), -1, bits), np.arange(len(lengths))

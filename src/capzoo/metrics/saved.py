@@ -13,7 +13,6 @@ from capzoo.datasets.readers.assemble import Captions
 from capzoo.errors import CapzooError, some
 from capzoo.metrics.results import load_references, load_results
 from capzoo.metrics.scorer import digest
-from capzoo.runs import best_checkpoint
 from capzoo.text.tokenizer import TokenizerName
 
 logger = logging.getLogger(__name__)
@@ -29,6 +28,8 @@ class SavedResults:
     @classmethod
     def find(cls, path: Path, split: str | None) -> "SavedResults":
         """From a file, an output folder, or a run folder that has been tested."""
+        from capzoo.runs import best_checkpoint  # slow to import, and `capzoo score` does without
+
         command = "validate" if split_named(split or "") == "val" else "test"
         if not path.exists():
             raise CapzooError(f"{path}: no such file or folder. Name a results file, or a folder of `capzoo test`.")

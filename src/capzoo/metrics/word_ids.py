@@ -6,63 +6,50 @@ from itertools import pairwise
 
 import numpy as np
 
-from capzoo.metrics.arrays import Sentences, spans
+from capzoo.metrics.arrays import Sentences, spans, starts_of
 from capzoo.text.tokenizer import TokenizerName, chunk_tokens, tokenize
 
 
-class WordIds:
-    """Tokenises as `tokenize` does, and numbers the words as they first appear."""
+class WordIds(dict[str, bytes]):
+    """Tokenises as `tokenize` does, and numbers the words as they first appear.
+
+    It maps each chunk of text between spaces to its packed word ids, since captions reuse few chunks.
+    """
 
     def __init__(self, tokenizer: TokenizerName) -> None:
-        self._chunks = _Chunks(tokenizer)
+        self.tokenizer = tokenizer
+        self._ids: dict[str, int] = {}
+
+    def __missing__(self, chunk: str) -> bytes:
+        if (tokens := chunk_tokens(chunk, self.tokenizer)) is None:
+            raise KeyError(chunk)  # its tokens depend on what follows it
+        self[chunk] = packed = self._packed(tokens)
+        return packed
 
     def encode(self, texts: Iterable[str]) -> Sentences:
-        return _unpacked(map(self._chunks.caption, texts))
+        rows, look_up = [], self.__getitem__
+        for text in texts:
+            try:
+                rows.append(b"".join(map(look_up, text.split())))
+            except KeyError:
+                rows.append(self._packed(tokenize(text, self.tokenizer)))
+        return _unpacked(rows)
 
     def decode(self, sentences: Sentences) -> list[list[str]]:
-        words = np.array(list(self._chunks.ids), object)[sentences.words].tolist()
+        words = np.array(list(self._ids), object)[sentences.words].tolist()
         return [words[first:end] for first, end in pairwise(sentences.starts.tolist())]
 
     def split_at_spaces(self, sentences: Sentences) -> Sentences:
         """The tokenizer joins "1 1/2" with a no-break space. pycocoevalcap splits it again for all but ROUGE-L."""
-        words = list(self._chunks.ids)
-        if "\xa0" not in "".join(words):
+        if "\xa0" not in "".join(self._ids):
             return sentences
-        parts = _unpacked(self._chunks.packed(word.split()) for word in words)
+        parts = _unpacked([self._packed(word.split()) for word in list(self._ids)])
         places, offsets = spans(parts.starts, sentences.words)
         return Sentences(parts.words[places], offsets[sentences.starts])
 
-
-class _NeedsContext(Exception):
-    """A chunk's tokens depend on what follows it."""
-
-
-class _Chunks(dict[str, bytes]):
-    """The packed word ids of each chunk of text between spaces. Captions reuse few chunks."""
-
-    def __init__(self, tokenizer: TokenizerName) -> None:
-        self.tokenizer = tokenizer
-        self.ids: dict[str, int] = {}
-
-    def __missing__(self, chunk: str) -> bytes:
-        if (tokens := chunk_tokens(chunk, self.tokenizer)) is None:
-            raise _NeedsContext
-        self[chunk] = packed = self.packed(tokens)
-        return packed
-
-    def caption(self, text: str) -> bytes:
-        try:
-            return b"".join(map(self.__getitem__, text.split()))
-        except _NeedsContext:
-            return self.packed(tokenize(text, self.tokenizer))
-
-    def packed(self, words: Iterable[str]) -> bytes:
-        return array("i", [self.ids.setdefault(word, len(self.ids)) for word in words]).tobytes()
+    def _packed(self, words: Iterable[str]) -> bytes:
+        return array("i", [self._ids.setdefault(word, len(self._ids)) for word in words]).tobytes()
 
 
-def _unpacked(rows: Iterable[bytes]) -> Sentences:
-    words, ends = bytearray(), [0]
-    for row in rows:
-        words += row
-        ends.append(len(words))
-    return Sentences(np.frombuffer(words, np.int32), np.array(ends) // 4)
+def _unpacked(rows: list[bytes]) -> Sentences:
+    return Sentences(np.frombuffer(b"".join(rows), np.int32), starts_of(list(map(len, rows))) // 4)

@@ -181,7 +181,7 @@ def run_record(stored: Sequence[Any], model: Any) -> dict[str, Any]:
     settings |= {name: config[name] for name in ("recipe", "scst", "optimizer", "lr_scheduler") if name in config}
     return {
         "model": " + ".join(names),
-        "fingerprint": "+".join(getattr(each, "fingerprint", "") for each in stored),
+        "fingerprint": "+".join(each.fingerprint for each in stored),
         "settings": settings | {"trained_on": provenance.get("data", {}).get("name")},
         "decoding": asdict(model.decoding),
         **model.saved_with_scores,
