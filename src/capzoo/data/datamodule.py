@@ -16,10 +16,18 @@ from capzoo.data.batches import Batch, Batches, BatchPlan, TrainingSet
 from capzoo.data.identity import Identity, keys_of
 from capzoo.data.inputs import Inputs
 from capzoo.data.memo import remembered_corpus, remembered_tokens
-from capzoo.data.record import PATH_OPTIONS, READING_OPTIONS, DataRecord, data_record
+from capzoo.data.record import (
+    PATH_OPTIONS,
+    READING_OPTIONS,
+    DataRecord,
+    StoredSplit,
+    ids_digest,
+    images_digest,
+    split_ids,
+)
 from capzoo.data.supply import ImageSupply, RegionSupply
 from capzoo.data.workers import heed_only_the_parent
-from capzoo.datasets.corpus import Corpus, Example, ImageId
+from capzoo.datasets.corpus import Corpus, Example
 from capzoo.datasets.earlier_split import with_earlier_split
 from capzoo.datasets.folders import unread_pictures_note
 from capzoo.datasets.readers import read_unlabelled
@@ -66,7 +74,7 @@ class CaptionDataModule(LightningDataModule):
         encoding: str | None = None,
         keep_case: bool = False,
         *,
-        earlier_split: dict[str, list[ImageId]] | None = None,
+        earlier_split: StoredSplit | None = None,
     ) -> None:
         """
         Args:
@@ -139,7 +147,7 @@ class CaptionDataModule(LightningDataModule):
             **{name: str(self.options[name]) for name in READING_OPTIONS if self.options[name] is not None},
         )
         if corpus.made_split and self._earlier_split:
-            corpus = with_earlier_split(corpus, self._earlier_split)
+            corpus = with_earlier_split(corpus, split_ids(self._earlier_split, corpus))
         log.info(corpus.summary)
         for note in corpus.notes:
             log.warning(note)
@@ -147,7 +155,16 @@ class CaptionDataModule(LightningDataModule):
 
     @cached_property
     def record(self) -> DataRecord:
-        return data_record(self.corpus, self._also, self.options, scenes=self.is_scenes)
+        corpus = self.corpus
+        record = DataRecord(name=corpus.name, scenes=self.is_scenes, options=self.options, images=images_digest(corpus))
+        if self._also:
+            record["also"] = [
+                {"name": p.name, "photos": len(p.examples), "weight": p.weight, "images": ids_digest(p.examples)}
+                for p in self._also
+            ]
+        if corpus.made_split:
+            record["split"] = {name: [example.id for example in split] for name, split in corpus.splits.items()}
+        return record
 
     def identities(self, split: str) -> list[Identity]:
         """For each of `examples[split]`, the keys by which its photo is recognised."""

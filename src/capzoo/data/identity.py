@@ -2,6 +2,7 @@
 
 A key is an integer: a kind, and a 40-bit value. Every photo has one for its bytes, which survives renaming. COCO's and
 Flickr's photos have one for the id in their names, which survives resizing. Names such as `1.jpg` identify nothing.
+Only COCO's running numbers are kept as they are. Any other number may be private, so its key is a hash.
 """
 
 import base64
@@ -21,7 +22,7 @@ from capzoo.errors import CapzooError
 
 _BYTES, _COCO, _FLICKR, _NUMBER = (kind << 40 for kind in range(4))
 _FLICKR_NAME = re.compile(r"(\d{5,11})_[0-9a-f]{10}(_\w{1,2})?", re.IGNORECASE)  # the id, the secret and a size
-_MOST_KEYS = 2**24
+_MOST_KEYS = 2**27
 THUMBNAIL_BYTES = 8 * 8 * 3
 
 
@@ -39,10 +40,15 @@ def identify(example: Example, content: bytes | None, dataset: str) -> Identity:
         return Identity((own, _COCO + number), (own, _COCO + number))
     flickr = _FLICKR_NAME.fullmatch(stem) or (dataset == "flickr30k" and re.fullmatch(r"(\d{5,11})", stem))
     if flickr:
-        return Identity((own, _FLICKR + int(flickr[1])), (own, _FLICKR + int(flickr[1]), _NUMBER + int(flickr[1])))
+        named = _hashed(_FLICKR + int(flickr[1]))
+        return Identity((own, named), (own, named, _hashed(_NUMBER + int(flickr[1]))))
     if re.fullmatch(r"[1-9]\d{6,10}", stem):  # a bare number counts only against a name that is surely Flickr's
-        return Identity((own, _NUMBER + int(stem)), (own, _FLICKR + int(stem)))
+        return Identity((own, _hashed(_NUMBER + int(stem))), (own, _hashed(_FLICKR + int(stem))))
     return Identity((own,), (own,))
+
+
+def _hashed(key: int) -> int:
+    return int.from_bytes(hashlib.sha256(key.to_bytes(8)).digest()[:5])
 
 
 def keys_of(identities: Iterable[Identity]) -> set[int]:
@@ -60,9 +66,10 @@ def unpack(text: str) -> set[int]:
         planes = (stream := zlib.decompressobj()).decompress(base64.b64decode(text), 8 * _MOST_KEYS)
         if text and not stream.eof:
             raise ValueError("it is cut short, or too large")
-        return set(np.frombuffer(planes, np.uint8).reshape(8, -1).T.copy().view("<i8").cumsum().tolist())
+        keys = np.frombuffer(planes, np.uint8).reshape(8, -1).T.copy().view("<i8").cumsum().tolist()
     except (ValueError, TypeError, zlib.error) as error:
         raise CapzooError(f"The model's record of its training photos is damaged ({error}). Export it again.") from None
+    return {_hashed(key) if key >> 41 == 1 else key for key in keys}  # released models hold those two kinds unhashed
 
 
 def thumbnail(image: Image.Image) -> bytes:
