@@ -1,19 +1,29 @@
+"""Files, the database and sidecars. The photos are text, and the model's caption of one is its name and that text."""
+
 import csv
 import json
 import os
+import random
+import shutil
+import sqlite3
+import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from capzoo.captioning.output import OutputFile, Sidecars, output_file
-from capzoo.captioning.output_formats import Fields
+from capzoo.captioning.engine import Outcome
+from capzoo.captioning.run import caption_all, open_places
+from capzoo.captioning.sources import fetch
 from capzoo.datasets.readers import read_corpus, read_references
 from capzoo.decoding.sentences import as_sentence
 from capzoo.errors import CapzooError
 from capzoo.metrics.api import score
 
-SUFFIXES = [".csv", ".jsonl", ".json"]
+FILES = ["out.csv", "out.jsonl", "out.json"]
+OUTPUTS = [*FILES, "out.db"]
+PLACES = [*OUTPUTS, None]  # None stands for sidecars
 CAPTIONS = {
     "=1+1.jpg": "=cmd is written on a wall",
     "café, noir.jpg": "un café, très noir",
@@ -22,6 +32,7 @@ CAPTIONS = {
     "猫.jpg": "一只猫 🐈",
     "b.jpg": 'a \\"sign\\" ends in \\',
 }
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names or links")
 
 
 @pytest.fixture(autouse=True)
@@ -29,236 +40,343 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def write(path, captions=CAPTIONS, overwrite=False):
-    """As the command does. Returns the photos that the file lacked."""
-    file = OutputFile(Path(path), Fields(match=True, n_best=2), overwrite)
-    lacking = [photo for photo in captions if not file.has(photo)]
-    for photo in lacking:
-        n_best = [{"caption": captions[photo], "score": -1.0}, {"caption": "+ another one", "score": -2.0}]
-        file.add({"image": photo, "caption": captions[photo], "match": 0.125, "n_best": n_best})
-    return lacking
+def make(photos):
+    for name, text in photos.items():
+        path = Path(name)
+        before = path.stat().st_mtime_ns if path.exists() else 0
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, "utf-8", "surrogatepass")
+        os.utime(path, ns=(before + 10**9,) * 2)  # a coarse clock must not hide the change
 
 
-@pytest.mark.parametrize("suffix", SUFFIXES)
-def test_a_file_that_was_cut_at_any_byte_is_completed(suffix):
-    path = Path("out" + suffix)
-    captions = dict(list(CAPTIONS.items())[2::2])
-    write(path, captions)
-    whole, redone = path.read_bytes(), []
-    for size in range(len(whole) + 1):
-        path.unlink(), path.write_bytes(whole[:size])
-        redone.append(len(write(path, captions)))
-        assert path.read_bytes() == whole, whole[:size]
-    assert redone == sorted(redone, reverse=True) and set(redone) == {0, 1, 2}
+def run(output, inputs=(".",), model="", overwrite=False, meanwhile=lambda: None, failures=0, **extras):
+    """Returns the photos that the model saw."""
+    seen = []
+
+    def captioner(photos):
+        for photo in map(fetch, photos):
+            text = "" if photo.error else Path(photo.name).read_text("utf-8", "surrogatepass")
+            seen.append(photo.name.replace(os.sep, "/"))
+            meanwhile()
+            record = {"caption": model + text, "log_probability": -len(text), "model": model or "first", **extras}
+            yield Outcome(photo._replace(error="damaged") if text == "broken" else photo, record)
+
+    with open_places(output, output is None, overwrite) as places:
+        assert caption_all(list(inputs), captioner, places, overwrite)["failed"] == failures
+    return seen
 
 
-def test_json_is_valid_after_each_record():
-    file = OutputFile(Path("out.json"), Fields(), False)
-    for count, photo in enumerate(CAPTIONS, 1):
-        file.add({"image": photo, "caption": CAPTIONS[photo]})
-        assert [each["image"] for each in json.loads(Path("out.json").read_bytes())] == list(CAPTIONS)[:count]
+def sql(query, *values):
+    with closing(sqlite3.connect("out.db")) as connection, connection:
+        return connection.execute(query, values).fetchall()
+
+
+def rows(output, column="caption"):
+    """As other programs read it."""
+    if output is None:
+        return {path.with_suffix(".jpg").as_posix(): path.read_text("utf-8").strip() for path in Path().rglob("*.txt")}
+    if output.endswith(".db"):
+        return dict(sql(f"SELECT image, {column} FROM captions"))
+    with open(output, encoding="utf-8-sig", newline="") as file:
+        readers = {".csv": csv.DictReader, ".json": json.load, ".jsonl": lambda lines: map(json.loads, lines)}
+        found = list(readers[Path(output).suffix](file))
+    assert len({row["image"] for row in found}) == len(found)
+    return {row["image"]: row.get(column) for row in found}
+
+
+def edit(output, old, new):
+    if output == "out.db":
+        return sql("UPDATE captions SET caption = ? WHERE caption = ?", new, old)
+    for path in [Path(output)] if output else Path().rglob("*.txt"):
+        quote = '"' if output else ""
+        path.write_bytes(path.read_bytes().replace(f"{quote}{old}{quote}".encode(), f"{quote}{new}{quote}".encode()))
+
+
+@pytest.mark.parametrize("output", PLACES)
+def test_only_new_and_changed_photos_are_captioned(output):
+    make({"a.jpg": "a dog", "b.jpg": "a cat", "c.jpg": "a hen"})
+    run(output)
+    make({"a.jpg": "a fox", "b.jpg": "a cat", "d.jpg": "a bee"})  # b.jpg has a new time, as after a copy
+    assert run(output, [".", "d.jpg"]) == ["a.jpg", "d.jpg"]
+    assert rows(output) == {"a.jpg": "a fox", "b.jpg": "a cat", "c.jpg": "a hen", "d.jpg": "a bee"}
+
+
+@pytest.mark.parametrize("output", PLACES)
+def test_a_run_with_nothing_new_opens_no_photo(output, monkeypatch):
+    make({"a.jpg": "a dog"}), run(output)
+    make({"a.jpg": "a dog"}), run(output)
+    monkeypatch.setattr("capzoo.captioning.rows.fetch", None)
+    assert run(output) == []
+
+
+@pytest.mark.parametrize("output", OUTPUTS)
+def test_each_row_names_its_model(output):
+    make({"a.jpg": "a dog", "b.jpg": "a cat"}), run(output)
+    make({"c.jpg": "a hen"}), run(output, model="second ")
+    run(output, ["b.jpg"], model="third ", overwrite=True)
+    assert rows(output, "model") == {"a.jpg": "first", "b.jpg": "third ", "c.jpg": "second "}
+
+
+@pytest.mark.parametrize("output", PLACES)
+def test_an_edited_caption_outlasts_overwrite_and_a_changed_photo(output, caplog):
+    make({"a.jpg": "a dog", "b.jpg": "a cat"}), run(output)
+    edit(output, "a dog", "Rex")
+    assert run(output, model="big ", overwrite=True) == ["b.jpg"]
+    make({"a.jpg": "a wolf"})
+    assert run(output) == run(output) == [] and caplog.text.count("a.jpg has changed since") == 1
+    assert run(output, overwrite=True, model="old ") == ["b.jpg"]
+    assert rows(output) == {"a.jpg": "Rex", "b.jpg": "old a cat"}
+
+
+@pytest.mark.parametrize("output", PLACES)
+def test_a_correction_that_is_saved_during_the_run_is_kept(output):
+    make({"a.jpg": "a dog", "b.jpg": "a cat", "c.jpg": "a hen"}), run(output)
+    edits = iter([("", ""), ("a cat", "Tom"), ("", "")])
+    run(output, model="big ", overwrite=True, meanwhile=lambda: (pair := next(edits))[0] and edit(output, *pair))
+    assert rows(output) == {"a.jpg": "big a dog", "b.jpg": "Tom", "c.jpg": "big a hen"}
+
+
+@pytest.mark.parametrize("output", PLACES)
+@pytest.mark.parametrize("seed", range(3))
+def test_any_history_leaves_each_photo_its_edit_or_a_caption_of_its_content(output, seed):
+    chance, texts, edits = random.Random(seed), {}, {}
+    for step in range(25):
+        name = f"{chance.randrange(5)}.jpg"
+        if name in texts and chance.random() < 0.2:
+            edit(output, edits.get(name, texts[name]), f"edit {step}.")
+            edits[name] = f"edit {step}."
+        else:
+            texts[name] = texts[name] if name in texts and chance.random() < 0.3 else f"photo {step}."
+            make({name: texts[name]})
+        run(output, overwrite=chance.random() < 0.3)
+        assert rows(output) == texts | edits
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".json"])
+def test_a_file_of_the_first_release_is_continued(suffix):
+    """It has no record of its models, and any of its captions may be a correction."""
+    output = shutil.copy(Path(__file__).with_name("released") / f"captions{suffix}", f"out{suffix}")
+    make({"photos/a.jpg": "a dog", "photos/café.jpg": "a cup"})
+    before = {column: rows(output, column) for column in ("caption", "match", "n_best", "alternative_1")}
+    assert run(output) == []
+    make({"photos/new.jpg": "a cat"})
+    assert run(output) == ["photos/new.jpg"]
+    assert all(rows(output, column).items() > values.items() for column, values in before.items())
+    assert list(rows(output, "model").values()) == ["unknown", "unknown", "first"]
+    run(output, overwrite=True)
+    assert list(rows(output).values()) == ["a dog", "a cup", "a cat"] and not any(rows(output, "match").values())
+    replaced = [json.loads(line)["caption"] for line in Path(f"{output}.replaced").read_text().splitlines()]
+    assert replaced == ['a sign says "stop"', "=un café, très noir"]
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out.jsonl"])
+def test_a_row_that_a_person_added_is_kept(output):
+    make({"a.jpg": "a dog"}), run(output), make({"b.jpg": "a cat"})
+    with open(output, "a") as file:
+        file.write("b.jpg,Tom" if output == "out.csv" else '{"image": "b.jpg", "caption": "Tom"}')
+    run(output, model="big ", overwrite=True)
+    assert rows(output) == {"a.jpg": "big a dog", "b.jpg": "Tom"}
+
+
+@pytest.mark.parametrize("output", FILES)
+def test_a_cut_in_the_last_row_leaves_no_half_caption(output):
+    photos = {"a.jpg": "一只猫", "b.jpg": 'signs say "stop" and 猫'}
+    make(photos), run(output)
+    whole = Path(output).read_bytes()
+    for size in range(whole.index(b"b.jpg") - 1, whole.rindex(b"first")):
+        Path(output).write_bytes(whole[:size])
+        run(output)
+        assert rows(output) == photos, whole[:size]
+
+
+@pytest.mark.parametrize("output", OUTPUTS)
+def test_the_output_is_whole_after_each_photo(output):
+    make({f"{n}.jpg": "a dog" for n in range(4)})
+    counts = []
+    run(output, meanwhile=lambda: counts.append(len(rows(output)) if os.path.exists(output) else 0))
+    assert counts == [0, 1, 2, 3]
 
 
 def test_a_spreadsheet_sees_accents_and_no_formula():
-    write("out.csv")
-    assert Path("out.csv").read_bytes().startswith(b"\xef\xbb\xbfimage,caption,match,alternative_1\r\n")
+    make(CAPTIONS), run("out.csv", match=0.125, n_best=[{"caption": "x"}, {"caption": "+ another one"}])
+    assert Path("out.csv").read_bytes().startswith(b"\xef\xbb\xbfimage,caption,match,alternative_1,model,fingerprint\r")
     with open("out.csv", encoding="utf-8-sig", newline="") as file:
-        rows = list(csv.reader(file))
-    assert rows[1] == ["'=1+1.jpg", "'=cmd is written on a wall", "0.125", "'+ another one"]
-    assert not any(cell.startswith(tuple("=+-@")) for row in rows for cell in row)
+        table = list(csv.reader(file))
+    assert table[2][:4] == ["'=1+1.jpg", "'=cmd is written on a wall", "0.125", "'+ another one"]
+    assert not any(cell.startswith(tuple("=+-@")) for row in table for cell in row)
+    assert len(run("out.csv", overwrite=True)) == len(CAPTIONS)  # no apostrophe is taken for an edit
 
 
-@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("name", FILES)
 @pytest.mark.parametrize("folder", [".", "in", "elsewhere"])
-def test_fit_and_score_read_it_back_unchanged(suffix, folder):
+def test_fit_and_score_read_it_back_unchanged(name, folder):
     captions = CAPTIONS | {f"in/{n}.jpg": f'a sign says "stop" {n}' for n in range(10)}
-    for name in ("in", "elsewhere"):
-        Path(name).mkdir()
-    for photo in captions:
-        Path(photo).touch()
-    path = Path(folder, "out" + suffix)
-    write(path, captions)
+    make(captions), run(str(path := Path(folder, name)))
     read = {os.path.relpath(e.path): e.captions for split in read_corpus(path).splits.values() for e in split}
     assert read == {os.path.normpath(photo): (caption,) for photo, caption in captions.items()}
     references = {os.path.basename(photo): [caption] for photo, caption in captions.items()}
     assert score(path, references, "rouge_l", tokenizer="none")["rouge_l"] == 1
 
 
-@pytest.mark.parametrize("suffix", SUFFIXES)
-def test_odd_names_are_written_and_recognised(suffix):
-    captions = dict.fromkeys(["caf\udce9.jpg", "caf\udce8.jpg", "two\nlines.jpg", "\tb.jpg"], "\x1b[2J half \ud83d")
-    assert write("out" + suffix, captions) == list(captions)
-    Path("out" + suffix).read_text(encoding="utf-8")
-    assert write("out" + suffix, captions | {"new.jpg": "z"}) == ["new.jpg"]
-
-
-def test_a_photo_is_recognised_under_another_path():
-    write("out.csv")
-    assert write("out.csv", {os.path.abspath("猫.jpg"): "", "./in/../=1+1.jpg": "", "in/猫.jpg": ""}) == ["in/猫.jpg"]
-
-
-def test_corrections_by_hand_are_kept():
-    Path("out.csv").write_bytes(b"image,caption\na.jpg,my own words")
-    file = OutputFile(Path("out.csv"), Fields(), False)
-    assert file.has("a.jpg")
-    file.add({"image": "b.jpg", "caption": "a dog"})
-    assert Path("out.csv").read_bytes() == b'image,caption\na.jpg,my own words\r\n"b.jpg","a dog"\r\n'
-
-
-@pytest.mark.parametrize("suffix", SUFFIXES)
-def test_a_cut_at_a_quotation_mark_leaves_no_half_caption(suffix, caplog):
-    path, record = Path("out" + suffix), {"image": "a.jpg", "caption": 'signs say "stop" and "go"'}
-    OutputFile(path, Fields(), False).add(record)
-    whole = path.read_bytes()
-    for size in range(whole.index(b"signs"), len(whole)):
-        path.write_bytes(whole[:size])
-        if not (file := OutputFile(path, Fields(), False)).has("a.jpg"):
-            file.add(record)
-        assert path.read_bytes() == whole, whole[:size]
-    assert "cut short: " in caplog.text and "signs say" in caplog.text
+@on_linux
+@pytest.mark.parametrize("output", OUTPUTS)
+def test_odd_names_are_written_and_told_apart(output):
+    names = ["caf\udce9.jpg", "caf\udce8.jpg", "a\nb.jpg", "a\rb.jpg", "\tb.jpg", " b.jpg", "a\\b.jpg", "a/b.jpg"]
+    make(dict.fromkeys(names, "\x1b[2J half \ud83d"))
+    assert len(run(output)) == len(rows(output)) == len(names)
+    assert run(output) == [] and len(run(output, overwrite=True)) == len(names)
 
 
 @pytest.mark.parametrize(
-    "saved, added",
+    "saved, expected",
     [
-        ("\ufeffimage;caption;match\r\n'=a.jpg;Mine, é;0,5\r\n;;\r\n", '"b.jpg";"un café";"0.25"'),
-        ("sep=;\r\nOK?;Match;Caption;Image;\r\nyes;0,5;Mine;=a.jpg;\r\n", '"";"0.25";"un café";"b.jpg";""'),
-        ("My photos\n\nimage\tcaption\tmatch\tcaption\n=a.jpg\tMine\n", '"b.jpg"\t"un café"\t"0.25"\t""'),
-        ('image,caption,match,notes\r=a.jpg,Mine,,"two\nlines"\r', '"b.jpg","un café","0.25",""'),
-        ('image,caption,match\n"=a.jpg","Mine, a "big" one","1"', '"b.jpg","un café","0.25"'),
+        ("\ufeffimage;caption;match\r\n'=a.jpg;Mine, é;0,5\r\n;;\r\n", ["'=a.jpg", "Mine, é", "0,5"]),
+        ("sep=;\r\nOK?;Caption;Image;\r\n=1+1;Mine;=a.jpg;\r\n", ["=1+1", "Mine", "'=a.jpg"]),
+        ("My photos\n\nimage\tcaption\tcaption\n=a.jpg\tMine\tmore\tbeyond\n", ["'=a.jpg", "Mine", "more", "beyond"]),
+        ('image,caption,notes\r=a.jpg,Mine,"two\nlines"', ["'=a.jpg", "Mine", "two\nlines"]),
     ],
 )
-def test_a_file_that_a_spreadsheet_saved_is_continued_in_its_own_layout(saved, added):
+def test_a_file_that_a_spreadsheet_saved_is_continued_in_its_own_layout(saved, expected):
     Path("out.csv").write_bytes(saved.encode())
-    file = OutputFile(Path("out.csv"), Fields(match=True), False)
-    assert file.has("=a.jpg") and not file.has("b.jpg")
-    file.add({"image": "b.jpg", "caption": "un café", "match": 0.25})
-    kept = saved.strip("\ufeff\r\n")
-    assert Path("out.csv").read_bytes().decode() == f"\ufeff{kept}\r\n{added}\r\n"
-    read = read_references(Path("out.csv"))
-    assert read["=a.jpg"][0].startswith("Mine") and read["b.jpg"] == ["un café"]
+    make({"=a.jpg": "a dog", "b.jpg": "un café"})
+    assert run("out.csv") == ["b.jpg"] and run("out.csv") == []
+    with open("out.csv", encoding="utf-8-sig", newline="") as file:
+        assert file.read(5) == saved.lstrip("\ufeff")[:5]
+        *_, mine, added = csv.reader(file, delimiter=next(mark for mark in ";\t," if mark in saved))
+    assert mine[: len(expected)] == expected and added[mine.index("'=a.jpg")] == "b.jpg" and "un café" in added
 
 
-@pytest.mark.parametrize("suffix", [".json", ".jsonl"])
-def test_json_that_an_editor_saved_is_continued(suffix):
-    path, record = Path("out" + suffix), {"caption": "Mine", "checked": True, "image": "a.jpg"}
-    path.write_text(json.dumps([record] if suffix == ".json" else record, indent=2), "utf-8-sig", newline="\r\n")
-    file = OutputFile(path, Fields(), False)
-    assert file.has("a.jpg")
-    file.add({"image": "b.jpg", "caption": "a dog"})
-    assert read_references(path) == {"a.jpg": ["Mine"], "b.jpg": ["a dog"]}
-
-
-@pytest.mark.parametrize("suffix", SUFFIXES)
-def test_a_correction_that_is_saved_during_the_run_is_kept(suffix):
-    file = OutputFile(path := Path("out" + suffix), Fields(), False)
-    file.add({"image": "a.jpg", "caption": "a dog"})
-    path.write_bytes(path.read_bytes().replace(b"a dog", b"my old dog on his bed"))
-    file.add({"image": "b.jpg", "caption": "a cat"})
-    assert read_references(path) == {"a.jpg": ["my old dog on his bed"], "b.jpg": ["a cat"]}
-
-
-@pytest.mark.parametrize("suffix", SUFFIXES)
-@pytest.mark.parametrize("fields", [Fields(), Fields(match=True), Fields(n_best=2)])
-def test_other_options_are_named(suffix, fields):
-    write("out" + suffix)
-    with pytest.raises(CapzooError, match=f"of --match --n_best 2, and this command has {fields.options()}"):
-        OutputFile(Path("out" + suffix), fields, False)
-
-
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_another_encoding_is_named(encoding):
-    Path("out.csv").write_text("image,caption\na.jpg,un café\n", encoding)
-    with pytest.raises(CapzooError, match="CSV UTF-8"):
-        OutputFile(Path("out.csv"), Fields(), False)
-
-
-def test_a_folder_may_move_with_its_file_however_it_was_named():
-    Path("old").mkdir()
-    write("old/out.csv", {os.path.abspath("old/café.jpg"): "a cup"})
-    Path("old").rename("new")
-    assert write("new/out.csv", {"new/café.jpg": "", "new/cafe\u0301.jpg": ""}) == []
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege")
-def test_a_photo_is_recognised_through_a_link():
-    Path("disk").mkdir(), Path("link").symlink_to("disk")
-    write("out.csv", {"link/a.jpg": "a dog", "disk/b.jpg": "a cat"})
-    assert write("out.csv", {"disk/a.jpg": "", "link/b.jpg": ""}) == []
-
-
-def test_photos_that_moved_without_the_file_are_noticed(caplog):
-    Path("old").mkdir(), Path("old/a.jpg").touch()
-    write("out.csv", {"old/a.jpg": "a dog", "b.jpg": "a cat"})
-    file = OutputFile(Path("out.csv"), Fields(match=True, n_best=2), False)
-    file.check_for_moves(["new/a.jpg"])  # another photo of the same name
-    assert not caplog.text
-    Path("old").rename("new")
-    with pytest.raises(CapzooError, match=r"lists old/a\.jpg, which is not there, and new/a\.jpg"):
-        file.check_for_moves(["new/a.jpg"])
-    file.check_for_moves(["new/a.jpg", "b.jpg"])
-    assert "remove its old row" in caplog.text
+@pytest.mark.parametrize("output", FILES[1:])
+def test_json_that_an_editor_saved_is_continued(output):
+    record = {"caption": "Mine", "checked": True, "image": "a.jpg"}
+    Path(output).write_text(json.dumps([record] if output == "out.json" else record, indent=2), "utf-8-sig")
+    make({"a.jpg": "a dog", "b.jpg": "a cat"}), run(output)
+    assert read_references(Path(output)) == {"a.jpg": ["Mine"], "b.jpg": ["a cat"]}
+    assert rows(output, "checked")["a.jpg"] is True
 
 
 @pytest.mark.parametrize(
-    "name, content",
+    "name, content, cause",
     [
-        ("a.csv", b"name,price\nhat,3\n"),
-        ("a.csv", b'"notes"'),
-        ("a.csv", b"image,caption\na.jpg,without a match\n"),
-        ("a.csv", b"image,caption,match,alternative_1\ncaf\xe9.jpg,cp1252,1,x\n"),
-        ("a.csv", b'image,caption,match,alternative_1\na.jpg,"half typed\nb.jpg,a dog\n'),
-        ("a.json", b'{"image": "a.jpg"}'),
-        ("a.json", b'[{"image_id": 1, "caption": "x"}]'),
-        ("a.json", b"[" * 100_000),
-        ("a.jsonl", b'{"image": "a.jpg", "label": 3}'),
-        ("a.jsonl", b"my notes"),
+        ("a.csv", b"name,price\nhat,3\n", "no header"),
+        ("a.csv", "image,caption\na.jpg,un café\n".encode("cp1252"), "CSV UTF-8"),
+        ("a.csv", "image,caption\na.jpg,un café\n".encode("utf-16"), "CSV UTF-8"),
+        ("a.csv", b'image,caption\na.jpg,"half typed\nb.jpg,a dog\n', "quotation mark"),
+        ("a.json", b'{"image": "a.jpg"}', "not a JSON list"),
+        ("a.json", b'[{"image_id": 1, "caption": "x"}]', "record 1 lacks"),
+        ("a.json", b"[" * 100_000, "recursion"),
+        ("a.jsonl", b"my notes", "line 1"),
     ],
-    ids=range(10),
+    ids=range(8),
 )
-def test_another_file_is_replaced_only_when_asked(name, content):
-    Path(name).write_bytes(content)
-    with pytest.raises(CapzooError, match="--overwrite"):
-        write(name)
-    OutputFile(Path(name), Fields(), True)  # a model that then fails to load must cost nothing
+def test_another_file_is_replaced_only_when_asked_and_is_then_put_away(name, content, cause):
+    Path(name).write_bytes(content), make({"a.jpg": "a dog"})
+    with pytest.raises(CapzooError, match=f"{cause}.*--overwrite"):
+        run(name)
+    run(name, [], overwrite=True)  # a model that fails to load must cost nothing
     assert Path(name).read_bytes() == content
-    write(name, overwrite=True), write("new" + name)
-    assert Path(name).read_bytes() == Path("new" + name).read_bytes()
+    run(name, overwrite=True)
+    assert rows(name) == {"a.jpg": "a dog"} and Path(f"{name}.replaced").read_bytes() == content + b"\n"
 
 
-def test_a_second_writer_is_refused():
-    with output_file(Path("out.csv"), Fields(), False), pytest.raises(CapzooError, match="Another capzoo"):
-        output_file(Path("out.csv").absolute(), Fields(), False).__enter__()
-    with output_file(Path("out.csv"), Fields(), False):
-        assert os.listdir() == []
+@pytest.mark.parametrize("name", ["out.csv", "out.db"])
+def test_a_folder_may_move_with_its_output_however_it_was_named(name):
+    make({"old/a.jpg": "a dog"}), run(f"old/{name}", [os.path.abspath("old")])
+    shutil.copytree("old", "new", copy_function=shutil.copy), shutil.rmtree("old")
+    assert run(f"new/{name}", ["./new/../new"]) == []
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
-def test_a_full_disk_names_the_file():
-    file = OutputFile(Path("out.csv"), Fields(), False)
-    os.symlink("/dev/full", "out.csv")
-    with pytest.raises(CapzooError, match=r"out\.csv: No space"):
-        file.add({"image": "a.jpg", "caption": "a dog"})
+@on_linux
+def test_a_photo_is_recognised_through_a_link_and_with_its_accents_decomposed():
+    make({"disk/a.jpg": "a dog", "disk/café.jpg": "a cup"}), Path("link").symlink_to("disk")
+    run("out.csv", ["link/a.jpg", "disk/café.jpg"])
+    os.rename("disk/café.jpg", "disk/cafe\u0301.jpg")
+    assert run("out.csv", ["disk/a.jpg", "link/cafe\u0301.jpg"]) == []
+
+
+def test_photos_that_moved_without_the_file_are_noticed():
+    make({"old/a.jpg": "a dog", "other/a.jpg": "a cat"})
+    run("out.csv", ["old"])
+    Path("old").rename("new")
+    with pytest.raises(CapzooError, match=r"lists old/a\.jpg, which is not there, and new.a\.jpg"):
+        run("out.csv", ["new"])
+    Path("new").rename("old")
+    assert run("out.csv") == ["other/a.jpg"]
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out.db"])
+def test_a_second_writer_is_refused_whatever_its_temporary_folder(output, tmp_path_factory):
+    make({"a.jpg": "a dog"})
+    other = os.environ | {"TMPDIR": str(tmp_path_factory.mktemp("other"))}
+    code = "import sys; from capzoo.captioning.run import open_places as o; o(sys.argv[1], False, False).__enter__()"
+    with open_places(output, False, False):
+        second = subprocess.run([sys.executable, "-c", code, os.path.abspath(output)], env=other, capture_output=True)
+    assert b"Another capzoo is writing" in second.stderr
+    run(output)
+    assert sorted(os.listdir()) == ["a.jpg", output]
+
+
+def test_a_broken_photo_fails_only_its_first_night():
+    make({"a.jpg": "broken", "b.jpg": "a cat"})
+    run("out.db", failures=1)
+    assert run("out.db") == [] and rows("out.db", "error") == {"a.jpg": "damaged", "b.jpg": None}
+    make({"a.jpg": "a dog", "b.jpg": "broken"})
+    run("out.db", failures=1)
+    assert run("out.db") == [] and rows("out.db", "error") == {"a.jpg": None, "b.jpg": "damaged"}
+    assert rows("out.db") == {"a.jpg": "a dog", "b.jpg": "a cat"}
+
+
+@on_linux
+def test_a_photo_that_could_not_be_read_is_tried_each_night():
+    Path("a.jpg").symlink_to("away")
+    run("out.db", failures=1), run("out.db")
+    make({"away": "a dog"}), run("out.db")
+    assert sql("SELECT caption, error FROM captions") == [("a dog", None)]
+
+
+@pytest.mark.parametrize("root", ["photos", "."])
+def test_photos_that_are_gone_are_marked_and_lose_nothing(root):
+    make({"photos/a.jpg": "a dog", "photos/b.jpg": "a cat", "photos2/c.jpg": "a hen"}), run("out.db")
+    os.remove("photos/b.jpg"), run("out.db", [root])
+    assert rows("out.db", "gone") == {"photos/a.jpg": 0, "photos/b.jpg": 1, "photos2/c.jpg": 0}
+    os.rename("photos", ".unmounted"), os.mkdir("photos")
+    run("out.db", [root], failures=root == "photos")
+    assert rows("out.db", "gone") == {"photos/a.jpg": 1, "photos/b.jpg": 1, "photos2/c.jpg": 0}
+    os.rmdir("photos"), os.rename(".unmounted", "photos")
+    assert run("out.db", [root]) == [] and rows("out.db", "gone")["photos/a.jpg"] == 0
+    assert list(rows("out.db").values()) == ["a dog", "a cat", "a hen"]
+
+
+@pytest.mark.parametrize(
+    "statement, cause", [("PRAGMA user_version = 2", "Upgrade capzoo"), ("CREATE TABLE captions (x)", "no such column")]
+)
+def test_another_database_is_refused_and_unchanged(statement, cause):
+    sql(statement)
+    before = Path("out.db").read_bytes()
+    with pytest.raises(CapzooError, match=cause):
+        run("out.db")
+    assert Path("out.db").read_bytes() == before
 
 
 def test_photos_of_one_stem_get_a_sidecar_each():
-    captions = {"dog.jpg": "a dog", "dog.png": "a pup", "a.b.jpg": "a bee"} | {f"{n}.jpg": "a cat" for n in range(9)}
+    captions = {"dog.jpg": "a dog", "dog.png": "a pup", "a.b.jpg": "a bee"} | {f"{n}.jpg": f"cat {n}" for n in range(9)}
     captions |= {"1.jpg.webp": "a hen"} | ({"Dog.jpg": "a hound"} if sys.platform == "linux" else {})
-    for photo in captions:
-        Path(photo).touch()
-    sidecars = Sidecars(False)
-    for photo, caption in captions.items():
-        assert not sidecars.has(photo)
-        sidecars.add({"image": photo, "caption": caption})
+    make(captions), run(None)
     assert {"dog.jpg.txt", "dog.png.txt", "a.b.txt"} < set(os.listdir())
-    read = {Path(e.path).name: e.captions[0] for split in read_corpus(Path()).splits.values() for e in split}
-    assert read == captions
+    assert {
+        Path(e.path).name: e.captions[0] for split in read_corpus(Path()).splits.values() for e in split
+    } == captions
 
 
 def test_a_sidecar_that_a_second_photo_makes_ambiguous_is_kept_and_named(caplog):
-    Path("dog.jpg").touch(), Path("dog.png").touch(), Path("dog.txt").write_text("my own words")
-    Sidecars(False).add({"image": "dog.jpg", "caption": "a dog"})
+    make({"dog.jpg": "a dog", "dog.png": "a pup", "dog.txt": "my own words"}), run(None)
     assert Path("dog.txt").read_text() == "my own words" and "in place of dog.txt" in caplog.text
+
+
+def test_a_sidecar_of_unknown_origin_is_put_away_before_it_is_replaced():
+    make({"dog.jpg": "a dog", "dog.txt": "my own words"})
+    assert run(None) == [] and run(None, overwrite=True) == ["dog.jpg"]
+    assert "my own words" in Path("sidecars.replaced").read_text()
 
 
 @pytest.mark.parametrize(

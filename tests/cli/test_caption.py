@@ -60,7 +60,7 @@ def test_an_interruption_keeps_the_finished_batch(caption, photos, monkeypatch):
     read = PhotoReader.read
 
     def interrupted(reader, photo):
-        if photo == photos[-1]:
+        if photo == Path(photos[-1]).read_bytes():
             raise KeyboardInterrupt
         return read(reader, photo)
 
@@ -89,7 +89,7 @@ def test_decoding_options_beat_the_stored_ones(caption, photos):
         ("--sample maybe", "true or false"),
         ("--temperature 2", "--sample true"),
         ("--n_best 9", "--beam_size"),
-        ("--output captions.xlsx", ".csv, .jsonl or .json"),
+        ("--output captions.xlsx", ".csv, .jsonl, .json or .db"),
         ("--overwrite", "--output and --sidecars"),
         ("--beam 2", "unrecognized"),
         ("--device toaster", "--device toaster"),
@@ -113,7 +113,7 @@ def test_the_default_model_is_the_registrys(capzoo_cli, caption, trained_run, ph
 def test_the_same_command_goes_on_where_it_stopped(caption, photos, monkeypatch, name):
     whole = Path(name).with_stem("whole")
     assert caption("photos", photos[0], "--output", whole).out == ""
-    read, seen, fatal = PhotoReader.read, [], [photos[-1]]
+    read, seen, fatal = PhotoReader.read, [], [Path(photos[-1]).read_bytes()]
 
     def watched(reader, photo):
         if photo in fatal:
@@ -124,7 +124,8 @@ def test_the_same_command_goes_on_where_it_stopped(caption, photos, monkeypatch,
     caption("photos", "--output", name, fails=True)
     fatal.clear(), seen.clear()
     assert "16 of the 20" in caption("photos", "--output", name).err
-    assert sorted(seen) == photos[16:] and Path(name).read_bytes() == whole.read_bytes()
+    assert sorted(seen) == sorted(Path(photo).read_bytes() for photo in photos[16:])
+    assert Path(name).read_bytes() == whole.read_bytes()
     monkeypatch.setattr("capzoo.registry.load.build", None)  # with nothing left to do, no model is loaded
     assert "20 of the 20" in caption("photos", "--output", name).err
 
@@ -158,4 +159,4 @@ def test_odd_names_cannot_steer_the_terminal(caption, photos):
 
 
 def test_a_log_file_does_not_get_a_progress_bar_for_each_photo(caption, photos):
-    assert caption("photos").err.count("Captioning") < 5 < len(photos)
+    assert "\r" not in caption("photos").err

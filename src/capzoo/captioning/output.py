@@ -1,190 +1,157 @@
-"""Where captions are saved as they come: one file for all photos, or a text file beside each.
+"""Captions in one text file, which a person may edit even while it is being written."""
 
-Each knows which photos it `has`, so that the same command goes on where it stopped.
-"""
-
-import hashlib
 import logging
 import os
-import re
 import shutil
-import tempfile
+import time
 import unicodedata
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from capzoo.captioning.output_formats import BOM, FORMATS, Fields, Record
-from capzoo.datasets.formats.names import base_name, clean_name, is_image_name
+from capzoo.captioning.output_formats import FORMATS
+from capzoo.captioning.remote import is_url
+from capzoo.captioning.rows import UNKNOWN, Row, full_name, put_away
 from capzoo.errors import CapzooError
-from capzoo.files import atomic_path, file_stamp, utf8, write_text, writing
-from capzoo.terminal import escaped
+from capzoo.files import atomic_path, file_stamp, utf8, writing
 
 log = logging.getLogger(__name__)
 
+_SAVED = ("caption", "match", "n_best", "attention", "model", "fingerprint")
+
 
 class OutputFile:
-    """Each record takes one write, after which the file is whole: a JSON array too has its closing bracket."""
+    """A new row is appended, after which the file is whole: a JSON array too has its closing bracket.
 
-    def __init__(self, path: Path, fields: Fields, overwrite: bool) -> None:
-        self.path, self._format = path, FORMATS[path.suffix.lower()](path, fields)
-        self._folder = os.path.abspath(path.parent)
-        self._real_folder = cache(os.path.realpath)
-        self._photos: dict[bytes, str] = {}  # the name that the file gives each
-        self._end: int | None = None  # of the last record, in bytes; None until the file is begun
-        self._size = 0  # as this process left it
-        self._lacks_mark = False
-        with writing(path):  # a file that cannot be written should fail before the work
-            if not path.exists():
-                tempfile.TemporaryFile(dir=path.parent).close()
-                return
-            path.open("r+b").close()
-        if not overwrite:
-            self._resume()
+    Any other change rewrites the file. For a large one that waits, so that it takes a twentieth of the time at most.
+    """
 
-    def has(self, photo: str) -> bool:
-        return any(key in self._photos for key in self._keys(os.path.abspath(photo)))
+    def __init__(self, path: Path, overwrite: bool = False) -> None:
+        self.path, self._folder, self._real_folder = path, os.path.abspath(path.parent), cache(os.path.realpath)
+        self._unsaved: list[tuple[str, Row, object]] = []  # each change, and the caption that it found
+        self._next_rewrite = 0.0
+        self._read(replace_unreadable=overwrite)
 
-    def check_for_moves(self, photos: list[str]) -> None:
-        """After their folder has moved, photos would all be captioned again, and the file would list them twice."""
-        new = [photo for photo in photos if not self.has(photo)] if self._photos else []
-        by_name = {base_name(clean_name(photo)): photo for photo in new}
-        for name in self._photos.values():
-            photo = by_name.get(base_name(clean_name(name)))
-            if photo and not os.path.lexists(os.path.normpath(os.path.join(self._folder, name))):
-                problem = escaped(f"{self.path} lists {name}, which is not there, and {photo} has the same name.")
-                if len(new) < len(photos):
-                    return log.warning(f"{problem} If the photo was moved, remove its old row.")
-                raise CapzooError(
-                    f"{problem} If the photos or the file were moved, move them back or correct the paths in the "
-                    "file. Otherwise, name another file."
-                )
+    def close(self) -> None:
+        self._notice_edits()
+        if self._unsaved:
+            self._rewrite()
 
-    def add(self, record: Record) -> None:
-        if self._end is not None and file_stamp(self.path)[0] != self._size:  # the user has saved it meanwhile
-            self._resume()
-        record = record | {key: self._name(record[key]) for key in ("image", "attention") if key in record}
-        line = self._format.line(record)
-        if self._lacks_mark and not line.isascii():
-            self._add_mark()
-        before = self._format.between if self._photos else self._format.before_first
-        self._append((self._format.opening if self._end is None else "") + before + line)
-        name: str = record["image"]
-        self._photos |= dict.fromkeys(self._keys(name), name)
+    def get(self, photo: str) -> Row | None:
+        self._notice_edits()
+        return self._find(photo)
 
-    def _append(self, text: str) -> None:
-        data, start = utf8(text), self._end or 0
-        with writing(self.path), self.path.open("wb" if self._end is None else "r+b") as file:
-            file.seek(start)
-            file.write(data + self._format.ending.encode())
-            self._size = file.truncate()
-        self._end = start + len(data)
-
-    def _add_mark(self) -> None:
-        """Excel's plain "CSV" drops the byte-order mark, without which it would garble the first accent."""
-        with atomic_path(self.path.resolve()) as temporary:
-            temporary.write_bytes(BOM.encode() + self.path.read_bytes())
-            shutil.copymode(self.path, temporary)
-        self._resume()
-
-    def _resume(self) -> None:
-        """Keep every whole record. A last one that a kill or a full disk cut short is dropped."""
-        with writing(self.path):
-            data = self.path.read_bytes()
-        form = self._format = type(self._format)(self.path, self._format.fields)
-        text = data.decode(errors="surrogateescape")
-        self._photos, self._end, self._size, self._lacks_mark = {}, None, len(data), False
-        if form.opening.encode().startswith(data.rstrip()):
+    def put(self, photo: str, changes: Row) -> None:
+        if changes.get("error"):
             return
-        last_line = text[max(text.rfind("\n"), text.rfind("\r")) + 1 :]
-        try:
-            if data.startswith((b"\xff\xfe", b"\xfe\xff")):
-                raise UnicodeError
-            form.adopt(_plain_lines(text))
-            cut = last_line if form.is_cut(last_line) else ""
-            kept = form.without_ending(text.removesuffix(cut))
-            end, names = len(kept.encode()), form.images(_plain_lines(kept))
-        except (CapzooError, UnicodeError) as error:
-            remedy = 'Save it as UTF-8, which Excel calls "CSV UTF-8".'
-            reason = error if isinstance(error, CapzooError) else f"{self.path} is not UTF-8. {remedy}"
+        row = self.get(photo)
+        self._unsaved.append((photo, changes, row and row["caption"]))
+        new = self._apply(photo, changes)
+        self._appendable &= not self._format.make_room(new) and row is None
+        if self._appendable:
+            self._append(new)
+        elif time.monotonic() >= self._next_rewrite:
+            self._rewrite()
+
+    def attic(self, photo: str = "") -> Path:
+        return Path(f"{self.path}.replaced")
+
+    def check_for_move(self, photo: str) -> None:
+        """After their folder has moved, photos would all be captioned again, and the file would list them twice."""
+        name = self._base_names.get(os.path.basename(photo))
+        if name and not self._find(photo) and not self._exists(name):
+            problem = f"{self.path} lists {name}, which is not there, and {photo} has the same name."
+            if any(map(self._exists, self._base_names.values())):
+                return log.warning(f"{problem} If the photo was moved, remove its old row.")
             raise CapzooError(
-                f"Cannot add captions: {escaped(reason)} To start afresh, name another file, or add --overwrite."
-            ) from None
-        if cut:
-            log.warning(escaped(f"Dropped the last line of {self.path}, which was cut short: {cut[:1000]}"))
-        self._photos, self._end = {key: name for name in names for key in self._keys(name)}, end
-        self._lacks_mark = form.opening.startswith(BOM) and not text.startswith(BOM)
-        if not text.endswith("\n") or text[len(kept) :].strip() != form.ending.strip():
-            self._append("")
+                f"{problem} If the photos or the file were moved, move them back or correct the paths in the "
+                "file. Otherwise, name another file."
+            )
+
+    def _read(self, replace_unreadable: bool = False) -> None:
+        self._stamp, self._appendable, self._dropped = file_stamp(self.path), False, b""
+        self._format, self._rows = FORMATS[self.path.suffix.lower()](), []
+        data = b""
+        with writing(self.path), suppress(FileNotFoundError), self.path.open("r+b") as file:  # fails before the work
+            data = file.read()
+        last_line = data[max(data.rfind(b"\n"), data.rfind(b"\r")) + 1 :]
+        if last_line and self._format.is_cut(last_line.decode(errors="ignore")):  # by a full disk or a power cut
+            self._dropped = last_line
+        try:
+            text = data.removesuffix(self._dropped).decode("utf-8-sig")
+            self._rows = self._format.read(text) if text.strip() else []
+        except (ValueError, RecursionError) as error:
+            if not replace_unreadable:
+                not_utf8 = 'it is not UTF-8, which Excel calls "CSV UTF-8"'
+                reason = not_utf8 if isinstance(error, UnicodeError) else error
+                raise CapzooError(
+                    f"Cannot add captions to {self.path}: {reason}. Correct it, name another file, or add --overwrite."
+                ) from None
+            self._format, self._dropped = type(self._format)(), data
+        if not any("fingerprint" in row for row in self._rows):
+            self._rows = [row | {"model": row.get("model") or UNKNOWN} for row in self._rows]
+        self._index = {key: row for row in self._rows for key in self._keys(self._full(row["image"]))}
+        self._base_names = {os.path.basename(row["image"]): row["image"] for row in self._rows}
+
+    def _notice_edits(self) -> None:
+        if file_stamp(self.path) != self._stamp:
+            self._read()
+            for photo, changes, caption in self._unsaved:
+                if ((row := self._find(photo)) and row["caption"]) == caption:
+                    self._apply(photo, changes)
+
+    def _apply(self, photo: str, changes: Row) -> Row:
+        if (row := self._find(photo)) is None:
+            self._rows.append(row := {"image": self._name(photo)})
+            self._index |= dict.fromkeys(self._keys(full_name(photo)), row)
+        if "caption" in changes:  # what went with the old caption goes with it
+            for key in [key for key in row if key in _SAVED[1:] or key.startswith("alternative_")]:
+                del row[key]
+        for key in _SAVED:
+            if changes.get(key) is not None:
+                row[key] = self._name(changes[key]) if key == "attention" else changes[key]
+        return row
+
+    def _append(self, row: Row) -> None:
+        form = self._format
+        with writing(self.path), self.path.open("r+b") as file:
+            file.seek(-len(form.ending), os.SEEK_END)
+            file.write(utf8(form.between + form.line(row) + form.ending))
+        self._stamp, self._unsaved = file_stamp(self.path), []
+
+    def _rewrite(self) -> None:
+        start, form = time.monotonic(), self._format
+        if self._dropped:
+            put_away(self.attic(), self._dropped)
+        for row in self._rows:
+            form.make_room(row)
+        with atomic_path(self.path.resolve()) as temporary:
+            temporary.write_bytes(utf8(form.opening + form.between.join(map(form.line, self._rows)) + form.ending))
+            with suppress(FileNotFoundError):
+                shutil.copymode(self.path, temporary)
+        self._stamp, self._unsaved, self._appendable, self._dropped = file_stamp(self.path), [], True, b""
+        self._next_rewrite = start + 20 * (time.monotonic() - start)
+
+    def _find(self, photo: str) -> Row | None:
+        return next((self._index[key] for key in self._keys(full_name(photo)) if key in self._index), None)
 
     def _name(self, photo: str) -> str:
         """A path starts at the file's folder, where `fit` looks for it. One outside that folder may stay absolute."""
         with suppress(ValueError):  # on Windows, no relative path leads to another drive
             name = os.path.relpath(photo, self._folder).replace(os.sep, "/")
-            if not (os.path.isabs(photo) and name.startswith("../")):
+            if not (is_url(photo) or (os.path.isabs(photo) and name.startswith("../"))):
                 return name
-        return os.path.abspath(photo)
+        return full_name(photo)
 
-    def _keys(self, name: str) -> Iterator[bytes]:
-        """The photo's path as it is written, and with any links to folders followed."""
-        folder, file = os.path.split(os.path.normpath(os.path.join(self._folder, name)))
-        folders = {folder}
-        with suppress(ValueError):  # a name that no folder can have
-            folders.add(self._real_folder(folder))
-        for path in (os.path.normcase(os.path.join(each, file)) for each in folders):
-            yield utf8(unicodedata.normalize("NFC", _plain_lines(path)))
+    def _full(self, name: str) -> str:
+        return name if is_url(name) else os.path.normpath(os.path.join(self._folder, name))
 
+    def _exists(self, name: str) -> bool:
+        return is_url(name) or os.path.lexists(self._full(name).partition("::")[0])
 
-def _plain_lines(text: str) -> str:
-    return re.sub(r"\r\n?", "\n", text.removeprefix(BOM))
-
-
-class Sidecars:
-    """`dog.jpg` gets `dog.txt`. Where `dog.png` lies beside it, they get `dog.jpg.txt` and `dog.png.txt`."""
-
-    def __init__(self, overwrite: bool) -> None:
-        self.overwrite = overwrite
-        self._stems: dict[Path, Counter[str]] = {}
-
-    def has(self, photo: str) -> bool:
-        return not self.overwrite and os.path.lexists(self._path(Path(photo)))
-
-    def add(self, record: Record) -> None:
-        photo = Path(record["image"])
-        path, short = self._path(photo), photo.with_suffix(".txt")
-        write_text(path, record["caption"] + "\n")
-        if path != short and os.path.lexists(short):
-            log.warning(escaped(f"Wrote {path}, which `fit` reads in place of {short.name}. Keep the one you want."))
-
-    def _path(self, photo: Path) -> Path:
-        if photo.parent not in self._stems:  # whole names count too, since dog.jpg is the stem of dog.jpg.webp
-            names = [name.casefold() for name in os.listdir(photo.parent) if is_image_name(name)]
-            self._stems[photo.parent] = Counter([*names, *(Path(name).stem for name in names)])
-        long = photo.with_name(f"{photo.name}.txt")
-        shared = self._stems[photo.parent][photo.stem.casefold()] > 1
-        return long if shared or not is_image_name(photo.name) or os.path.exists(long) else photo.with_suffix(".txt")
-
-
-def output_path(name: str) -> Path:
-    path = Path(name).expanduser()
-    if path.suffix.lower() not in FORMATS or (path.exists() and not path.is_file()):
-        raise CapzooError(f"--output must name a .csv, .jsonl or .json file, and {name!r} does not.")
-    return path
-
-
-@contextmanager
-def output_file(path: Path, fields: Fields, overwrite: bool) -> Iterator[OutputFile]:
-    """The file, for this process alone. The lock lies elsewhere, so that a kill leaves no litter among the photos."""
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-    digest = hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:16]
-    try:
-        held = FileLock(Path(tempfile.gettempdir(), f"capzoo-{digest}.lock")).acquire(timeout=0)
-    except Timeout:
-        raise CapzooError(f"Another capzoo is writing {escaped(path)}. Wait for it, or name another file.") from None
-    with held:
-        yield OutputFile(path, fields, overwrite)
+    def _keys(self, photo: str) -> list[bytes]:
+        """The photo's full name as it is written, and with any links to folders followed."""
+        names, (folder, file) = [photo], os.path.split(photo)
+        if not is_url(photo) and "\0" not in photo:
+            names = [os.path.normcase(os.path.join(each, file)) for each in (folder, self._real_folder(folder))]
+        return [utf8(unicodedata.normalize("NFC", name)) for name in names]

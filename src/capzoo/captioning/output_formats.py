@@ -1,133 +1,118 @@
-"""The formats of `capzoo caption --output`: how a record is written, and which photos an earlier file holds."""
+"""The text formats of `capzoo caption --output`. A file is `opening`, its rows with `between` them, and `ending`."""
 
+import csv
+import io
 import json
 import re
-from contextlib import suppress
-from pathlib import Path
-from typing import Any, NamedTuple
+from itertools import islice
 
-from capzoo.datasets.formats.nested import plain
-from capzoo.datasets.formats.read import MOST_TITLE_LINES
-from capzoo.datasets.formats.rows import QUOTED_CELL, guarded, loose_cells, read_rows, unguarded
-from capzoo.datasets.formats.table import SEPARATORS
-from capzoo.datasets.formats.text import parse_json, parse_json_values
-from capzoo.errors import CapzooError
+from capzoo.captioning.rows import Row
+from capzoo.datasets.formats.rows import guarded, unguarded
 
-Record = dict[str, Any]  # image and caption, and any of match, n_best and attention
-BOM = "\ufeff"
+_MOST_TITLE_LINES = 10
 
 
-class Fields(NamedTuple):
-    """What each record holds besides its image and caption."""
+class JsonLines:
+    opening, between, ending = "", "\n", "\n"
 
-    match: bool = False
-    n_best: int = 1
-    attention: bool = False
-
-    def options(self) -> str:
-        given = ["--match"] * self.match + [f"--n_best {self.n_best}"] * (self.n_best > 1)
-        return " ".join(given + ["--attention"] * self.attention) or "none of --match, --n_best and --attention"
-
-
-class _JsonLines:
-    """A file is the `opening`, then its records with `between` them, then the `ending`."""
-
-    opening, before_first, between, ending = "", "", "\n", "\n"
-
-    def __init__(self, path: Path, fields: Fields) -> None:
-        self.path, self.fields = path, fields
-
-    def line(self, record: Record) -> str:
-        return json.dumps(record, ensure_ascii=False)
-
-    def without_ending(self, text: str) -> str:
-        return text.rstrip("\r\n")
-
-    def adopt(self, text: str) -> None:
-        """Take on the layout of an earlier file, so that new records are written like its own."""
+    def read(self, text: str) -> list[Row]:
+        """A ValueError says why rows cannot be added to this text."""
+        rows = json.loads(self._as_list(text))
+        for number, row in enumerate(rows, 1):
+            if not isinstance(row, dict) or not isinstance(row.get("image"), str) or "caption" not in row:
+                raise ValueError(f'record {number} lacks an "image" or a "caption"')
+        return rows
 
     def is_cut(self, line: str) -> bool:
         """Whether this is only the start of a line that `line` would give."""
-        with suppress(ValueError, RecursionError):
+        try:
             json.JSONDecoder().raw_decode(line)
-            return False
-        return bool(line) and '{"image": "'.startswith(line[:11])
+        except (ValueError, RecursionError):
+            return '{"image": "'.startswith(line[:11])
+        return False
 
-    def images(self, text: str) -> list[str]:
-        """Those of a text without its ending. A CapzooError says why records cannot be added to it."""
-        records = self._records(text)
-        for number, record in enumerate(records, 1):
-            if not isinstance(record, dict) or not isinstance(record.get("image"), str) or "caption" not in record:
-                raise CapzooError(f'{self.path}: record {number} lacks an "image" or a "caption".')
-        if records:  # a record may have fewer alternatives than were asked for, and no figure
-            lists = [each["n_best"] for each in records if isinstance(each.get("n_best"), list)]
-            n_best = max(2, self.fields.n_best, *map(len, lists)) if lists else 1
-            self._check(Fields(any("match" in each for each in records), n_best, self.fields.attention))
-        return [record["image"] for record in records]
+    def make_room(self, row: Row) -> bool:
+        """Prepare to write this row, and say whether that changes the `opening`."""
+        return False
 
-    def _records(self, text: str) -> list[Any]:
-        return [value for _, value in parse_json_values(text, self.path)]
+    def line(self, row: Row) -> str:
+        return json.dumps(row, ensure_ascii=False)
 
-    def _check(self, found: Fields) -> None:
-        if found != self.fields:
-            raise CapzooError(
-                f"{self.path} holds the results of {found.options()}, and this command has {self.fields.options()}. "
-                "Give the same options as before."
-            )
+    def _as_list(self, text: str) -> str:
+        return "[" + re.sub(r"}(?=[ \t\r]*\n\s*{)", "},", text) + "]"
 
 
-class _Json(_JsonLines):
-    opening, before_first, between, ending = "[", "\n", ",\n", "\n]\n"
+class Json(JsonLines):
+    opening, between, ending = "[\n", ",\n", "\n]\n"
 
-    def without_ending(self, text: str) -> str:
-        return text.rstrip().removesuffix("]").rstrip(" \r\n,")
-
-    def _records(self, text: str) -> list[Any]:
+    def _as_list(self, text: str) -> str:
         if not text.lstrip().startswith("["):
-            raise CapzooError(f"{self.path}: not a JSON list.")
-        return parse_json(f"{text}]", self.path)
+            raise ValueError("it is not a JSON list")
+        return text.rstrip().removesuffix("]").rstrip(" \r\n,") + "]"
 
 
-class _Csv(_JsonLines):
-    """Excel needs the byte-order mark to read UTF-8. Every cell is quoted, so a row that was cut short shows."""
+class Csv(JsonLines):
+    """A spreadsheet may save it with a title, another separator, and the user's own columns among ours."""
 
-    before_first = between = ending = "\r\n"
+    between = ending = "\r\n"
 
-    def __init__(self, path: Path, fields: Fields) -> None:
-        super().__init__(path, fields)
-        columns = ["image", "caption", *["match"] * fields.match]
-        columns += [f"alternative_{number}" for number in range(1, fields.n_best)] + ["attention"] * fields.attention
-        self.opening = BOM + ",".join(columns)
-        self.separator, self.columns, self.header_line = ",", list(map(plain, columns)), 0
+    def __init__(self) -> None:
+        self._title, self._separator, self._header, self._keys = "", ",", ["image", "caption"], ["image", "caption"]
 
-    def line(self, record: Record) -> str:
-        values = record | {f"alternative{n}": each["caption"] for n, each in enumerate(record.get("n_best", []))}
-        cells = (guarded(str(values.pop(column, ""))).replace('"', '""') for column in self.columns)
-        return self.separator.join(f'"{cell}"' for cell in cells)
+    @property
+    def opening(self) -> str:  # type: ignore[override]
+        header = io.StringIO()
+        csv.writer(header, delimiter=self._separator).writerow(self._header)
+        return f"\ufeff{self._title}{header.getvalue()}"  # Excel needs the byte-order mark to read UTF-8
 
-    def adopt(self, text: str) -> None:
-        """A spreadsheet may save it with semicolons, and with the user's own columns among ours."""
-        for number, line in enumerate(text.split("\n", MOST_TITLE_LINES + 1)[: MOST_TITLE_LINES + 1]):
-            for separator in SEPARATORS:
-                columns = list(map(plain, loose_cells(line, separator)))
-                if {"image", "caption"} <= set(columns):
-                    self.separator, self.columns, self.header_line = separator, columns, number
-                    alternatives = sum(bool(re.fullmatch(r"alternative\d+", column)) for column in columns)
-                    return self._check(Fields("match" in columns, 1 + alternatives, "attention" in columns))
-        raise CapzooError(f"{self.path}: found no header with the columns image and caption.")
+    def read(self, text: str) -> list[Row]:
+        lines = io.StringIO(text, newline="")
+        self._find_header(lines)
+        reader = csv.reader(lines, delimiter=self._separator, skipinitialspace=True, strict=True)
+        try:
+            table = [cells for cells in reader if any(cells)]
+        except csv.Error:
+            number = reader.line_num + len(self._title.splitlines()) + 1
+            raise ValueError(f'a quotation mark is unpaired at or before line {number}; write it as ""') from None
+        self._header += [""] * (max(map(len, table), default=0) - len(self._header))
+        self._keys = []
+        for number, key in enumerate(name.strip().lower() for name in self._header):
+            self._keys.append(f"{key} {number}" if key in self._keys else key)
+        rows = [{"image": "", "caption": ""} | dict(zip(self._keys, cells, strict=False)) for cells in table]
+        return [row | {key: unguarded(row[key]) for key in ("image", "caption")} for row in rows]
 
     def is_cut(self, line: str) -> bool:
-        whole_cells = rf"(?:{QUOTED_CELL}[{self.separator}])"
-        if last := re.fullmatch(rf"{whole_cells}{{{len(self.columns) - 1}}}({QUOTED_CELL})", line):
-            # A cut inside a doubled quotation mark leaves a cell that looks closed: "a sign says "
-            return last[1].endswith(' "') or bool(re.search(r'(^| )""', last[1][1:-1]) and last[1].count('"') % 4 == 0)
-        return bool(line and re.fullmatch(rf'{whole_cells}{{,{len(self.columns) - 1}}}("([^"]|"")*+"?)?', line))
+        # A cut inside a doubled quotation mark leaves a cell that looks closed: "a sign says "
+        in_a_quotation = re.search(r' (""[^"]*)?"$', line)
+        return line.startswith('"') and bool(line.count('"') % 2 or line.count('"') == 2 or in_a_quotation)
 
-    def images(self, text: str) -> list[str]:
-        column = self.columns.index("image")
-        rows = read_rows(self.path, text.split("\n"), self.header_line + 1, self.separator)
-        names = (cells[column] if quoted else cells[column].strip() for _, cells, quoted in rows if column < len(cells))
-        return [unguarded(name) for name in names if name]
+    def make_room(self, row: Row) -> bool:
+        new = [key for key in self._cells(row) if key not in self._keys]
+        self._header, self._keys = self._header + new, self._keys + new
+        return bool(new)
+
+    def line(self, row: Row) -> str:
+        cells = self._cells(row)
+        return self._separator.join('"' + cells.get(key, "").replace('"', '""') + '"' for key in self._keys)
+
+    def _cells(self, row: Row) -> dict[str, str]:
+        cells = {}
+        for key, value in row.items():
+            if key == "n_best" and isinstance(value, list):
+                cells |= {f"alternative_{n}": guarded(each["caption"]) for n, each in enumerate(value) if n}
+            else:  # the user's own columns may hold formulas
+                cells[key] = guarded(value) if key in ("image", "caption", "attention", "model") else str(value)
+        return cells
+
+    def _find_header(self, lines: io.StringIO) -> None:
+        for line in islice(lines, _MOST_TITLE_LINES + 1):
+            for separator in ",;\t|":
+                cells = next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), [])
+                if {"image", "caption"} <= {cell.strip().lower() for cell in cells}:
+                    self._separator, self._header = separator, cells
+                    return
+            self._title += line
+        raise ValueError("it has no header with the columns image and caption")
 
 
-FORMATS = {".csv": _Csv, ".jsonl": _JsonLines, ".json": _Json}
+FORMATS = {".csv": Csv, ".jsonl": JsonLines, ".json": Json}

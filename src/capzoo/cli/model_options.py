@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import argparse
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from capzoo.cli.start_up import quick_imports
 from capzoo.decoding.options import HELP, TYPES
-from capzoo.errors import CapzooError
 
 if TYPE_CHECKING:
     import torch
+
+    from capzoo.captioning.engine import Engine
 
 PROMPT_HELP = "the instruction for a vision-language model (hf://NAME), or the text that it continues"
 TILES_HELP = "also show a vision-language model each photo in tiles, so that it can read small text; this is far slower"
@@ -46,11 +49,30 @@ def prompting(options: Any) -> dict[str, Any]:
 
 
 def chosen_device(options: argparse.Namespace) -> torch.device:
-    import torch
+    from capzoo.captioning.engine import choose_device
 
-    try:
-        device = torch.device(options.device or torch.accelerator.current_accelerator(check_available=True) or "cpu")
-        torch.zeros(1, device=device).item()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise CapzooError(f"--device {options.device or ''} cannot be used here. Try --device cpu.") from error
-    return device
+    return choose_device(options.device)
+
+
+def add_job_options(parser: argparse.ArgumentParser) -> None:
+    """The options that `caption` and `serve` share."""
+    add = parser.add_argument
+    models = (
+        "a name from `capzoo list`, a path, an ONNX export or hf://NAME (default: general); several make an ensemble"
+    )
+    add("--model", action="append", default=[], help=models)
+    add("--match", action="store_true", help="score how well each caption fits its photo, from 0 to 1, with SigLIP")
+    add("--sentences", action="store_true", help="start each caption with a capital, and end it with a full stop")
+    add("--batch_size", type=int, metavar="N", help="the most photos to caption at once (default: 16)")
+    precisions, faster = ("float32", "bfloat16"), "bfloat16 is faster on some processors, and changes some captions"
+    add("--backbone.precision", dest="precision", choices=precisions, help=f"{faster} (default: the model's own)")
+    add_model_options(parser)
+
+
+def engine_for(options: argparse.Namespace, **others: Any) -> Engine:
+    from capzoo.captioning.engine import Engine, Job, locate_models
+
+    names = ("prompt", "tiles", "sentences", "match", "precision", "batch_size", "device", "trust_code")
+    decoding = {name: value for name, value in decoding_options(options).items() if value is not None}
+    job = Job(locate_models(options.model), decoding, **{name: getattr(options, name) for name in names}, **others)
+    return Engine(job, partial(quick_imports, lean=not options.trust_code))  # a user's class might need any package

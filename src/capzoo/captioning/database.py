@@ -1,0 +1,92 @@
+"""Captions in SQLite, for more photos than memory holds."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Container
+from pathlib import Path
+
+from capzoo.captioning.remote import is_url
+from capzoo.captioning.rows import Row, full_name
+from capzoo.errors import CapzooError
+from capzoo.files import utf8
+
+SUFFIXES = (".db", ".sqlite", ".sqlite3")
+FORMAT = 1
+_COLUMNS = "image, caption, log_probability, match, n_best, attention, model, fingerprint, error, gone"
+_TABLE = """CREATE TABLE IF NOT EXISTS captions (
+    image TEXT PRIMARY KEY, caption TEXT, log_probability REAL, match REAL, n_best TEXT, attention TEXT,
+    model TEXT, fingerprint TEXT, error TEXT, gone INTEGER NOT NULL DEFAULT 0
+)"""
+
+
+class Database:
+    """Each row is committed by itself, so a kill loses none, and people may read and correct rows meanwhile."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._folder = path, os.path.join(os.path.abspath(path.parent), "")
+        self._connection = sqlite3.connect(path, timeout=60, isolation_level=None)
+        self._connection.row_factory = sqlite3.Row
+        self._execute = self._connection.execute
+        if (version := self._execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
+            raise CapzooError(f"{path} has format {version}, and this capzoo reads up to {FORMAT}. Upgrade capzoo.")
+        self._execute(_TABLE)
+        self._execute(f"SELECT {_COLUMNS} FROM captions LIMIT 0")  # another program's table is left as it is
+        self._connection.executescript(f"PRAGMA user_version={FORMAT}; PRAGMA journal_mode=WAL; PRAGMA synchronous=1")
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def get(self, photo: str) -> Row | None:
+        query = "SELECT caption, model, fingerprint, error, gone FROM captions WHERE image = ?"
+        row = self._execute(query, [self._name(photo)]).fetchone()
+        return row and dict(row)
+
+    def put(self, photo: str, changes: Row) -> None:
+        row = {"image": self._name(photo), **changes}
+        updates = ", ".join(f"{column} = excluded.{column}" for column in changes)
+        values = [json.dumps(value) if isinstance(value, list) else value for value in row.values()]
+        self._execute(
+            f"INSERT INTO captions ({', '.join(row)}) VALUES ({', '.join('?' * len(row))}) "
+            f"ON CONFLICT (image) DO UPDATE SET {updates}",
+            [utf8(value).decode() if isinstance(value, str) else value for value in values],
+        )
+
+    def attic(self, photo: str) -> Path:
+        return Path(f"{self.path}.replaced")
+
+    def mark_gone(self, root: str, seen: Container[str]) -> int:
+        """Mark the rows of a folder, a shard or a file that are not among the full names `seen`, and count them."""
+        root = utf8(full_name(root)).decode()
+        inside = (f"{root}/" if is_url(root) else os.path.join(root, ""), f"{root}::")
+        start = "" if self._folder.startswith(inside) else self._name(root)
+
+        def is_gone(name: str) -> bool:
+            name = name if is_url(name) else os.path.normpath(os.path.join(self._folder, name))
+            return (name == root or name.startswith(inside)) and name not in seen
+
+        self._connection.create_function("is_gone", 1, is_gone)
+        query = "UPDATE captions SET gone = 1 WHERE image BETWEEN ? AND ? AND NOT gone AND is_gone(image)"
+        return self._execute(query, [start, f"{start}\U0010ffff"]).rowcount
+
+    def _name(self, photo: str) -> str:
+        """A photo under the database's folder is named from there, so that the two can move together."""
+        return utf8(full_name(photo).removeprefix(self._folder).replace(os.sep, "/")).decode()
+
+
+class Names:
+    """A set of names that spills to a temporary file, so that memory does not grow with the photos."""
+
+    def __init__(self) -> None:
+        self._connection = sqlite3.connect("")
+        self._connection.execute("CREATE TABLE names (name BLOB PRIMARY KEY) WITHOUT ROWID")
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def add(self, name: str) -> bool:
+        """Whether it is new."""
+        return bool(self._connection.execute("INSERT OR IGNORE INTO names VALUES (?)", [utf8(name)]).rowcount)
+
+    def __contains__(self, name: object) -> bool:
+        return bool(self._connection.execute("SELECT 1 FROM names WHERE name = ?", [utf8(str(name))]).fetchone())
