@@ -125,3 +125,19 @@ def test_lines_follow_the_splits_list(dataset, tmp_path):
     assert score(lines, dataset, split="test")["rouge_l"] == pytest.approx(1)
     with pytest.raises(CapzooError, match="3 lines for the references' 5 images"):
         score(lines, dataset)
+
+
+def test_a_reference_without_a_letter_or_digit_is_none(caplog):
+    results, references = {1: "a dog", 2: "a cat"}, {1: ["a dog runs"], 2: ["a cat sits"]}
+    untidy = {1: ["a dog runs", "..."], 2: ["", "a cat sits"], 3: ["-"], 4: []}
+    assert score(results | {3: "a hen"}, untidy) == score(results, references)
+    assert "Left out 2 images that have no references: 3, 4" in caplog.text
+
+
+def test_the_results_column_can_be_named_and_copied_references_are_noticed(tmp_path, caplog):
+    (path := tmp_path / "r.csv").write_text("image,truth,mine\na.jpg,a dog runs,a dog\nb.jpg,a cat sits,a hen\n")
+    references = {"a.jpg": ["a dog runs"], "b.jpg": ["a cat sits"]}
+    assert score(path, references, results_column="mine") == score({"a.jpg": "a dog", "b.jpg": "a hen"}, references)
+    assert "word for word" not in caplog.text
+    score(path, references, results_column="truth")
+    assert "2 of the 2 results equal a reference word for word" in caplog.text

@@ -14,10 +14,10 @@ RESULTS = {1: "a dog", 2: "a café\nat night", 3: "two cats"}
 
 # Three ranks: one repeats an image, one sees nothing, and then one alone adds an unknown image.
 JOB = """
-import datetime, json, multiprocessing, pathlib, sys
+import datetime, json, multiprocessing, pathlib, sys, time
 import torch.distributed as distributed
 from capzoo.errors import CapzooError
-from capzoo.metrics.torchmetric import CaptionMetric
+from capzoo.metrics.torchmetric import CaptionMetric, on_first_rank
 
 def work(rank, folder, references):
     timeout = datetime.timedelta(seconds=60)
@@ -32,6 +32,8 @@ def work(rank, folder, references):
         metric.compute()
     except CapzooError as error:
         seen.append(str(error))
+    impatient = distributed.new_group(timeout=datetime.timedelta(seconds=4))
+    seen.append(on_first_rank(lambda: time.sleep(5) or "outlasted the timeout", impatient))
     pathlib.Path(folder, f"{rank}.json").write_text(json.dumps(seen))
     distributed.destroy_process_group()
 
@@ -68,13 +70,13 @@ def test_ids_and_captions_must_pair_up():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the ranks are forked")
-def test_every_rank_gets_the_scores_of_one_process(tmp_path):
+def test_every_rank_gets_the_scores_of_one_process_however_long_they_take(tmp_path):
     job = subprocess.run(
         [sys.executable, "-c", JOB, tmp_path, json.dumps(REFERENCES)], capture_output=True, text=True, timeout=300
     )
     assert "Traceback" not in job.stderr
     for rank in range(3):
-        captions, scores, error = json.loads((tmp_path / f"{rank}.json").read_text())
+        captions, scores, error, slow = json.loads((tmp_path / f"{rank}.json").read_text())
         assert list(captions.items()) == [(str(image), text) for image, text in RESULTS.items()]
         assert scores == Scorer(REFERENCES).score(RESULTS)
-        assert "no references for image 9" in error
+        assert "no references for image 9" in error and slow == "outlasted the timeout"

@@ -25,6 +25,7 @@ def main(argv: list[str]) -> None:
     add = parser.add_argument
     add("results", metavar="RESULTS", type=Path, help="the captions to score: a caption file, or one caption per line")
     add("references", metavar="REFERENCES", type=Path, nargs="?", help="the true captions: a file or a dataset folder")
+    add("--results_column", metavar="NAME", help="the column of the results that holds the model's captions")
     add("--frequencies_from", metavar="REFERENCES", type=Path, help="take CIDEr-D's n-gram weights from this corpus")
     add("--baseline", metavar="RESULTS", type=Path, help="test whether the difference from these results is chance")
     add("--intervals", action="store_true", help="add 95%% bootstrap confidence intervals")
@@ -41,6 +42,7 @@ def main(argv: list[str]) -> None:
     try:
         _score(options)
     finally:
+        gc.freeze()  # or it would walk them all now, and again at exit
         gc.enable()
 
 
@@ -49,7 +51,16 @@ def _score(options: argparse.Namespace) -> None:
     from capzoo.metrics.table import format_table
 
     metrics = listed_metrics(options.metrics)
-    passed = ("tokenizer", "frequencies_from", "baseline", "intervals", "split", "images", *METRIC_OPTIONS)
+    passed = (
+        "tokenizer",
+        "results_column",
+        "frequencies_from",
+        "baseline",
+        "intervals",
+        "split",
+        "images",
+        *METRIC_OPTIONS,
+    )
     keywords = {name: getattr(options, name) for name in passed} | data_options(options)
     keywords |= {"statistics": options.statistics or not options.json, "per_image": bool(options.per_image)}
     scores = score(options.results, options.references, metrics, **keywords)

@@ -1,6 +1,5 @@
 """`capzoo.score`."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
@@ -38,6 +37,7 @@ def score(
     image_column: str | None = None,
     caption_column: str | None = None,
     encoding: str | None = None,
+    results_column: str | None = None,
     objects: str | PathLike[str] | None = None,
     images: Images | None = None,
     clip_model: str | None = None,
@@ -62,6 +62,7 @@ def score(
         split: `train`, `val` or `test`. Only that split's references are used, as `capzoo test` uses them.
         captions, splits, restval, split_seed, image_column, caption_column, encoding: How the references are read,
             as in `CaptionDataModule`.
+        results_column: The column of the results, and of the baseline, that holds the model's captions.
         objects: COCO's instances file, for chair. The default is the one beside the references.
         images: The folder of the photos, or {id: photo}. The default is the dataset folder that holds the references.
         clip_model, siglip_model: Other models for the image-text scores, by their Hub names or folders.
@@ -80,8 +81,9 @@ def score(
         )
     labels = find_objects(metrics, objects, captions or references)
     known = None if references is None else load_references(references, options, split, **layout)
-    ours = load_results(results, known, options)
-    theirs = {} if baseline is None else load_results(baseline, known, options)
+    of_results = Options(image_column, results_column, encoding)
+    ours = load_results(results, known, of_results)
+    theirs = {} if baseline is None else load_results(baseline, known, of_results)
     if theirs:
         require_same_images(ours, theirs)
     entries, written = known.entries if known else [], [*ours.values(), *theirs.values()]
@@ -89,8 +91,7 @@ def score(
     photos = PhotoScorer(images or {}, clip_model, siglip_model, {str(entry.id): entry.name for entry in entries})
     photos.warn_if_related(_record(results).get("backbones", ()), metrics)
     corpus = None if frequencies_from is None else load_references(frequencies_from, options).by_id()
-    by_id = references if isinstance(references, Mapping) else known and known.by_id()
-    scorer = Scorer(by_id, tokenizer, corpus, photos, labels)
+    scorer = Scorer(known.by_id() if known else None, tokenizer, corpus, photos, labels)
 
     evaluation = scorer.evaluate(ours, metrics)
     scores = evaluation.summary(intervals=intervals, statistics=statistics) | _seen(results)

@@ -1,6 +1,7 @@
 """Checking the results and references that are handed to the scorer."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -41,13 +42,9 @@ def checked_references(references: Mapping[Any, Any]) -> dict[ImageId, list[str]
     """The images that have references, under the ids given."""
     if not isinstance(references, Mapping):
         raise CapzooError(f"References must map each image id to its captions, not be a {type(references).__name__}.")
-    checked, seen = {}, set()
-    for image, value in references.items():
-        if (key := id_key(image)) in seen:
-            raise CapzooError(f"Image {key} is in the references twice. Give all its captions in one list.")
-        seen.add(key)
-        if captions := _captions(image, value):
-            checked[image] = captions
+    if twice := [key for key, count in Counter(map(id_key, references)).items() if count > 1]:
+        raise CapzooError(f"Image {twice[0]} is in the references twice. Give all its captions in one list.")
+    checked = {image: captions for image, value in references.items() if (captions := _captions(image, value))}
     if not checked:
         raise CapzooError("There are no reference captions, so there is nothing to score against.")
     return checked

@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from capzoo.datasets.formats.entries import CaptionedImage, CaptionFile, Options
+from capzoo.datasets.formats.names import literal_id
 from capzoo.datasets.formats.read import BINARY, NoImages, text_of
 from capzoo.datasets.formats.records import Record, read_records
 from capzoo.datasets.readers.assemble import Captions, read_captions
@@ -24,16 +26,12 @@ ReferencesSource = Mapping[Any, Sequence[str]] | str | PathLike[str]
 
 def load_references(source: ReferencesSource, options: Options, split: str | None = None, **layout: Any) -> Captions:
     """From a mapping, or from a path with the keywords of `read_captions`. What was read and passed over is logged."""
-    if not isinstance(source, str | PathLike):
-        if split:
-            raise CapzooError(
-                "A mapping of references has no splits. Give the path of a dataset, or leave out `split`."
-            )
-        images = checked_references(source).items()
-        return Captions(
-            [CaptionedImage(id_key(id), id_key(id), Path(), None, captions=texts) for id, texts in images], [], [], ""
-        )
-    references = read_captions(Path(source).expanduser(), options, split, **layout)
+    if isinstance(source, str | PathLike):
+        references = read_captions(Path(source).expanduser(), options, split, **layout)
+    elif split:
+        raise CapzooError("A mapping of references has no splits. Give the path of a dataset, or leave out `split`.")
+    else:
+        references = _references_of_mapping(source)
     if references.summary:
         logger.info("%s", references.summary)
     for note in references.notes:
@@ -43,43 +41,63 @@ def load_references(source: ReferencesSource, options: Options, split: str | Non
 
 def load_results(source: ResultsSource, references: Captions | None, options: Options) -> dict[str, str]:
     """One caption for each image, under the references' ids if there are references."""
-    if isinstance(source, str | PathLike):
-        path, reading = Path(source).expanduser(), (options.image_column, options.encoding)
-        return read_matched(path, references, *reading) if references else read_results(path, *reading)
-    results = checked_results(source.items()) if isinstance(source, Mapping) else results_of_records(source)
-    return matched(results, references) if references else results
+    if not isinstance(source, str | PathLike):
+        results = (
+            checked_results(source.items()) if isinstance(source, Mapping) else _results_of_records(source, options)
+        )
+    else:
+        path = Path(source).expanduser()
+        try:
+            results = read_results(path, options)
+        except NoImages:
+            if not references or not path.is_file() or path.suffix.lower() in _TABLES:
+                raise
+            results = _results_of_lines(path, references.entries, options)
+    if not references:
+        return results
+    results = _matched(results, references)
+    if (copies := sum(results.get(str(e.id)) in e.captions for e in references.entries)) > 0.9 * len(results):
+        logger.warning(
+            f"{copies:,} of the {len(results):,} results equal a reference word for word. If they are not the model's "
+            "captions, name its column with --results_column."
+        )
+    return results
 
 
-def read_results(path: Path, image_column: str | None = None, encoding: str | None = None) -> dict[str, str]:
+def read_results(path: Path, options: Options | None = None) -> dict[str, str]:
     """One caption for each image, under the file's own ids, from any file or folder that references may be."""
     if not path.exists():
         raise CapzooError(f"{path}: no such file. Name a file of results, such as the captions.json of a test.")
-    read = read_captions(path, Options(image_column, None, encoding, results=True))
+    read = read_captions(path, replace(options or Options(), results=True))
     for note in read.notes:
         logger.warning("%s", note)
     return _one_each(read.entries, path)
 
 
-def results_of_records(records: Any) -> dict[str, str]:
+def _references_of_mapping(references: Mapping[Any, Any]) -> Captions:
+    """As in a file, a caption with no letter or digit is none, and an image that has none is left out."""
+    checked, kept, bare = checked_references(references), [], []
+    for id in references:
+        texts = [text for text in checked.get(id, ()) if any(map(str.isalnum, text))]
+        image = CaptionedImage(id if isinstance(id, str) else literal_id(id_key(id)), id_key(id), Path(), None)
+        image.captions = texts
+        (kept if texts else bare).append(image)
+    notes = [f"Left out {len(bare):,} images that have no references: {some([e.id for e in bare], 3)}."] if bare else []
+    return Captions(kept, bare, notes, "")
+
+
+def _results_of_records(records: Any, options: Options) -> dict[str, str]:
     """From a list such as COCO's results, in memory."""
     if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
         raise CapzooError('Results are [{"image_id": 42, "caption": "a dog"}, ...] or {42: "a dog", ...}.')
-    file = CaptionFile(Path("the results"), Options(results=True))
+    file = CaptionFile(Path("the results"), replace(options, results=True))
     read_records(file, [Record({key: _plain(value) for key, value in record.items()}) for record in records])
     return _one_each(file.entries.values(), file.path)
 
 
-def read_matched(
-    path: Path, references: Captions, image_column: str | None = None, encoding: str | None = None
-) -> dict[str, str]:
-    """A file's results under the references' ids. A file that names no image has one line for each, in their order."""
-    try:
-        return matched(read_results(path, image_column, encoding), references)
-    except NoImages:
-        if not path.is_file() or path.suffix.lower() in _TABLES:
-            raise
-    lines = text_of(CaptionFile(path, Options(encoding=encoding, results=True))).removesuffix("\n").split("\n")
-    entries = references.entries
+def _results_of_lines(path: Path, entries: list[CaptionedImage], options: Options) -> dict[str, str]:
+    """A file that names no image has one line for each of the references' images, in their order."""
+    lines = text_of(CaptionFile(path, replace(options, results=True))).removesuffix("\n").split("\n")
     while len(lines) > len(entries) and not lines[-1].strip():
         lines.pop()
     if len(lines) != len(entries):
@@ -87,15 +105,12 @@ def read_matched(
             f"{path} names no images, and has {len(lines):,} lines for the references' {len(entries):,} images. "
             "Write one line for each, choose their split with --split, or start each line with its image and a tab."
         )
-    logger.warning(
-        "%s names no images, so its lines follow the order of the references: %s.",
-        path,
-        some([entry.name for entry in entries], 3),
-    )
+    order = some([entry.name for entry in entries], 3)
+    logger.warning(f"{path} names no images, so its lines follow the order of the references: {order}.")
     return checked_results((entry.id, line) for entry, line in zip(entries, lines, strict=True))
 
 
-def matched(results: Mapping[str, str], references: Captions) -> dict[str, str]:
+def _matched(results: Mapping[str, str], references: Captions) -> dict[str, str]:
     """The results under the references' ids. One that fits no image keeps its own, for the scorer to refuse."""
     find, elsewhere = Finder(references.entries), Finder(references.others)
     if all(key in find.entries for key in results):
@@ -124,11 +139,7 @@ def matched(results: Mapping[str, str], references: Captions) -> dict[str, str]:
     if not kept:
         raise CapzooError(f"The results are all for images, such as {outside[0]}, outside the split or the references.")
     if outside:
-        logger.warning(
-            "Left out %s results whose images are in another split or have no references: %s.",
-            f"{len(outside):,}",
-            some(outside, 3),
-        )
+        logger.warning(f"Left out {len(outside):,} results of another split or without references: {some(outside, 3)}.")
     return kept
 
 

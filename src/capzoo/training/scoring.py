@@ -74,10 +74,10 @@ class Scoring:
         parts = [self._own] * trainer.world_size
         if trainer.world_size > 1:
             distributed.all_gather_object(parts, self._own)
-        rows = sorted(chain(*parts))
-        self._captioned, captions = [row[1] for row in rows], {example.id: text for _, example, text in rows}
+        rows = {row[1].id: row for row in sorted(chain(*parts), key=lambda row: row[0])}  # a sampler may repeat some
+        self._captioned = [example for _, example, _ in rows.values()]
         self.examples, _ = without_seen(self._captioned, {"this model": self._seen(trainer)}, self.include_seen)
-        self.captions = {example.id: captions[example.id] for example in self.examples}
+        self.captions = {example.id: rows[example.id][2] for example in self.examples}
 
     def finish(self, trainer: Trainer, tokenizer: TokenizerName) -> dict[str, float]:
         """Every process gets the scores, or the error. The model's `tokenizer` is used if it suits the references."""

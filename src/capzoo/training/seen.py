@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from capzoo.data.identity import unpack
-from capzoo.data.record import images_digest
+from capzoo.data.record import images_digest, split_ids
 from capzoo.datasets.corpus import Example, ImageId
 from capzoo.errors import CapzooError
 from capzoo.metrics.table import SEEN_MARK
@@ -25,7 +25,7 @@ def seen_photos(provenances: Sequence[Mapping[str, Any]], data: Any, split: str)
             seen |= {example.id for example, identity in photos if not keys.isdisjoint(identity.matches)}
         elif there.get("name") == data.corpus.name and there.get("images") not in (None, images_digest(data.corpus)):
             ids = {example.id for example in examples}  # it had another split, so any of them may have been in it
-            seen |= ids & set(there["split"]["train"]) if "split" in there else ids
+            seen |= ids & set(split_ids(there["split"], data.corpus)["train"]) if "split" in there else ids
     whole = all("trained_on" in model and not model.get("unrecorded_photos") for model in provenances)
     return seen if seen or whole else None
 
