@@ -21,6 +21,7 @@ from capzoo.decoding.results import Candidate, CaptionResult
 from capzoo.decoding.sentences import as_sentence
 from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
+from capzoo.layers.twins import twin
 
 MOST_PHOTOS, MOST_ROWS = 16, 1024  # in one batch; the second bounds the memory that a wide beam takes
 MOST_READERS = 4  # threads, each of which holds one photo at its full size
@@ -126,7 +127,7 @@ def succeeded(outcome: Outcome) -> CaptionResult:
 
 def in_eval_mode(model: Module) -> Module:
     """The model, or a twin in eval mode that shares its weights. Other threads never see the model's mode change."""
-    return _twin(model).eval() if any(module.training for module in model.modules()) else model
+    return twin(model).eval() if any(module.training for module in model.modules()) else model
 
 
 def _read_ahead(read: Callable[[Photo], Any], photos: Iterable[Photo], ahead: int) -> Iterator[Any]:
@@ -147,12 +148,6 @@ def _read_ahead(read: Callable[[Photo], Any], photos: Iterable[Photo], ahead: in
             yield started.popleft().result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-
-
-def _twin(module: Any) -> Any:
-    twin = object.__new__(type(module))
-    vars(twin).update(vars(module), _modules={n: m if m is None else _twin(m) for n, m in module._modules.items()})
-    return twin
 
 
 def _out_of_memory(name: str) -> CapzooError:

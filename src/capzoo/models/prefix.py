@@ -1,8 +1,6 @@
 """The base of models in which a pretrained language model continues a prefix that is made from the image."""
 
 from abc import abstractmethod
-from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any, Self
 
 import torch
@@ -13,7 +11,7 @@ from capzoo.decoding.steps import Memory, State, Step
 from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
 from capzoo.layers.captions import Captions
-from capzoo.layers.fast.frozen import FastProducts
+from capzoo.layers.fast.merged import MergedCopy
 from capzoo.layers.prefix_attention import Continuation, Prefill, attention
 from capzoo.layers.rows import Rows
 from capzoo.models.captioner import Captioner
@@ -55,7 +53,7 @@ class PrefixCaptioner(Captioner):
         network = self.inputs.require_pretrained(kind, name, attn_implementation="capzoo_prefix", dtype="auto")
         if sees:
             network.base_model.vision_model = network.base_model.connector = None
-        self.language_model = network.float()
+        self.language_model, self._merged = network.float(), MergedCopy()
         if lora_rank:
             import peft
 
@@ -73,7 +71,8 @@ class PrefixCaptioner(Captioner):
     def encode(self, features: Features) -> Memory:
         """The prefix's last vector is held back, to stand for the start token."""
         prefix, prefill = self.prefix(features), Prefill()
-        self._run(prefix[:, :-1], prefill, logits_to_keep=1)
+        network = self._merged.of(self.language_model, prefix, refresh=True)
+        network(inputs_embeds=prefix[:, :-1], attend=prefill, use_cache=False, logits_to_keep=1)
         if not prefill.kept:
             raise CapzooError("This language model has an attention of its own. Choose one like Llama or GPT-2.")
         return prefill.kept | {"start": prefix[:, -1]}
@@ -106,11 +105,7 @@ class PrefixCaptioner(Captioner):
         start = attend.rows.spread(attend.memory["start"]).unsqueeze(1)
         embedded = torch.where((words == START).unsqueeze(2), start, embedded)
         positions = torch.arange(words.shape[1], device=words.device) + attend.memory["keys.0"].shape[2] + earlier
-        logits = self._run(
-            attend.pack(embedded)[None], attend, position_ids=attend.pack(positions.expand_as(words))[None]
-        )
-        return F.pad(logits[0], (0, 1), value=NEVER).index_select(1, self._columns)
-
-    def _run(self, embedded: Tensor, attend: Callable[..., Tensor], **options: Any) -> Tensor:
-        with nullcontext() if torch.is_grad_enabled() else FastProducts():
-            return self.language_model(inputs_embeds=embedded, attend=attend, use_cache=False, **options).logits
+        positions, embedded = attend.pack(positions.expand_as(words)), attend.pack(embedded)
+        network = self._merged.of(self.language_model, embedded, refresh=False)
+        output = network(inputs_embeds=embedded[None], position_ids=positions[None], attend=attend, use_cache=False)
+        return F.pad(output.logits[0], (0, 1), value=NEVER).index_select(1, self._columns)

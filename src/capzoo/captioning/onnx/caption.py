@@ -48,9 +48,8 @@ class Captioner:
     def caption_with_score(self, photo: Any) -> tuple[str, float]:
         """The caption and its log-probability. The photo may also be an upright PIL image."""
         image = photo if isinstance(photo, Image.Image) else read_photo(photo, self.settings["preprocessing"]["size"])
-        words, score = self.search(
-            self.run("backbone", {"pixels": resized(image, self.settings["preprocessing"])[None]})
-        )
+        pixels = resized(image, self.settings["preprocessing"])
+        words, score = self.search(self.run("backbone", {"pixels": pixels[None]}))
         options = self.settings["decoding"]
         length = min(len(words) + 1, options["max_length"])
         return join_words(words, self.settings["vocabulary"]), score * length ** options["length_penalty"]

@@ -79,7 +79,7 @@ def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None, *, gelu: bool 
     bias = None if bias is None else bias.contiguous()  # oneDNN ignores its stride
     activation, form = ("gelu", "tanh") if gelu else ("none", "")
     product: Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, activation, [], form)
-    return product.resize_(*x.shape[:-1], len(weight))  # autograd would forbid changing a slice in place
+    return product.resize_(*x.shape[:-1], product.shape[1])  # autograd would forbid changing a slice in place
 
 
 def fast_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
