@@ -16,12 +16,15 @@ from playwright.sync_api import expect
 
 from capzoo.datasets.corpus import Example
 from capzoo.decoding.explanation import Explanation
+from capzoo.errors import CapzooError
 from capzoo.registry.bundle import write_bundle
-from capzoo.report.entry import Entry
-from capzoo.report.page import render
+from capzoo.report.api import write_report
+from capzoo.report.names import photo_name, short_names
+from capzoo.report.run_captions import RunCaptions
 from support.datasets import SMALL_RUN, karpathy_dataset, region_folder
 from support.models import tiny_model
 from support.registry import stored
+from support.report import write_page
 
 MARKUP = "</script><script>window.ran=1</script><img src=x onerror=window.ran=1> {{7*7}} \"'&amp; <!--"
 REFERENCES = {"0.png": "a black dog runs fast", "1.png": "two dogs sleep on grass", f"{MARKUP}.png": f"c++ {MARKUP}"}
@@ -33,24 +36,23 @@ def page(visit, tmp_path):
     Image.new("RGB", (200, 100), "white").save(tmp_path / "white.png")
     examples = [Example(name, str(tmp_path / "white.png"), (text,)) for name, text in REFERENCES.items()]
 
-    def entry(name, captions, boxes, grid):
+    def run(name, captions, boxes, grid):
         found = {}
         for example, text in zip(examples, captions, strict=True):
             weights = np.eye(len(boxes))[np.arange(len(text.split())) % len(boxes)]
             found[example.id] = Explanation(text, text.split(), {"regions": weights}, boxes, grid)
-        return Entry(name, "XLAN", found, [])
+        return RunCaptions(name, "XLAN", found, [])
 
-    entries = [
-        entry("grid", ["a black cat", "two dogs sleep on grass", "a bird"], np.zeros((8, 4)), (2, 4)),
-        entry(MARKUP, ["a black dog runs fast", "a cow", MARKUP], np.array([[0, 0, 1, 1], [0.5, 0.5, 1, 1]]), None),
+    runs = [
+        run("grid", ["a black cat", "two dogs sleep on grass", "a bird"], np.zeros((8, 4)), (2, 4)),
+        run(MARKUP, ["a black dog runs fast", "a cow", MARKUP], np.array([[0, 0, 1, 1], [0.5, 0.5, 1, 1]]), None),
     ]
-    html = render(MARKUP, entries, examples, metrics=["bleu"], tokenizer="none", most_photos=3)
-    (tmp_path / "report.html").write_text(html, encoding="utf-8")
-    return visit(tmp_path / "report.html")
+    return visit(write_page(tmp_path / "report.html", MARKUP, runs, examples, ["bleu"], "none"))
 
 
 def shown(page):
-    return [list(REFERENCES).index(name) for name in page.locator("article:not([hidden]) .name").all_text_contents()]
+    names = page.locator("article:not([hidden]) .name").all_text_contents()
+    return [list(REFERENCES).index(name.removesuffix(" (white.png)")) for name in names]
 
 
 def brightest(card):
@@ -107,7 +109,7 @@ def test_markup_stays_text(page):
     card = page.locator("article").last
     assert card.locator(".caption").last.text_content() == MARKUP
     assert card.locator(".references li").text_content() == f"c++ {MARKUP}"
-    assert card.locator("img").get_attribute("alt") == f"{MARKUP}.png"
+    assert card.locator("img").get_attribute("alt") == f"{MARKUP}.png (white.png)"
     assert page.title() == f"capzoo: {MARKUP}"
     assert (page.locator("script").count(), page.locator("img").count(), page.evaluate("window.ran")) == (1, 3, None)
 
@@ -124,6 +126,7 @@ def test_the_command_shows_the_scores_and_captions_of_test(capzoo_cli, trained_r
     assert "p ≤ 0.001" in page.locator(".differences:visible td").last.text_content()
     assert page.locator(".caption[data-grid]").all_text_contents() == [each["caption"] for each in captions[:5]]
     assert page.locator(".caption:not([data-grid]):not(:has(span))").count() == 5
+    expect(page.locator(".unlit")).to_have_text("plain lights nothing: it has no attention to parts of the photo.")
     assert page.locator("#curves img").evaluate_all("all => all.map(image => image.naturalWidth > 0)") == [True] * 2
 
 
@@ -131,8 +134,9 @@ def test_results_stand_beside_a_model_in_the_tables_of_compare(capzoo_cli, train
     for beam in (1, 2):
         capzoo_cli("test", "--ckpt_path", trained_run, "--output", f"beam{beam}", "--beam_size", beam)
     saved = json.loads(Path("beam1/captions.json").read_text())
+    shutil.copy("beam2/captions.json", "other.json")  # without its record, which tells of another beam
     Path("plain.csv").write_text("image,caption\n" + "".join(f"{e['image_id']},One red circle.\n" for e in saved))
-    names = ["Plain=plain.csv", "Seeds=beam1,beam2"]
+    names = ["Plain=plain.csv", "Seeds=beam1/captions.json,other.json"]
     text = capzoo_cli("compare", *names, "Live=beam2", "--baseline", "Seeds").out.replace("*", "")
     for live in (trained_run, "beam2"):
         capzoo_cli("report", *names, f"Live={live}", "--baseline", "Seeds", "--beam_size", 2, "--photos", 2)
@@ -144,6 +148,7 @@ def test_results_stand_beside_a_model_in_the_tables_of_compare(capzoo_cli, train
         differences = page.locator(".differences:visible td").all_text_contents()
         assert len(differences) == 12
         assert all("{} ({} to {}, p {} {})".format(*re.split(" to | p | ", cell)) in text for cell in differences)
+    assert "not seeds" in capzoo_cli("report", f"A={trained_run},beam1", "--beam_size", 2, fails=True).err
     Path("few.json").write_text(json.dumps(saved[1:]))
     assert "signatures differ" in capzoo_cli("report", trained_run, "few.json", fails=True).err
 
@@ -192,23 +197,77 @@ def test_a_model_of_regions_stands_beside_one_of_photos(capzoo_cli, tmp_path):
     assert "3 of the gallery's photos" in capzoo_cli("report", "of_regions", *data).err
 
 
-def test_a_model_that_may_have_seen_the_images_is_named(capzoo_cli, tmp_path):
-    root = karpathy_dataset(tmp_path / "data", ["train"] * 24)
+@pytest.fixture
+def two_splits(capzoo_cli, tmp_path):
+    """Of 12 photos, the first run tests on 0 to 5, and the second trained on 0 and 1."""
+    root = karpathy_dataset(tmp_path / "data", ["train"] * 12)
     (root / "dataset.json").unlink()
-    (root / "captions.csv").write_text("image,caption\n" + "".join(f"{i}.png,a picture\n" for i in range(24)))
-    names = [f"{i}.png" for i in range(24)]
-    Path("own.json").write_text(json.dumps({"train": names[4:], "val": names[:2], "test": names[2:4]}))
-    for split in (["--data.split_seed", 0], ["--data.split_seed", 1], ["--data.splits", "own.json"]):
-        capzoo_cli("fit", *SMALL_RUN, "--data.root", root, *split, "--trainer.max_steps", 1)
-    runs = [f"runs/xlan/version_{n}" for n in range(3)]
-    first, second = (json.loads(Path(run, "split.json").read_text()) for run in runs[:2])
-    said = capzoo_cli("report", *runs).err
-    drawn, listed = re.findall('class="warning">(.*)</p>', Path("report.html").read_text("utf-8"))
-    assert drawn.startswith(runs[1])
-    assert f"trained on {len(set(first['test']) & set(second['train']))} of these" in drawn
-    assert (listed.startswith(runs[2]), "may have trained" in listed, listed in said) == (True, True, True)
-    assert "another split" not in capzoo_cli("test", "--ckpt_path", runs[2]).err
-    assert "another split" in capzoo_cli("test", "--ckpt_path", runs[2], "--data.splits", f"{runs[0]}/split.json").err
+    (root / "captions.csv").write_text("image,caption\n" + "".join(f"{i}.png,a picture {i % 3}\n" for i in range(12)))
+    names = [f"{i}.png" for i in range(12)]
+    splits = {
+        "first": (names[7:], names[:6]),
+        "second": (names[:2] + names[7:], names[2:6]),
+        "seen": (names[:6], names[7:]),
+    }
+    for name, (train, test) in splits.items():
+        Path(f"{name}.json").write_text(json.dumps({"train": train, "val": [names[6]], "test": test}))
+    for name in ("first", "second"):
+        capzoo_cli("fit", *SMALL_RUN, "--data.root", root, "--data.splits", f"{name}.json", "--trainer.max_steps", 1)
+    return [tmp_path / f"runs/xlan/version_{n}" for n in range(2)]
+
+
+def test_photos_that_any_model_trained_on_are_left_out_for_all(capzoo_cli, two_splits, visit, tmp_path):
+    def scored(*words):
+        said, page = capzoo_cli("report", *words).err, visit("report.html")
+        assert tmp_path.name not in Path("report.html").read_text("utf-8")
+        assert page.locator("#scores bdi").count() == 2
+        marked = page.locator("#scores tr:has(td:has-text('‡')) bdi").all_text_contents()
+        return page.locator("article").count(), marked, page.locator(".warning").text_content(), said
+
+    count, marked, notice, said = scored(*two_splits, "--baseline", two_splits[1])
+    assert (count, marked, notice in said) == (4, [], True)
+    assert notice.startswith("2 of 6 photos were in the training data of xlan/version_1.")
+    assert scored(*two_splits, "--include_seen")[:2] == (6, ["xlan/version_1"])
+    assert "--include_seen" in capzoo_cli("report", *two_splits, "--data.splits", "seen.json", fails=True).err
+
+    capzoo_cli("test", "--ckpt_path", two_splits[1], "--data.splits", "first.json", "--output", "saved")
+    count, marked, notice, _ = scored(two_splits[0], tmp_path / "saved")
+    assert (count, marked, notice.startswith("2 photos are left out")) == (4, [], True)
+
+
+def test_chair_in_python_has_the_lowest_in_bold(tmp_path, visit):
+    references = {"1.png": ["a dog"], "2.png": ["a cat"]}
+    labels = {
+        "images": [{"id": n, "file_name": f"{n}.png"} for n in (1, 2)],
+        "categories": [{"id": 1, "name": "dog"}, {"id": 2, "name": "cat"}],
+        "annotations": [{"image_id": n, "category_id": n} for n in (1, 2)],
+    }
+    results = {"Inventive": {"1.png": "a dog and a zebra", "2.png": "a cat"}, "Plain": dict.fromkeys(references, "fur")}
+    for name, content in {"references": references, "labels": labels, **results}.items():
+        (tmp_path / f"{name}.json").write_text(json.dumps(content))
+    models, data = {name: tmp_path / f"{name}.json" for name in results}, {"root": tmp_path / "references.json"}
+    with pytest.raises(CapzooError, match="--objects"):
+        write_report(models, tmp_path / "a.html", data, metrics="chair")
+    page = visit(write_report(models, tmp_path / "a.html", data, metrics="chair", objects=tmp_path / "labels.json"))
+    cells = page.locator("#scores td[data-heading=CHAIRs]")
+    assert [text.split()[0] for text in cells.all_text_contents()] == ["50.0", "0.0"]
+    assert cells.locator("b").all_text_contents() == ["0.0"]
+    expect(page.get_by_text("Lower is better for CHAIRs")).to_be_visible()
+
+
+def test_names_tell_models_apart_and_hide_their_places():
+    expected = {
+        "/home/ann/runs/xlan/version_0/checkpoints/best.ckpt": "xlan/version_0/checkpoints/best.ckpt",
+        "/home/ann/small/results.json": "small/results.json",
+        r"C:\Users\ann\large\results.json": "large/results.json",
+        "https://ann:secret@example.com/zoo/dogs?token=secret": "dogs",
+        "/home/ann/seeds/*": "seeds/*",
+        "everyday": "everyday",
+    }
+    assert short_names(list(expected)) == expected
+    assert list(short_names(["https://a.example/m", "https://b.example/m"]).values()) == ["m (1)", "m (2)"]
+    photos = [("/home/ann/a.jpg", "/home/ann/a.jpg"), ("dogs/a.jpg", "/data/dogs/a.jpg"), (42, "/data/COCO_042.jpg")]
+    assert [photo_name(Example(*photo, ())) for photo in photos] == ["a.jpg", "dogs/a.jpg", "42 (COCO_042.jpg)"]
 
 
 def test_recorded_regions_serve_only_the_dataset_that_they_are_of(capzoo_cli, tmp_path):

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
-from capzoo.report.drawing import plain_text
-from capzoo.report.entry import Entry
+from capzoo.report.figure import plain_text
+from capzoo.report.run_captions import RunCaptions
 
 # The logged name, its title and its scale.
 CURVES = [
@@ -17,20 +17,20 @@ CURVES = [
 ]
 
 
-def curve_pngs(entries: Sequence[Entry]) -> dict[str, bytes]:
+def curve_pngs(runs: Sequence[RunCaptions]) -> dict[str, bytes]:
     """By title, a chart for each curve that any run has. A model has one colour, for all its runs and charts."""
-    names = list(dict.fromkeys(entry.name for entry in entries if entry.curves))
+    names = list(dict.fromkeys(run.name for run in runs if run.curves))
     pngs = {}
     for key, title, scale in CURVES:
-        runs = [(entry.name, rows) for entry in entries if (rows := [row for row in entry.curves if key in row])]
-        if not runs:
+        curves = [(run.name, rows) for run in runs if (rows := [row for row in run.curves if key in row])]
+        if not curves:
             continue
-        labels = {name: textwrap.fill(name, 40, max_lines=3) for name, _ in runs}
+        labels = {name: textwrap.fill(name, 40, max_lines=3) for name, _ in curves}
         legend_lines = sum(label.count("\n") + 1 for label in labels.values())
         with plain_text():
             figure = Figure((4.5, 3.2 + 0.2 * legend_lines), layout="constrained")
             axes, lines = figure.subplots(), {}
-            for name, rows in runs:
+            for name, rows in curves:
                 steps, values = [row["step"] for row in rows], [scale * row[key] for row in rows]
                 number, marker = names.index(name), "." if len(rows) < 50 else None
                 dashes = "-" if number < 10 else "--"  # Matplotlib has ten colours

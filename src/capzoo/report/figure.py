@@ -1,12 +1,16 @@
 """The figure of one caption's attention: under each word, a column of panels."""
 
+import io
 import math
 import re
 import textwrap
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -25,6 +29,20 @@ BLUE, ORANGE = "#3b6ea5", "#d95f02"
 class Panel(NamedTuple):
     height: float
     draw: Callable[[Axes, int], str]  # draws the panel of a word, and gives its label
+
+
+@contextmanager
+def plain_text() -> Iterator[None]:
+    """A word with dollar signs is no formula, and a letter that the font lacks is a box and not a warning."""
+    with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
+
+
+def figure_png(explanation: Explanation, photo: Image.Image, dpi: int) -> bytes:
+    with plain_text():
+        attention_figure(explanation, photo).savefig(png := io.BytesIO(), format="png", dpi=dpi)
+    return png.getvalue()
 
 
 def has_figure(explanation: Explanation) -> bool:

@@ -4,14 +4,14 @@ import logging
 import os
 import re
 from collections import Counter
+from functools import cache
 from pathlib import Path
 
 from capzoo.datasets.images import load_image
 from capzoo.decoding.explanation import Explanation
 from capzoo.errors import CapzooError
 from capzoo.files import as_text, atomic_path
-from capzoo.report.drawing import plain_text
-from capzoo.report.figure import attention_figure, has_figure
+from capzoo.report.figure import figure_png, has_figure
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ class FigureFolder:
         except OSError as error:
             raise CapzooError(f"--attention {folder}: {error.strerror}. Give a folder for the figures.") from error
         self.folder, self.keep = folder, keep
-        self._names, self._said = Counter[str](), set[str]()
+        self._names, self._say_once = Counter[str](), cache(log.warning)
 
     def made(self, photo: str) -> bool:
         """Whether this is a figure of an earlier run, as when the folder lies among the photos."""
@@ -41,8 +41,8 @@ class FigureFolder:
         if not has_figure(explanation):
             return None
         path = self._next_path(as_text(Path(photo).stem)[:50])
-        with plain_text(), atomic_path(path) as temporary:
-            attention_figure(explanation, load_image(photo)).savefig(temporary, format="png", dpi=100)
+        with atomic_path(path) as temporary:
+            temporary.write_bytes(figure_png(explanation, load_image(photo), dpi=100))
         log.info(f"Saved {path}")
         return path
 
@@ -53,8 +53,3 @@ class FigureFolder:
             path = self.folder / f"{stem}.attention{f'-{number}' if number > 1 else ''}.png"
             if not (self.keep and os.path.lexists(path)):
                 return path
-
-    def _say_once(self, message: str) -> None:
-        if message not in self._said:
-            log.warning(message)
-        self._said.add(message)

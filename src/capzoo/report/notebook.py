@@ -2,7 +2,6 @@
 
 import base64
 import html
-import io
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -26,15 +25,10 @@ class ShownExplanation(Explanation):
     _photo: Photo | None = None
 
     def _repr_png_(self) -> bytes | None:
-        from capzoo.report.drawing import plain_text  # Matplotlib is slow to import, and a script needs none
-        from capzoo.report.figure import attention_figure, has_figure
+        from capzoo.report.figure import figure_png, has_figure  # Matplotlib is slow to import, and a script needs none
 
-        if self._photo is None:
-            return None
-        with plain_text():
-            figure = attention_figure(self if has_figure(self) else replace(self, words=[]), load_image(self._photo))
-            figure.savefig(png := io.BytesIO(), format="png", dpi=80)
-        return png.getvalue()
+        shown = self if has_figure(self) else replace(self, words=[])
+        return None if self._photo is None else figure_png(shown, load_image(self._photo), dpi=80)
 
 
 class ShownExplanations(list[Explanation]):

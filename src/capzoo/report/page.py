@@ -17,13 +17,13 @@ from capzoo.decoding.explanation import Explanation
 from capzoo.errors import CapzooError
 from capzoo.files import as_text
 from capzoo.metrics.comparison import Comparison
-from capzoo.metrics.image_text import PhotoScorer
+from capzoo.metrics.names import Metric
 from capzoo.metrics.scorer import Scorer
 from capzoo.report.curves import curve_pngs
-from capzoo.report.entry import Entry
 from capzoo.report.heat import LIGHT, VEIL, shown_weights
+from capzoo.report.names import photo_name
+from capzoo.report.run_captions import RunCaptions
 from capzoo.report.tables import MARK, Cell, Table, difference_table, labels, points, score_table
-from capzoo.text.tokenizer import TokenizerName
 from capzoo.text.tokens import SPECIAL_WORDS
 
 log = logging.getLogger(__name__)
@@ -42,45 +42,43 @@ _TEMPLATES = jinja2.Environment(
 
 def render(
     title: str,
-    entries: Sequence[Entry],
+    runs: Sequence[RunCaptions],
     examples: Sequence[Example],
-    *,
-    metrics: Sequence[str],
-    tokenizer: TokenizerName,
+    scorer: Scorer,
+    metrics: Sequence[Metric],
+    baseline: str,
     most_photos: int,
-    warnings: Sequence[str] = (),
-    baseline: str | None = None,
-    photos: PhotoScorer | None = None,
+    notices: Sequence[str] = (),
 ) -> str:
-    """Every entry has a caption for every example. The scores cover them all, and the gallery the first few."""
-    runs: dict[str, list[Entry]] = {}
-    for entry in entries:
-        runs.setdefault(entry.name, []).append(entry)
+    """Every run has a caption for every example. The scores cover them all, and the gallery the first few."""
+    seeds = {first.name: [run for run in runs if run.name == first.name] for first in runs}
     comparison = Comparison(
-        Scorer({example.id: example.captions for example in examples}, tokenizer, photos=photos),
-        {name: [{e.id: run.explanations[e.id].caption for e in examples} for run in own] for name, own in runs.items()},
+        scorer,
+        {name: [{e.id: run.of(e).caption for e in examples} for run in own] for name, own in seeds.items()},
         [*metrics, "cider_d"],
+        {name: [run.record for run in own] for name, own in seeds.items()},
     )
-    baseline, shown = baseline or entries[0].name, [own[0] for own in runs.values()]
+    shown = [own[0] for own in seeds.values()]
     per_image = [own[0].per_image() for own in comparison.evaluations.values()]
     cards = [_card(example, shown, per_image) for example in examples[:most_photos]]
     if missing := sum(card["photo"] is None for card in cards):
         log.warning(f"{missing:,} of the gallery's photos cannot be read. Name their folder with --data.images.")
+    lit = {caption["model"] for card in cards for caption in card["captions"] if caption["words"]}
     script = _TEMPLATES.get_template("page.js").render(light=list(LIGHT), veil=VEIL)
     page = _TEMPLATES.get_template("page.html").render(
         title=title,
-        warnings=warnings,
+        notices=notices,
         images=len(examples),
         signature=comparison.signature,
-        about={entry.name: entry.about for entry in shown},
+        about={run.name: run.about for run in shown},
         best=_best({name: points(own["cider_d"]["mean"]) for name, own in comparison.models.items()}),
         scores=_scores(comparison, baseline),
         mark=MARK,
         baseline=baseline,
-        differences={name: difference_table(comparison, name) for name in runs},
-        curves={name: _base64(png) for name, png in curve_pngs(entries).items()},
-        seeded=len(entries) > len(runs),
-        attentive=any(caption["words"] for card in cards for caption in card["captions"]),
+        differences={name: difference_table(comparison, name) for name in seeds},
+        curves={name: _base64(png) for name, png in curve_pngs(runs).items()},
+        seeded=len(runs) > len(shown),
+        unlit={run.name: run.why_unlit for run in shown if cards and run.name not in lit},
         cards=cards,
         script=script,
         script_hash=_base64(hashlib.sha256(script.encode()).digest()),
@@ -108,17 +106,12 @@ def _best(scores: Mapping[str, str]) -> list[str]:
     return [name for name, score in scores.items() if score == highest and len(set(scores.values())) > 1]
 
 
-def _card(
-    example: Example, entries: Sequence[Entry], per_image: Sequence[Mapping[ImageId, Mapping[str, float]]]
-) -> dict[str, Any]:
-    scores = {entry.name: own[example.id]["cider_d"] for entry, own in zip(entries, per_image, strict=True)}
-    best = _best({name: f"{100 * score:.0f}" for name, score in scores.items()})
-    captions = [
-        {"model": e.name, "score": scores[e.name], "best": e.name in best, **_words(e.explanations[example.id])}
-        for e in entries
-    ]
+def _card(example: Example, runs: Sequence[RunCaptions], per_image: Sequence[Mapping[ImageId, Any]]) -> dict[str, Any]:
+    scores = {run.name: f"{100 * own[example.id]['cider_d']:.0f}" for run, own in zip(runs, per_image, strict=True)}
+    captions = [{"model": run.name, "score": scores[run.name], **_words(run.of(example))} for run in runs]
     return {
-        "name": str(example.id),
+        "name": photo_name(example),
+        "best": _best(scores),
         "photo": _thumbnail(example.path),
         "captions": captions,
         "has_attributes": any(word["attributes"] for caption in captions for word in caption["words"]),

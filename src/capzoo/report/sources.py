@@ -1,39 +1,28 @@
-"""What a report is about: its images, and the saved results that stand beside models or in their place."""
+"""What a report is made from: the models' data, and the saved results that stand beside models or in their place."""
 
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from capzoo.cli.recorded import recorded_data, recorded_regions
 from capzoo.data.datamodule import CaptionDataModule
 from capzoo.data.record import READING_OPTIONS
 from capzoo.datasets.corpus import Example
-from capzoo.datasets.formats.entries import Options
 from capzoo.datasets.formats.names import id_order
 from capzoo.datasets.formats.read import BINARY, JSON
-from capzoo.datasets.readers.assemble import Captions, read_captions
+from capzoo.datasets.readers.assemble import Captions
 from capzoo.datasets.readers.listing import Listing
 from capzoo.datasets.readers.locate import Locator
-from capzoo.datasets.scenes import scenes_corpus
 from capzoo.errors import CapzooError, some
 from capzoo.files import absolute_path
-from capzoo.metrics.saved import CAPTIONS, SavedResults, read_alike, references_for, scene_references, shared_tokenizer
-from capzoo.report.entry import Entry, saved_entry
+from capzoo.metrics.saved import CAPTIONS, SavedResults, read_alike, references_for, scene_references
+from capzoo.models.stored import StoredModel
 from capzoo.runs import best_checkpoint
-from capzoo.text.tokenizer import TokenizerName
-
-NamedResults = Sequence[tuple[str, SavedResults]]
 
 _RESULTS_SUFFIXES = (*JSON, *BINARY, ".csv", ".tsv", ".txt")
-_READING = ("captions", "splits", "split_seed", *READING_OPTIONS)
-
-
-class Subject(NamedTuple):
-    title: str
-    entries: list[Entry]
-    examples: list[Example]
-    tokenizer: TokenizerName
-    warnings: list[str]
+_READING = ("captions", "splits", "split_seed", "restval", *READING_OPTIONS)
+SavedCaptions = dict[Path, dict[str, str]]  # by results file and id
 
 
 def find_results(text: str, split: str | None) -> SavedResults | None:
@@ -47,68 +36,54 @@ def find_results(text: str, split: str | None) -> SavedResults | None:
     return SavedResults.find(path, split) if is_results else None
 
 
-def subject_of_results(
-    saved: NamedResults, data: Mapping[str, Any], split: str | None, tokenizer: TokenizerName | None
-) -> Subject:
-    """Without a model, the report is of the images that the results have, as in `capzoo compare`."""
-    results = [each for _, each in saved]
-    tokenizer = shared_tokenizer(results, tokenizer)
-    source = _source(data)
-    references = references_for(results, source, split, **{name: data[name] for name in _READING if name in data})
-    captions = read_alike(results, references, tokenizer)
-    scored = sorted(
-        (e for e in references.entries if str(e.id) in captions[results[0].path]), key=lambda e: id_order(e.id)
-    )
-    if source is None:
-        where = {each.id: each.path for split in scenes_corpus(train=0).splits.values() for each in split}
-        paths = [where[each.id] for each in scored]
-    else:
-        folder = absolute_path(data.get("images") or (source if source.is_dir() else source.parent))
-        paths = Locator(Listing(folder), beside_captions=not data.get("images"), strict=False).paths(scored)
-    examples = [Example(each.id, path, tuple(each.captions)) for each, path in zip(scored, paths, strict=True)]
-    title = (source.name if source else "scenes") + (f", {split} split" if split else "")
-    return Subject(title, _entries(saved, captions, examples), examples, tokenizer, warnings_of(saved))
+def data_modules(stored: Sequence[StoredModel], given: dict[str, Any]) -> list[CaptionDataModule]:
+    """A DataModule for each model, all of the same images. Only the models that read regions get any."""
+    shared: dict[str, Any] = recorded_data(stored[0], given) | given | {"augment": False, "also": []}
+    records = [each.provenance.get("data", {}) for each in stored]
+    if not (dataset_path(shared) or records[0].get("scenes")):
+        raise CapzooError("Say where the dataset is, with --data.root.")
+    features = [None if each.backbone else given.get("features") or recorded_regions(each, shared) for each in stored]
+    if "features" in given and not any(features):
+        raise CapzooError("None of these models reads precomputed regions. Leave out --data.features.")
+    shared["earlier_split"] = next((record["split"] for record in records if "split" in record), None)
+    modules = {path: CaptionDataModule(**dict[str, Any](shared, features=path)) for path in set(features)}
+    return [modules[path] for path in features]
 
 
-def entries_beside(saved: NamedResults, data: CaptionDataModule, split: str, tokenizer: TokenizerName) -> list[Entry]:
-    """Results that stand beside models must have the images that the models will caption."""
-    if not saved:
-        return []
-    results, examples = [each for _, each in saved], data.corpus.splits[split]
-    shared_tokenizer(results, tokenizer)
-    references = scene_references(split) if data.is_scenes else _read_again(data.options, split)
-    ids, every = {example.id for example in examples}, [*references.entries, *references.others]
-    # A model brings the split that was drawn for it, which need not be the one that the references give.
-    references = Captions([e for e in every if e.id in ids], [e for e in every if e.id not in ids], [], "")
-    captions = read_alike(results, references, tokenizer)
-    found = captions[results[0].path]
-    if (missing := [e.id for e in examples if str(e.id) not in found]) and not data.options["skip_bad_images"]:
-        raise CapzooError(
-            f"The signatures differ: the {split} split has {len(examples):,} images, and {results[0].path} lacks "
-            f"{some(missing, 3)}.\nCompare results for the same images."
-        )
-    return _entries(saved, captions, [example for example in examples if str(example.id) in found])
-
-
-def warnings_of(saved: NamedResults) -> list[str]:
-    return [each.warning for _, each in saved if each.warning]
-
-
-def _source(data: Mapping[str, Any]) -> Path | None:
+def dataset_path(data: Mapping[str, Any]) -> Path | None:
     return absolute_path(path) if (path := data.get("root") or data.get("captions")) else None
 
 
-def _read_again(data: Mapping[str, Any], split: str) -> Captions:
-    """The DataModule's references, with the names and the order by which results are matched to them."""
-    options = Options(**dict[str, Any]({name: str(data[name]) for name in READING_OPTIONS if data[name] is not None}))
-    layout = {name: data[name] for name in ("captions", "splits", "restval", "split_seed")}
-    return read_captions(Path(data["root"] or data["captions"]), options, split, **layout)
+def read_alone(
+    results: Sequence[SavedResults], data: Mapping[str, Any], split: str | None
+) -> tuple[list[Example], SavedCaptions]:
+    """Without a model, the report is of the images that the results have, as in `capzoo compare`."""
+    captions = read_alike(results, references := _references(results, data, split))
+    found = sorted(
+        (e for e in references.entries if str(e.id) in captions[results[0].path]), key=lambda e: id_order(e.id)
+    )
+    source = dataset_path(data) or found[0].source  # a scene's source is its picture
+    folder = absolute_path(data.get("images") or (source if source.is_dir() else source.parent))
+    paths = Locator(Listing(folder), beside_captions=not data.get("images"), strict=False).paths(found)
+    return [Example(each.id, path, tuple(each.captions)) for each, path in zip(found, paths, strict=True)], captions
 
 
-def _entries(
-    saved: NamedResults, captions: Mapping[Path, Mapping[str, str]], examples: Sequence[Example]
-) -> list[Entry]:
-    return [
-        saved_entry(name, each, {example.id: captions[each.path][str(example.id)] for example in examples})
-        for name, each in saved
-    ]
+def read_beside(results: Sequence[SavedResults], data: CaptionDataModule, split: str) -> SavedCaptions:
+    """Results that stand beside models must have the images that the models will caption."""
+    references = scene_references(split) if data.is_scenes else _references(results, data.options, split)
+    ids, every = {example.id for example in data.corpus.splits[split]}, [*references.entries, *references.others]
+    # A model brings the split that was drawn for it, which need not be the one that the references give.
+    references = Captions([e for e in every if e.id in ids], [e for e in every if e.id not in ids], [], "")
+    captions = read_alike(results, references)
+    missing = set(map(str, ids)).difference(captions[results[0].path], *(each.left_out for each in results))
+    if missing and not data.options["skip_bad_images"]:
+        raise CapzooError(
+            f"The signatures differ: the {split} split has {len(ids):,} images, and {results[0].path} lacks "
+            f"{some(sorted(missing), 3)}.\nCompare results for the same images."
+        )
+    return captions
+
+
+def _references(results: Sequence[SavedResults], data: Mapping[str, Any], split: str | None) -> Captions:
+    reading = {name: data[name] for name in _READING if data.get(name) is not None}
+    return references_for(results, dataset_path(data), split, **reading)

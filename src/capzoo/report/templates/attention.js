@@ -1,7 +1,7 @@
 // Attention: one canvas, a pixel for each cell, which the browser stretches over the photo.
 
 const LIGHT = {{ light }}, VEIL = {{ veil }};
-const BOX_PIXELS = 255;
+const BOX_PIXELS = 255, GAP = 8;
 const shade = document.createElement("canvas");
 const bytes = (text) => Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
 const wordAt = (target) => target?.closest?.("[data-weights]");
@@ -18,6 +18,7 @@ function boxHeat(boxes, weights) {
 function light(word) {
   document.querySelector(".lit")?.classList.remove("lit");
   shade.closest(".side")?.querySelector(".weighed")?.replaceChildren();
+  shade.closest(".side")?.removeAttribute("style");
   shade.remove();
   if (!word) return;
   const { grid, boxes } = word.parentElement.dataset, weights = bytes(word.dataset.weights);
@@ -31,12 +32,16 @@ function light(word) {
   card.querySelector(".photo").append(shade);
   if (word.dataset.attributes) card.querySelector(".weighed").textContent = `Attributes: ${word.dataset.attributes}`;
   word.classList.add("lit");
+  keepPhotoInView();
 }
 
-// The photo stays in view beside a long card, until the card's end pushes it under the pinned bar.
-function revealPhoto(word) {
-  const hidden = word ? belowBar(word.closest("article").querySelector(".photo")) : 0;
-  if (hidden < 0) scrollBy(0, Math.floor(hidden) - 8);
+// The photo moves, and not the page, since a scroll would take the word from under the pointer.
+function keepPhotoInView() {
+  const side = shade.closest(".side");
+  if (!side) return;
+  side.style.translate = "";
+  const down = GAP - belowBar(side), up = innerHeight - GAP - side.getBoundingClientRect().bottom;
+  if (inView(document.querySelector(".lit"))) side.style.translate = `0 ${Math.max(down, Math.min(0, up))}px`;
 }
 
 // `mousemove` and not `mouseover`: a scroll moves other words under a pointer that is at rest.
@@ -46,5 +51,4 @@ document.addEventListener("mousemove", (event) => {
 });
 document.addEventListener("focusin", (event) => light(wordAt(event.target)));
 document.addEventListener("focusout", () => light(null));
-document.addEventListener("click", (event) => revealPhoto(wordAt(event.target)));
-document.addEventListener("keyup", (event) => event.key === "Tab" && revealPhoto(wordAt(event.target)));
+document.addEventListener("scroll", keepPhotoInView);

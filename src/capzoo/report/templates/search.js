@@ -1,15 +1,25 @@
-// Search: every word and quoted phrase must be in one caption, one reference or the photo's name.
+// Search: every word and quoted phrase must be in one caption or one reference, or be a part of the photo's name.
 
 const SCOPES = { all: ".caption, .references li, .name", captions: ".caption", references: ".references li" };
 // Only letters of scripts that part their words with spaces make a match too short to be a word.
 const LETTER = "[\\p{Script=Latin}\\p{Script=Greek}\\p{Script=Cyrillic}\\p{N}]";
+const BETWEEN_WORDS = "[\\s\\p{P}]+";
+const literal = (text) => text.replace(/[.*+?^${}()|[\]\\]/g, "\\$&");
 
-function patternsOf(query) {
-  const terms = query.split(/["“”„]/).flatMap((part, i) => (i % 2 ? [part.trim()] : part.split(/\s+/)));
-  return terms.filter(Boolean).map((term) => {
-    const literal = term.replace(/[.*+?^${}()|[\]\\]/g, "\\$&").replace(/\s+/g, "\\s+");
-    return new RegExp(`(?<!${LETTER})${literal}(?!${LETTER})`, "giu");
-  });
+function termsOf(query) {
+  return query.split(/["“”„]/).flatMap((part, i) => (i % 2 ? [part.trim()] : part.split(/\s+/))).filter(Boolean);
+}
+
+// Punctuation only parts words, since tokenised captions have "man 's" and "do n't", and no commas.
+function wholeWords(term) {
+  const words = term.split(new RegExp(BETWEEN_WORDS, "u")).filter(Boolean);
+  if (!words.length) return anywhere(term);
+  const phrase = words.map(literal).join(BETWEEN_WORDS).replaceAll(`n${BETWEEN_WORDS}t`, "\\s?$&");
+  return new RegExp(`(?<!${LETTER})${phrase}(?!${LETTER})`, "giu");
+}
+
+function anywhere(term) {
+  return new RegExp(literal(term), "giu");
 }
 
 // A phrase may run over several words' elements, so each piece of text gets marks of its own.
@@ -38,13 +48,16 @@ function searchCards() {
     mark.replaceWith(mark.textContent);
     parent.normalize();
   }
-  const patterns = patternsOf(byId("search").value.normalize());
-  const fits = (text) => patterns.every((pattern) => text.textContent.search(pattern) >= 0);
+  const terms = termsOf(byId("search").value.normalize());
+  const ofWords = terms.map(wholeWords), ofNames = terms.map(anywhere);
+  const patternsFor = (text) => (text.matches(".name") ? ofNames : ofWords);
+  const fits = (text) => patternsFor(text).every((pattern) => text.textContent.search(pattern) >= 0);
   for (const card of cards) {
-    const fitting = patterns.length ? [...card.querySelectorAll(SCOPES[byId("scope").value])].filter(fits) : [];
-    card.hidden = patterns.length > 0 && !fitting.length;
-    for (const text of fitting) highlight(text, patterns);
+    const fitting = terms.length ? [...card.querySelectorAll(SCOPES[byId("scope").value])].filter(fits) : [];
+    card.hidden = terms.length > 0 && !fitting.length;
+    for (const text of fitting) highlight(text, patternsFor(text));
   }
-  const shown = cards.filter((card) => !card.hidden).length;
+  const shown = shownCards().length;
+  byId("none").hidden = shown > 0 || !terms.length;
   byId("count").value = `${shown.toLocaleString("en")} of ${cards.length.toLocaleString("en")} photos`;
 }
