@@ -1,4 +1,4 @@
-"""The tables of docs/ablations.md, from each run's validation captions."""
+"""The table of docs/ablations.md, from each run's validation captions."""
 
 import json
 import re
@@ -7,10 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import capzoo
-from capzoo.registry.card import table
 
-HEADER = ["Claim", "With", "Without", "Difference (95% interval)", "BLEU-4 difference", "At this scale"]
-UNMEASURED = "Not measured yet."
+HEADER = ["Claim", "With", "Without", "Difference (95% interval)", "Verdict"]
 
 References = Mapping[Any, Sequence[str]]
 
@@ -19,7 +17,7 @@ def verdict(test: dict[str, Any], noise: float) -> str:
     """A gap counts if its interval over images leaves out zero, and it is wider than the gap between seeds."""
     low, high = test["interval"]
     if low <= 0 <= high or abs(test["difference"]) <= noise:
-        return "no clear difference"
+        return "unclear"
     return "**held**" if test["difference"] > 0 else "**reversed**"
 
 
@@ -40,27 +38,24 @@ def tables(plan: dict[str, Any], folders: dict[str, Path], references: Reference
             f"One config with {len(seeds)} seeds scores {', '.join(f'{100 * each:.1f}' for each in seeds)}: "
             f"a spread of **{100 * noise:.1f}**."
         )
-    parts = [opening] if noise is not None else []
+    rows = [HEADER, ["---"] * len(HEADER)]
     for study in plan["studies"]:
         own_noise = 0 if "model" in study else noise  # one model decoded in two ways has no seed to blame
-        rows = []
+        rows.append([f"**{study['title']}**"])
         for claim, ours, other in study["claims"] if own_noise is not None else ():
             if ours in folders and other in folders:
                 rows.append(_row(claim, score(ours, other), own_noise))
-            elif row := kept.get((study["title"], claim)):
+            elif row := kept.get(claim):
                 rows.append(_judged_again(row, own_noise) if own_noise and _noise(opening) != earlier_noise else row)
-        parts += [f"### {study['title']}", table(HEADER, rows) if rows else UNMEASURED]
-    return "\n\n".join(parts)
+    table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return table if noise is None else f"{opening}\n\n{table}"
 
 
-def _read(earlier: str) -> tuple[str, dict[tuple[str, str], list[str]]]:
-    """The sentence on the seeds, and the rows by study and claim."""
-    opening, *studies = re.split(r"(?m)^### ", earlier)
-    rows = {}
-    for title, *lines in map(str.splitlines, studies):
-        cells = (line[2:-2].split(" | ") for line in lines if line.startswith("| "))
-        rows |= {(title, row[0]): row for row in cells}
-    return opening.strip(), rows
+def _read(earlier: str) -> tuple[str, dict[str, list[str]]]:
+    """The sentence on the seeds, and the rows by claim."""
+    opening, _, _ = earlier.partition("|")
+    rows = [line[2:-2].split(" | ") for line in earlier.splitlines() if line.startswith("| ")]
+    return opening.strip(), {row[0]: row for row in rows}
 
 
 def _noise(opening: str) -> float | None:
@@ -75,10 +70,6 @@ def _judged_again(row: list[str], noise: float) -> list[str]:
 
 
 def _row(claim: str, scores: dict[str, Any], noise: float) -> list[str]:
-    cider, bleu = scores["comparison"]["cider_d"], scores["comparison"]["bleu4"]
-    figures = [f"{100 * scores['cider_d']:.1f}", f"{100 * cider['baseline']:.1f}", _gap(cider), _gap(bleu)]
-    return [claim, *figures, verdict(cider, noise)]
-
-
-def _gap(test: dict[str, Any]) -> str:
-    return "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * x for x in (test["difference"], *test["interval"])))
+    test = scores["comparison"]["cider_d"]
+    gap = "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * x for x in (test["difference"], *test["interval"])))
+    return [claim, f"{100 * scores['cider_d']:.1f}", f"{100 * test['baseline']:.1f}", gap, verdict(test, noise)]

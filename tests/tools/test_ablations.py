@@ -22,8 +22,8 @@ PLAN = yaml.safe_load(Path(ablations.__file__).with_suffix(".yaml").read_text())
     [
         (3, (1, 5), "**held**"),
         (-3, (-5, -1), "**reversed**"),
-        (3, (-1, 7), "no clear difference"),
-        (1.5, (1, 2), "no clear difference"),
+        (3, (-1, 7), "unclear"),
+        (1.5, (1, 2), "unclear"),
     ],
 )
 def test_a_claim_must_clear_both_kinds_of_noise(difference, interval, expected):
@@ -50,7 +50,7 @@ def test_rows_put_the_claimed_winner_first(tmp_path):
     assert up.startswith("| Up | 1000.0 | 0.0 | +1000.0 (+1000.0 to +1000.0) |")
     assert (up.endswith("**held** |"), down.endswith("**reversed** |")) == (True, True)
     del folders["wrong"]
-    assert tables({"studies": [study], "seeds": ["right"]}, folders, references).endswith("T\n\nNot measured yet.")
+    assert tables({"studies": [study], "seeds": ["right"]}, folders, references).endswith("| **T** |")
 
 
 def test_a_few_runs_leave_the_other_rows_as_they_were(tmp_path):
@@ -73,7 +73,7 @@ def test_a_few_runs_leave_the_other_rows_as_they_were(tmp_path):
     assert row.endswith("**reversed** |")
     opening, *rows = changed(xlan_xlinear=right, xlan_xlinear_seed1=wrong, xlan_xlinear_seed2=wrong)
     assert opening.endswith("a spread of **1000.0**.")
-    assert rows and all(row.endswith("no clear difference |") and "beam" not in row for row in rows)
+    assert rows and all(row.endswith("unclear |") and "beam" not in row for row in rows)
 
 
 @pytest.mark.slow
