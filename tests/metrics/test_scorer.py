@@ -124,6 +124,13 @@ def test_the_spelling_of_ids_order_and_line_breaks_change_nothing():
     assert Scorer(REFERENCES).score(untidy) == Scorer(REFERENCES).score(RESULTS)
 
 
+@pytest.mark.parametrize("marked", ["<start> {} <end>", "[CLS] {} [SEP]", "startseq {} endseq", "<s>{}</s>"])
+def test_markers_change_no_score(marked):
+    references = {image: list(map(marked.format, texts)) for image, texts in REFERENCES.items()}
+    results = {image: marked.format(text) for image, text in RESULTS.items()}
+    assert Scorer(references).score(RESULTS) == Scorer(REFERENCES).score(results) == Scorer(REFERENCES).score(RESULTS)
+
+
 def test_a_lone_string_is_one_reference():
     assert Scorer({**REFERENCES, 3: "two cats sleep"}).score(RESULTS) == Scorer(REFERENCES).score(RESULTS)
 

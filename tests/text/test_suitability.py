@@ -62,5 +62,5 @@ def test_characters_do_not_suit_english(caplog):
 
 @pytest.mark.parametrize("marker", ["<start>", "</s>", "endseq", "[SEP]", "<|endoftext|>"])
 def test_markers_are_named(marker, caplog):
-    choose_tokenizer(["a dog"], results=[f"a dog {marker}"])
+    choose_tokenizer([f"a dog {marker}"])
     assert marker in caplog.text

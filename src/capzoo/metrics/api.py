@@ -70,7 +70,7 @@ def score(
     if images is None and isinstance(references, str | PathLike) and Path(references).expanduser().is_dir():
         images = references
     metrics = parse_metrics(metrics, photos=images is not None)
-    options = Options(image_column, caption_column, encoding)
+    columns: dict[str, Any] = {"image_column": image_column, "caption_column": caption_column, "encoding": encoding}
     layout = {"captions": captions, "splits": splits, "restval": restval, "split_seed": split_seed}
     needing = [name for name in NEED_REFERENCES if name in metrics]
     needing += ["--split"] * bool(split) + ["--frequencies_from"] * bool(frequencies_from)
@@ -80,7 +80,7 @@ def score(
             "--metrics siglip_score --images DIR."
         )
     labels = find_objects(metrics, objects, captions or references)
-    known = None if references is None else load_references(references, options, split, **layout)
+    known = None if references is None else load_references(references, split, **columns, **layout)
     of_results = Options(image_column, results_column, encoding)
     ours = load_results(results, known, of_results)
     theirs = {} if baseline is None else load_results(baseline, known, of_results)
@@ -90,7 +90,7 @@ def score(
     tokenizer = choose_tokenizer([text for entry in entries for text in entry.captions], tokenizer, results=written)
     photos = PhotoScorer(images or {}, clip_model, siglip_model, {str(entry.id): entry.name for entry in entries})
     photos.warn_if_related(_record(results).get("backbones", ()), metrics)
-    corpus = None if frequencies_from is None else load_references(frequencies_from, options).by_id()
+    corpus = None if frequencies_from is None else load_references(frequencies_from, **columns).by_id()
     scorer = Scorer(known.by_id() if known else None, tokenizer, corpus, photos, labels)
 
     evaluation = scorer.evaluate(ours, metrics)

@@ -11,6 +11,7 @@ import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
+from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
@@ -49,10 +50,7 @@ class PhotoScorer:
     ) -> None:
         self._images = {id_key(id): photo for id, photo in images.items()} if isinstance(images, Mapping) else images
         self._file_names = file_names or {}
-        self.models = {
-            "clip": os.path.expanduser(clip_model or CLIP),
-            "siglip": os.path.expanduser(siglip_model or SIGLIP),
-        }
+        self._models = {"clip": expanduser(clip_model or CLIP), "siglip": expanduser(siglip_model or SIGLIP)}
         self._towers: dict[str, Any] = {}
         self._vectors: dict[tuple[str, str], np.ndarray] = {}
 
@@ -65,7 +63,8 @@ class PhotoScorer:
         rows: dict[str, np.ndarray] = {}
         for kind in kinds:
             try:
-                scores = self._scores(kind, photos, list(results.values()), references, "ref_clip_score" in metrics)
+                texts = references if "ref_clip_score" in metrics else ()
+                scores = self._scores(kind, photos, list(results.values()), texts)
                 rows |= {name: averaged(values) for name, values in scores.items() if name in metrics}
             except CapzooError as error:
                 logger.error("%s", error)
@@ -73,48 +72,43 @@ class PhotoScorer:
 
     def signature(self, metrics: Sequence[Any]) -> dict[str, str]:
         """Each model's name, or the last part of its folder."""
-        names = {kind: self.models[kind] for kind in _kinds(metrics)}
+        names = {kind: self._models[kind] for kind in _kinds(metrics)}
         return {kind: Path(name).absolute().name if os.path.isdir(name) else name for kind, name in names.items()}
 
     def warn_if_related(self, backbones: Iterable[str], metrics: Sequence[Any]) -> None:
         """A captioner that sees photos through the judge's eyes shares its mistakes, so the judge overlooks them."""
         for kind, backbone in product(_kinds(metrics), dict.fromkeys(backbones)):
-            same = os.path.abspath(backbone) == os.path.abspath(self.models[kind])
+            same = os.path.abspath(backbone) == os.path.abspath(self._models[kind])
             if same or kind in os.path.basename(backbone).lower():
-                judge = "the same network" if same else f"the related {self.models[kind]}"
+                judge = "the same network" if same else f"the related {self._models[kind]}"
                 logger.warning(
                     f"The model was trained on features from {backbone}, and {kind}_score judges it with {judge}, "
                     "which may flatter it."
                 )
 
     def _scores(
-        self,
-        kind: str,
-        photos: dict[str, Any],
-        captions: list[str],
-        references: Sequence[Sequence[str]],
-        with_references: bool,
+        self, kind: str, photos: dict[str, Any], captions: list[str], references: Sequence[Sequence[str]]
     ) -> dict[str, np.ndarray]:
         from capzoo.progress import progress_bar
 
         if kind not in self._towers:
             from capzoo.encoders.image_text import ImageText
 
-            self._towers[kind] = ImageText(self.models[kind], kind)
+            self._towers[kind] = ImageText(self._models[kind], kind)
         ids, cosines, nearest = list(photos), [], []
         with progress_bar(f"{kind}_score", len(ids), delay=1, leave=False) as bar:
             for start in range(0, len(ids), _PHOTOS):
                 batch = slice(start, start + _PHOTOS)
                 texts = self._text_vectors(kind, captions[batch])
                 cosines += (texts * self._photo_vectors(kind, {id: photos[id] for id in ids[batch]})).sum(1).tolist()
-                if kind == "clip" and with_references:
+                if kind == "clip" and references:
                     pairs = zip(texts, references[batch], strict=True)
                     nearest += [(self._text_vectors(kind, own) @ text).max() for text, own in pairs]
                 bar.update(len(texts))
         if kind == "siglip":
             return {"siglip_score": np.array(cosines)}
         scores = {"clip_score": CLIP_WEIGHT * np.maximum(cosines, 0)}
-        if with_references:
+        if references:
             a, b = scores["clip_score"], np.maximum(nearest, 0)
             scores["ref_clip_score"] = 2 * a * b / np.maximum(a + b, 1e-30)
         return scores
@@ -136,7 +130,7 @@ class PhotoScorer:
         else:
             from capzoo.datasets.images import find_images
 
-            place = os.path.expanduser(self._images)
+            place = expanduser(self._images)
             names = {path: clean_name(os.path.relpath(path, place)) for path in find_images(Path(place))}
             find = Finder(CaptionedImage(image_id(name), name, path, None) for path, name in names.items())
             entries = {id: find(self._file_names.get(id, id)) or find(id) for id in ids}
@@ -146,10 +140,6 @@ class PhotoScorer:
                 f"{place} has no photo, or more than one, for image {some(missing)}. Name their folder with --images."
             )
         return photos
-
-
-def warn_if_trained_on(backbones: Iterable[str], metrics: Sequence[Any], *judges: Any) -> None:
-    PhotoScorer({}, *judges).warn_if_related(backbones, metrics)
 
 
 def _kinds(metrics: Sequence[Any]) -> list[str]:

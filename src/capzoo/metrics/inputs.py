@@ -1,5 +1,6 @@
 """Checking the results and references that are handed to the scorer."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -8,6 +9,7 @@ from typing import Any
 from capzoo.datasets.corpus import ImageId
 from capzoo.datasets.formats.entries import MAX_CAPTION_CHARACTERS
 from capzoo.errors import CapzooError, some
+from capzoo.text.suitability import MARKER
 
 
 def id_key(image: Any) -> str:
@@ -56,7 +58,10 @@ def require_same_images(results: Iterable[ImageId], baseline: Iterable[ImageId])
 
 
 def _captions(image: Any, value: Any) -> list[str]:
-    """A caption or a list of them, each a string or, as pycocoevalcap takes them, {"caption": string}."""
+    """A caption or a list of them, each a string or, as pycocoevalcap takes them, {"caption": string}.
+
+    Markers such as <start> are removed, since they would count as words.
+    """
     several = type(value) is list or (not isinstance(value, (str, bytes, dict)) and isinstance(value, Iterable))
     captions = []
     for item in value if several else [value]:
@@ -68,5 +73,7 @@ def _captions(image: Any, value: Any) -> list[str]:
                 f"A caption of image {image} has {len(caption):,} characters, and the limit is "
                 f"{MAX_CAPTION_CHARACTERS:,}. Shorten it."
             )
+        if "<" in caption or "[" in caption or "seq" in caption:
+            caption = re.sub(MARKER, " ", caption).strip()
         captions.append(unicodedata.normalize("NFC", caption))  # as the readers of files compose accents
     return captions

@@ -24,10 +24,11 @@ ResultsSource = Mapping[Any, str] | list[dict[str, Any]] | str | PathLike[str]
 ReferencesSource = Mapping[Any, Sequence[str]] | str | PathLike[str]
 
 
-def load_references(source: ReferencesSource, options: Options, split: str | None = None, **layout: Any) -> Captions:
-    """From a mapping, or from a path with the keywords of `read_captions`. What was read and passed over is logged."""
+def load_references(source: ReferencesSource, split: str | None = None, **reading: Any) -> Captions:
+    """From a mapping, or from a path with the keywords of `capzoo.score`. What was read and passed over is logged."""
     if isinstance(source, str | PathLike):
-        references = read_captions(Path(source).expanduser(), options, split, **layout)
+        options = Options(*(reading.pop(name, None) for name in ("image_column", "caption_column", "encoding")))
+        references = read_captions(Path(source).expanduser(), options, split, **reading)
     elif split:
         raise CapzooError("A mapping of references has no splits. Give the path of a dataset, or leave out `split`.")
     else:
@@ -41,10 +42,10 @@ def load_references(source: ReferencesSource, options: Options, split: str | Non
 
 def load_results(source: ResultsSource, references: Captions | None, options: Options) -> dict[str, str]:
     """One caption for each image, under the references' ids if there are references."""
-    if not isinstance(source, str | PathLike):
-        results = (
-            checked_results(source.items()) if isinstance(source, Mapping) else _results_of_records(source, options)
-        )
+    if isinstance(source, Mapping):
+        results = checked_results(source.items())
+    elif not isinstance(source, str | PathLike):
+        results = _results_of_records(source, options)
     else:
         path = Path(source).expanduser()
         try:

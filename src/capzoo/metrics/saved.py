@@ -13,7 +13,6 @@ from capzoo.datasets.readers.assemble import Captions
 from capzoo.errors import CapzooError, some
 from capzoo.metrics.results import load_references, load_results
 from capzoo.metrics.scorer import digest
-from capzoo.text.tokenizer import TokenizerName
 
 logger = logging.getLogger(__name__)
 
@@ -51,15 +50,6 @@ class SavedResults:
         """The photos that have no caption here, because the model trained on them."""
         return set(map(str, self.record.get("left_out", ())))
 
-    @property
-    def backbones(self) -> list[str]:
-        return list(map(str, self.record.get("backbones") or ()))
-
-    @property
-    def warning(self) -> str:
-        seen = self.record.get("seen_in_training")
-        return f"{self.path}: {seen} photos were in this model's training data, which flatters it." if seen else ""
-
     def read(self, references: Captions) -> dict[str, str]:
         """One caption for each image, under the references' ids."""
         try:
@@ -92,19 +82,10 @@ def shared_tokenizer(results: Sequence[SavedResults], tokenizer: Any = None) -> 
     return tokenizer or recorded.get("tok", [None])[0]
 
 
-def references_for(
-    results: Sequence[SavedResults],
-    source: Path | None,
-    split: str | None,
-    *,
-    image_column: str | None = None,
-    caption_column: str | None = None,
-    encoding: str | None = None,
-    **layout: Any,
-) -> Captions:
+def references_for(results: Sequence[SavedResults], source: Path | None, split: str | None, **reading: Any) -> Captions:
     """Read the references, with the keywords of `capzoo.score`. Results of the built-in scenes need no `source`."""
     if source is not None:
-        return load_references(source, Options(image_column, caption_column, encoding), split, **layout)
+        return load_references(source, split, **reading)
     records = [each.record for each in results if each.record]
     if {record.get("dataset") for record in records} != {"scenes"}:
         raise CapzooError("Say where the references are, with --references FILE_OR_FOLDER.")
@@ -119,9 +100,7 @@ def scene_references(split: str) -> Captions:
     return Captions(entries, [], [], "")
 
 
-def read_alike(
-    results: Sequence[SavedResults], references: Captions, tokenizer: TokenizerName | None = None
-) -> dict[Path, dict[str, str]]:
+def read_alike(results: Sequence[SavedResults], references: Captions) -> dict[Path, dict[str, str]]:
     """Each file's captions, under the references' ids, less the photos that any of the models trained on."""
     seen = set().union(*(each.left_out for each in results))
     captions = {each.path: {k: v for k, v in each.read(references).items() if k not in seen} for each in results}
@@ -142,10 +121,8 @@ def read_alike(
 def read_record(path: Path) -> dict[str, Any]:
     """A scores.json. Another program may have left a file of that name, and then there is no record."""
     try:
-        record = json.loads(path.read_bytes())
-    except (OSError, ValueError):
-        return {}
-    if not isinstance(record, dict):
+        record = dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError):
         return {}
     captions = path.with_name(CAPTIONS)
     if "captions" in record and captions.exists() and record["captions"] != captions_digest(captions):

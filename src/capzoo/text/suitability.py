@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 
-from capzoo.errors import CapzooError
+from capzoo.errors import CapzooError, some
 from capzoo.text.tokenizer import TokenizerName, tokenize
 
 logger = logging.getLogger(__name__)
@@ -13,7 +13,7 @@ logger = logging.getLogger(__name__)
 SAMPLE = 1_000  # captions
 _IDEOGRAPHS = r"\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff"  # Chinese and Japanese
 _SOUTHEAST_ASIAN = r"\u0e01-\u0eff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Burmese and Khmer
-_MARKER = r"(?i)</?(?:start|end|[bse]os|pad|s)>|<\|\w+\|>|\[(?:cls|sep|pad)\]|\b(?:start|end)seq\b"
+MARKER = r"(?i)</?(?:start|end|[bse]os|pad|s)>|<\|\w+\|>|\[(?:cls|sep|pad)\]|\b(?:start|end)seq\b"
 
 
 def choose_tokenizer(
@@ -29,8 +29,8 @@ def choose_tokenizer(
     `usual`, such as a model's own, is kept if it suits, and otherwise `ptb`. `option` is the flag that asks for one.
     """
     sample, theirs = _sample(captions), _sample(results)
-    if markers := list(dict.fromkeys(re.findall(_MARKER, "\n".join(sample + theirs)))):
-        logger.warning("The captions hold %s, and such markers count as words. Remove them.", ", ".join(markers[:4]))
+    if markers := list(dict.fromkeys(re.findall(MARKER, "\n".join(sample)))):
+        logger.warning("The captions hold %s. Scores ignore such markers, but a model learns them.", some(markers, 4))
     tokenizer, spaced = asked or usual or "ptb", _share(sample, _is_spaced)
     better: TokenizerName
     if _share(sample, _is_unspaced) > 0.2 or (spaced <= 0.2 and _share(theirs, _is_unspaced) > 0.2):
