@@ -5,6 +5,8 @@ import importlib
 import logging
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from capzoo.errors import CapzooError
 from capzoo.terminal import EscapingFormatter, escaped_lines, set_up_streams
@@ -29,28 +31,32 @@ COMMANDS = {
 
 
 def main(argv: list[str] | None = None) -> int:
-    set_up_streams()
     argv = sys.argv[1:] if argv is None else argv
-    command = _parser().parse_args(argv[:1] or ["--help"]).command
-    logger = logging.getLogger("capzoo")
-    handler = logging.StreamHandler()
-    handler.setFormatter(EscapingFormatter())
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO if _is_first_process() else logging.ERROR)
-    try:
-        importlib.import_module(f"capzoo.cli.{command}").main(argv[1:])
-    except (CapzooError, OSError) as error:
-        print(f"capzoo {command}: error: {escaped_lines(error)}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
-    finally:
-        logger.removeHandler(handler)
+    with messages_on_stderr():
+        command = _parser().parse_args(argv[:1] or ["--help"]).command
+        try:
+            importlib.import_module(f"capzoo.cli.{command}").main(argv[1:])
+        except (CapzooError, OSError) as error:
+            print(f"capzoo {command}: error: {escaped_lines(error)}", file=sys.stderr)
+            return 1
+        except KeyboardInterrupt:
+            return 130
     return 0
 
 
-def _is_first_process() -> bool:
-    return all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "SLURM_PROCID"))
+@contextmanager
+def messages_on_stderr() -> Iterator[None]:
+    """Show capzoo's log. Of several processes, all but the first show only errors."""
+    set_up_streams()
+    logger, handler = logging.getLogger("capzoo"), logging.StreamHandler()
+    handler.setFormatter(EscapingFormatter())
+    logger.addHandler(handler)
+    is_first = all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "SLURM_PROCID"))
+    logger.setLevel(logging.INFO if is_first else logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
 
 
 def _parser() -> argparse.ArgumentParser:
