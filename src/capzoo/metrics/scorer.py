@@ -1,7 +1,7 @@
 """Scoring results against references that are prepared once."""
 
-import hashlib
 import logging
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
@@ -73,7 +73,8 @@ class Scorer:
             index = self._indexed(references)
             candidates = index.words.encode(texts)
             captions, rows = index.words.decode(candidates), index.rows(candidates, metrics)
-            fields = self._fields(references)
+            share = len(keys) if len(keys) == len(self._ids) else f"{len(keys)}/{len(self._ids)}"
+            fields = {"tok": self.tokenizer, "images": share, **index.signature}
         else:
             captions, rows = [tokenize(text, self.tokenizer) for text in texts], {}
         if empty := [key for key, caption in zip(keys, captions, strict=True) if not caption]:
@@ -124,17 +125,6 @@ class Scorer:
             raise CapzooError("chair also counts the objects that the references name. Give them after the results.")
         return labels
 
-    def _fields(self, references: list[list[str]]) -> dict[str, Any]:
-        """What the signature says of the references."""
-        sizes, scored = sorted(set(map(len, references))), len(references)
-        return {
-            "tok": self.tokenizer,
-            "images": scored if scored == len(self._ids) else f"{scored}/{len(self._ids)}",
-            "refs": sizes[0] if len(sizes) == 1 else f"{sizes[0]}-{sizes[-1]}",
-            "hash": digest(references),
-            "df": "scored" if self._corpus is None else f"fixed-{len(self._corpus)}-{digest(self._corpus)}",
-        }
-
 
 class _Index:
     """The references of the images being scored, as word ids and as a table of n-grams."""
@@ -145,7 +135,14 @@ class _Index:
         self._first = sum(map(len, corpus or ()))  # the table holds the corpus, and then the references
         sentences = self.words.encode(chain(*corpus or (), *references))
         self._references = sentences.part(self._first, self._first + self._image_starts[-1])
-        self._table = NgramTable(self.words.split_at_spaces(sentences), starts_of(list(map(len, corpus or references))))
+        counted = starts_of(list(map(len, corpus or references)))
+        self._table = NgramTable(self.words.split_at_spaces(sentences), counted)
+        sizes = sorted(set(map(len, references)))
+        self.signature = {
+            "refs": sizes[0] if len(sizes) == 1 else f"{sizes[0]}-{sizes[-1]}",
+            "hash": self.words.checksum(self._references, self._image_starts),
+            "df": f"fixed-{len(corpus)}-{self.words.checksum(sentences, counted)}" if corpus else "scored",
+        }
 
     def rows(self, candidates: Sentences, metrics: Sequence[Any]) -> dict[str, np.ndarray]:
         """The rows of BLEU, ROUGE-L and CIDEr-D, where they are asked for. Each image has one candidate."""
@@ -170,7 +167,7 @@ class _Index:
 def digest(groups: Iterable[Iterable[str]]) -> str:
     """Identifies groups of strings, such as each image's references, whatever the order of the groups or in them."""
     text = "\f".join(sorted("\n".join(sorted(group)) for group in groups))
-    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:8]
+    return f"{zlib.crc32(text.encode(errors='surrogatepass')):08x}"
 
 
 def _java_rows(name: str, captions: list[str], references: list[list[str]], tokenizer: TokenizerName) -> np.ndarray:

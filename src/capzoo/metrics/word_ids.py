@@ -1,12 +1,13 @@
 """Captions to arrays of word ids, with no list of words in between."""
 
+import zlib
 from array import array
 from collections.abc import Iterable
 from itertools import pairwise
 
 import numpy as np
 
-from capzoo.metrics.arrays import Sentences, spans, starts_of
+from capzoo.metrics.arrays import Sentences, owners, spans, starts_of
 from capzoo.text.tokenizer import TokenizerName, chunk_tokens, tokenize
 
 
@@ -46,6 +47,13 @@ class WordIds(dict[str, bytes]):
         parts = _unpacked([self._packed(word.split()) for word in list(self._ids)])
         places, offsets = spans(parts.starts, sentences.words)
         return Sentences(parts.words[places], offsets[sentences.starts])
+
+    def checksum(self, sentences: Sentences, image_starts: np.ndarray) -> str:
+        """Identifies each image's words and their places, whatever the order of the images or of their sentences."""
+        codes = np.array([zlib.crc32(word.encode(errors="surrogatepass")) for word in self._ids], np.int64)
+        places = 1 + np.arange(len(sentences.words)) - sentences.starts[owners(sentences.starts)]
+        sums = np.diff(starts_of(codes[sentences.words] * places)[sentences.starts[image_starts]])
+        return f"{zlib.crc32(np.sort(sums).astype('<i8').tobytes()):08x}"
 
     def _packed(self, words: Iterable[str]) -> bytes:
         return array("i", [self._ids.setdefault(word, len(self._ids)) for word in words]).tobytes()
