@@ -1,14 +1,13 @@
 """People's own files, through the real `fit`, `test`, `score` and `caption`."""
 
 import json
+import shutil
 from pathlib import Path
 
 import h5py
 import numpy as np
-import pillow_heif
 import pytest
 import torch
-from PIL import Image
 
 from capzoo.data.datamodule import CaptionDataModule
 from support.datasets import SMALL_RUN, karpathy_dataset, prepared
@@ -70,7 +69,7 @@ def test_regions_in_hdf5_reach_the_batches(tmp_path):
 
 
 def test_caption_reads_heic_and_names_what_it_passes_over(capzoo_cli, trained_run, tmp_path):
-    pillow_heif.from_pillow(Image.new("RGB", (64, 64), "red")).save(tmp_path / "IMG_1.HEIC")
+    shutil.copy(CASES.with_name("turned.heic"), tmp_path / "IMG_1.HEIC")
     (tmp_path / "IMG_2.DNG").touch()
     output = capzoo_cli("caption", tmp_path, "--model", next(trained_run.rglob("best.ckpt")))
     assert "IMG_1.HEIC: " in output.out

@@ -23,6 +23,10 @@ TWO = {thing: [*ONE[thing], f"There is a {thing} in the yard."] for thing in THI
 REPORTS = {thing: [" ".join(TWO[thing])] for thing in THINGS}
 
 
+def numbers(scores):
+    return {name: value for name, value in scores.items() if name != "signature"}
+
+
 @pytest.fixture
 def run(monkeypatch, capsys):
     def command(case, arguments, fails=False):
@@ -40,6 +44,8 @@ def run(monkeypatch, capsys):
     [
         ("descriptions_txt", "results.json data/descriptions.txt", TWO, ""),
         ("descriptions_txt", "results.json data", TWO, "Read data/descriptions.txt"),
+        ("img2dataset_tar", "results.json data/00000.tar", ONE, ""),
+        ("img2dataset_tar", "results.json data", ONE, "Read data/00000.tar"),
         ("iu_xray", "results.json data", REPORTS, "8 records name several images"),
         ("kohya_metadata_json", "results.json data", ONE, "meta_cap.json"),
         ("kohya_sidecars", "results.json data", ONE, "a text file beside each photo"),
@@ -55,19 +61,19 @@ def run(monkeypatch, capsys):
         ("xm3600", "results.json data --data.caption_column en.caption", TWO, ""),
         ("xm3600", "results.json data --data.caption_column en --data.image_column image/key", TWO, ""),
         ("ai_challenger", "results.json data --tokenizer characters", 8.295, ""),
-        ("ai_challenger", "results_numeric_ids.json data", 0, "suit the results: they have no spaces"),
         ("arabic_beside_english", "results.json data", 0, "not Flickr8k_text/Flickr8k.arabic.full.txt"),
-        ("arabic_beside_english", "results.json data/Flickr8k_text/Flickr8k.arabic.full.txt", 5.891, ""),
-        ("bengali_danda", "results_unrelated.json data", 0, "punctuation as words. Use --tokenizer unicode"),
-        ("chinese_default_tokenizer", "results.json data", 0, "Use --tokenizer characters"),
-        ("chinese_default_tokenizer", "results.json data --tokenizer characters", 7.718, ""),
         (
-            "kannada_vowel_signs",
-            "results.json data",
-            8.736,
-            "vowel signs, and breaks words there. Use --tokenizer unic",
+            "arabic_beside_english",
+            "results.json data/Flickr8k_text/Flickr8k.arabic.full.txt --tokenizer ptb",
+            5.891,
+            "",
         ),
-        ("marker_tokens", "results.json data", 4.213, "results hold <start>, <end>"),
+        ("chinese_default_tokenizer", "results.json data --tokenizer characters", 7.718, ""),
+        ("ai_challenger", "results_numeric_ids.json data", 8.295, "tokenizer is characters"),
+        ("bengali_danda", "results_unrelated.json data", 0, "tokenizer is unicode"),
+        ("chinese_default_tokenizer", "results.json data", 7.718, "tokenizer is characters"),
+        ("kannada_vowel_signs", "results.json data", 7.352, "tokenizer is unicode"),
+        ("marker_tokens", "results.json data", TWO, ""),
         ("nfc_one_side", "results.json data", 10, ""),
         ("vizwiz_flags", "results.json data/annotations/val.json", 4.738, "left out 8 captions"),
         ("vizwiz_flags", "results.json val_filtered.json", 4.738, ""),
@@ -77,7 +83,7 @@ def run(monkeypatch, capsys):
 def test_scores(run, case, arguments, expected, said):
     scores, err = run(case, arguments)
     if isinstance(expected, dict):
-        assert scores == pytest.approx(score(RESULTS, expected))
+        assert numbers(scores) == pytest.approx(numbers(score(RESULTS, expected)))
     else:
         assert scores["cider_d"] == pytest.approx(expected, abs=5e-4)
     assert said in err
@@ -104,14 +110,12 @@ def test_the_remedies_work(run, case, arguments, bleu1):
 @pytest.mark.parametrize(
     ("case", "arguments", "said"),
     [
-        ("ban_cap", "results.json data", "caption_id, english_caption, bengali_caption. Name it with --data.caption_c"),
-        ("ban_cap", "results.json data --data.caption_column tamil", "has no column 'tamil'. Its columns are"),
+        ("ban_cap", "results.json data", "several columns could hold the captions: english_caption ('A red"),
+        ("ban_cap", "results.json data --data.caption_column tamil", "has no column 'tamil', only these"),
         ("conceptual_captions", "results.json data", "Validation.tsv: its images are URLs"),
-        ("img2dataset_tar", "results.json data/00000.tar", "Unpack it"),
-        ("img2dataset_tar", "results.json data", "among 00000.tar. Unpack"),
         ("multi30k_parallel", "results.txt data", "tok.2.de. Name the folder"),
         ("multi30k_parallel", "results.txt data", "aligned line by line"),
-        ("results_csv", "pairs.csv data", "Its columns are prediction, reference"),
+        ("results_csv", "pairs.csv data", "clearly holds the images: prediction ('a red"),
         ("xm3600", "results.json data", "zh.caption"),
     ],
 )
@@ -148,7 +152,7 @@ def test_an_unpacked_shard_is_read(tmp_path):
     case = CASES / "datasets/img2dataset_tar"
     with tarfile.open(case / "data/00000.tar") as shard:
         shard.extractall(tmp_path, filter="data")
-    assert score(case / "results.json", tmp_path) == pytest.approx(score(RESULTS, ONE))
+    assert numbers(score(case / "results.json", tmp_path)) == pytest.approx(numbers(score(RESULTS, ONE)))
     assert sum(map(len, read_corpus(tmp_path).splits.values())) == 8
 
 

@@ -1,6 +1,7 @@
 import io
 import os
 import re
+import shutil
 import struct
 import warnings
 import zlib
@@ -211,13 +212,7 @@ def test_only_big_jpegs_are_decoded_at_reduced_size():
 
 
 def test_heic_is_found_and_turned_upright_once(tmp_path):
-    import pillow_heif
-
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    stored = Image.new("RGB", (64, 32), "red")
-    stored.paste("blue", (32, 0, 64, 32))
-    pillow_heif.from_pillow(stored).save(tmp_path / "IMG_1.HEIC", exif=exif.tobytes())
+    shutil.copy(Path(__file__).with_name("cases") / "turned.heic", tmp_path / "IMG_1.HEIC")  # red, then blue
     (path,) = find_images(tmp_path)
     photo = load_image(path)
     assert photo.size == (32, 64)
@@ -242,3 +237,70 @@ def test_pictures_in_other_formats_are_named(tmp_path):
     for name in ["b.CR2", "c.svg"]:
         (tmp_path / name).touch()
     assert "passed over b.CR2, c.svg" in unread_pictures_note(tmp_path)
+
+
+FILES = Path(__file__).with_name("cases") / "files"
+
+
+def colours(photo):
+    return {colour for _, colour in load_image(photo).getcolors(2**16)}
+
+
+@pytest.mark.parametrize(("ink", "ground"), [("white", 128), ("#f4f4f0", 128), ("black", 255), ("red", 255)])
+@pytest.mark.parametrize("format", ["PNG", "GIF"])
+def test_a_shape_on_a_transparent_ground_stays_visible(ink, ground, format):
+    logo = Image.new("RGBA", (16, 16), (255, 255, 255, 0))
+    logo.paste(ink, (4, 4, 12, 12))
+    assert colours(encoded(logo, format)) == {(ground,) * 3, logo.getpixel((8, 8))[:3]}
+    assert len(colours(FILES / "white_on_transparent/white_logo.png")) == 2
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+@pytest.mark.parametrize("format", ["PNG", "TIFF"])
+def test_fewer_bits_in_sixteen_fill_the_range(bits, format):
+    values = np.array([[2**bits // 4, 2**bits - 1]], np.uint16)
+    assert colours(encoded(Image.fromarray(values), format)) == colours(values) == {(64,) * 3, (255,) * 3}
+    assert colours(FILES / "twelve_bits_in_sixteen/g12.png") == {(64,) * 3, (255,) * 3}
+
+
+def chunk(kind, data):
+    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+
+def test_twelve_bits_of_colour_are_not_black():
+    header, row = struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0), struct.pack(">BHHH", 0, 4095, 0, 4095)
+    png = b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(row)) + chunk(b"IEND", b"")
+    assert colours(png) == {(255, 0, 255)}
+
+
+def test_a_pngs_metadata_does_not_make_it_damaged():
+    assert colours(FILES / "png_large_metadata/big_xmp.png") == {(200, 30, 30), (20, 20, 220)}
+    png = encoded(Image.fromarray(PIXELS))
+    for extra in (chunk(b"iCCP", b"x\0\0" + zlib.compress(bytes(2**21))), chunk(b"tEXt", b"a\0b")[:-1] + b"?"):
+        assert np.array_equal(load_image(png[:33] + extra + png[33:]), PIXELS)
+    with pytest.raises(CapzooError, match="damaged"):
+        load_image(png[:-60])
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+def test_a_jpeg_may_lack_its_end_marker_but_no_pixels(options):
+    case = (FILES / "jpeg_without_end_marker/noeoi.jpg").read_bytes()
+    assert load_image(case) == load_image(case + b"\xff\xd9")
+    whole = encoded(Image.fromarray(np.tile(PIXELS, (8, 4, 1))), "JPEG", **options)
+    assert load_image(whole[:-2]) == load_image(whole[:-1]) == load_image(whole)
+    for lost in range(12, len(whole) - 20):
+        with pytest.raises(CapzooError, match="damaged"):
+            load_image(whole[:-lost])
+
+
+def test_a_thumbnail_is_never_taken_for_the_photo():
+    raw = FILES / "raw_named_in_captions/data/DSC_0000.NEF"
+    for photo in (raw, raw.read_bytes()):
+        with pytest.raises(CapzooError, match="raw file"):
+            load_image(photo)
+
+
+def test_only_photos_that_decode_differently_have_a_new_version():
+    plain, logo = encoded(Image.fromarray(PIXELS), "JPEG"), FILES / "white_on_transparent/white_logo.png"
+    photos = [plain, logo, FILES / "twelve_bits_in_sixteen/g12.png"]
+    assert [load_image(photo).info["decoding_version"] for photo in photos] == [1, 2, 2]

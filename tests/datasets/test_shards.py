@@ -1,13 +1,17 @@
 """Photos inside tar and Parquet shards: streamed, opened by address, and read as a dataset."""
 
 import io
+import json
 
 import pytest
 
+from capzoo.datasets.formats.entries import Options
 from capzoo.datasets.images import load_image
+from capzoo.datasets.readers import read_corpus
+from capzoo.datasets.readers.assemble import read_captions
 from capzoo.datasets.shards import photo_bytes, photo_stamp, read_samples
 from capzoo.errors import CapzooError
-from support.datasets import parquet_shard, photo_file, tar_shard
+from support.shards import parquet_shard, photo_file, tar_shard
 
 PHOTOS = {f"{number:03d}.png": photo_file(number) for number in range(8)}
 
@@ -60,3 +64,76 @@ def test_names_are_unique_and_a_broken_photo_is_named(tmp_path):
     assert (first.name, second.name) == ("a.jpg", "1/a.jpg")
     with pytest.raises(CapzooError, match=r"0\.parquet::a\.jpg: not a readable image"):
         load_image(first.address(shard))
+
+
+def said(number):
+    return f"A photo with the number {number}."
+
+
+def contents(corpus):
+    return {photo_bytes(e.path): e.captions for split in corpus.splits.values() for e in split}
+
+
+def write_img2dataset(root, numbers, shard):
+    members = {}
+    for n in numbers:
+        members |= {f"{n:09d}.jpg": photo_file(n), f"{n:09d}.json": '{"width": 16}', f"{n:09d}.txt": said(n)}
+    tar_shard(root / f"{shard:05d}.tar", members)
+    parquet_shard(root / f"{shard:05d}.parquet", [{"key": f"{n:09d}", "caption": "Of a download."} for n in numbers])
+    (root / f"{shard:05d}_stats.json").write_text('{"count": 4}')
+
+
+def write_json_members(root, numbers, shard):
+    """Each shard counts from 0, and has all its photos before their captions."""
+    members = {f"{n % 4}.png": photo_file(n) for n in numbers}
+    tar_shard(root / f"part{shard}.tar", members | {f"{n % 4}.json": json.dumps({"text": said(n)}) for n in numbers})
+
+
+def write_hugging_face(root, numbers, shard):
+    rows = [{"image": {"bytes": photo_file(n), "path": None}, "text": said(n)} for n in numbers]
+    parquet_shard(root / f"data/train-{shard:05d}-of-00002.parquet", rows)
+
+
+def write_one_name_for_all(root, numbers, shard):
+    rows = [{"image": {"bytes": photo_file(n), "path": "image.jpg"}, "text": said(n)} for n in numbers]
+    parquet_shard(root / f"{shard:05d}.parquet", [{"image": None, "text": "Gone.", "status": "failed"}, *rows])
+
+
+@pytest.mark.parametrize("write", [write_img2dataset, write_json_members, write_hugging_face, write_one_name_for_all])
+def test_shards_are_a_dataset(tmp_path, write):
+    write(tmp_path, range(4), 0)
+    write(tmp_path, range(4, 8), 1)
+    corpus = read_corpus(tmp_path)
+    assert contents(corpus) == {photo_file(number): (said(number),) for number in range(8)}
+    assert [len(split) for split in corpus.splits.values()] == [6, 1, 1]
+    assert list(read_captions(tmp_path, Options(), "test").by_id()) == [corpus.splits["test"][0].id]
+
+
+def test_shards_give_splits_and_rows_may_repeat_a_photo(tmp_path):
+    for split, numbers in {"train": [0, 0, 1], "validation": [2], "test": [3]}.items():
+        rows = [{"image": {"bytes": photo_file(n), "path": f"{n}.png"}, "text": said(n)} for n in numbers]
+        parquet_shard(tmp_path / f"{split}-00000-of-00001.parquet", rows)
+    splits = read_corpus(tmp_path).splits
+    assert [[(e.id, len(e.captions)) for e in split] for split in splits.values()] == [
+        [("0.png", 2), ("1.png", 1)],
+        [("2.png", 1)],
+        [("3.png", 1)],
+    ]
+
+
+@pytest.mark.parametrize("suffix", ["tar", "parquet"])
+def test_copies_inside_shards_stay_in_one_split(tmp_path, suffix):
+    if suffix == "tar":
+        pairs = [pair for n in range(24) for pair in [(f"{n}.png", photo_file(n // 3)), (f"{n}.txt", said(n))]]
+        tar_shard(tmp_path / "0.tar", dict(pairs))
+    else:
+        parquet_shard(tmp_path / "0.parquet", [{"jpg": photo_file(n // 3), "txt": said(n)} for n in range(24)])
+    splits = read_corpus(tmp_path).splits.values()
+    assert [len({photo_bytes(example.path) for example in split}) for split in splits] == [6, 1, 1]
+
+
+def test_a_damaged_shard_stops_the_reading(tmp_path):
+    write_img2dataset(tmp_path, range(4), 0)
+    (tmp_path / "00001.tar").write_bytes((tmp_path / "00000.tar").read_bytes()[:3000])
+    with pytest.raises(CapzooError, match=r"00001\.tar: cut short"):
+        read_corpus(tmp_path)

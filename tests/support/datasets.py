@@ -1,8 +1,6 @@
 """Tiny generated datasets."""
 
-import io
 import json
-import tarfile
 
 import numpy as np
 import torch
@@ -10,6 +8,7 @@ from PIL import Image
 
 from capzoo.data.datamodule import CaptionDataModule
 from capzoo.encoders.config import BackboneConfig
+from support.shards import parquet_shard, photo_file, tar_shard  # noqa: F401
 
 COLOURS = {"red": (220, 20, 20), "green": (20, 220, 20), "blue": (20, 20, 220)}
 SPLITS = ["train"] * 6 + ["val"] * 3 + ["test"] * 3
@@ -52,30 +51,3 @@ def prepared(root, features=("regions",), splits=("train",), backbone=BACKBONE, 
         inputs.require(feature)
     list(data.prepare([inputs], splits, torch.device("cpu")))
     return data, inputs
-
-
-def photo_file(number, format="PNG"):
-    """The bytes of a tiny photo that differs from every other number's."""
-    buffer = io.BytesIO()
-    Image.new("RGB", (16, 12), (number * 37 % 256, number // 7 * 11 % 256, 99)).save(buffer, format)
-    return buffer.getvalue()
-
-
-def tar_shard(path, members):
-    """A WebDataset shard of {member's name: bytes or text}."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tarfile.open(path, "w") as archive:
-        for name, content in members.items():
-            data, header = content.encode() if isinstance(content, str) else content, tarfile.TarInfo(name)
-            header.size = len(data)
-            archive.addfile(header, io.BytesIO(data))
-    return path
-
-
-def parquet_shard(path, rows):
-    """A Parquet file. Hugging Face's rows are {"image": {"bytes": ..., "path": "dog.jpg"}, "caption": ...}."""
-    import pyarrow.parquet
-
-    path.parent.mkdir(parents=True, exist_ok=True)
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), path, row_group_size=3)
-    return path

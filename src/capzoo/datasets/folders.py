@@ -4,13 +4,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from capzoo.datasets.formats.names import OTHER_PICTURES as OTHER_PICTURES
 from capzoo.errors import some
 
-# Pictures that are not read: cameras' raw files, drawings, editors' documents, and rare formats.
-OTHER_PICTURES = tuple(
-    ".dng .raw .cr2 .cr3 .crw .nef .nrw .arw .raf .orf .rw2 .pef .srw .svg .eps .psd .xcf .jxl .jxr .jp2 .j2k .mpo "
-    ".apng .ico .tga .pcx .ppm .pgm .pbm .pnm .qoi .dds .exr .hdr .dcm".split()
-)
 LITTER_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
 
 

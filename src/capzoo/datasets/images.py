@@ -2,19 +2,21 @@
 
 import io
 import os
+import re
 import stat
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import IO, Any, Protocol
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 
 from capzoo.datasets.folders import walk
-from capzoo.datasets.formats.names import is_image_name
+from capzoo.datasets.formats.names import RAW_SUFFIXES, is_image_name
 from capzoo.datasets.limits import MAX_PIXELS
 from capzoo.datasets.shards import photo_bytes, shard_of, without_position
 from capzoo.errors import CapzooError, first_line
@@ -29,7 +31,7 @@ Photo = str | os.PathLike[str] | Image.Image | bytes | bytearray | memoryview | 
 
 DECODING_VERSION = 2  # raise it whenever some photo decodes to other pixels, so that cached features are made again
 # Pillow picks a decoder by content, whatever the suffix, and some of its others start outside programs.
-FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF")
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF")
 BIG_PHOTO = 4_000_000  # pixels; the photos of public datasets are smaller, so they are always decoded in full
 REDUCED_MARGIN = 3  # a reduced photo keeps this many pixels, each way, for each one that the backbone sees
 _UPRIGHT = {  # by EXIF orientation
@@ -41,6 +43,15 @@ _UPRIGHT = {  # by EXIF orientation
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_WHITES = (1, 2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1)
+# The header of a JPEG's only scan, or of the one that completes a progressive JPEG's brightness.
+_LAST_SCAN = re.compile(rb"\xff\xda..(\x03.{7}|\x04.{9}|\x01\x01..)\x3f[\x00\x10]", re.DOTALL)
+# Data and restart markers. After a whole JPEG they change nothing, and after one that is cut short they become pixels.
+_FILLERS = (
+    b"",
+    b"\x55\xaa" * 64,
+    b"".join(b"\xe7\x3c" * 64 + bytes([0xFF, 0xD0 + n]) for n in range(8)) + b"\xe7" * 64,
+)
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, IndexError, TypeError, struct.error)
 
 
@@ -58,12 +69,17 @@ def load_image(source: Photo, for_size: int | None = None) -> Image.Image:
             return _decode(source, name)
         if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview) and not hasattr(source, "read"):
             return _decode(_from_array(source, name), name)
+        if name.lower().endswith(RAW_SUFFIXES):
+            raise _raw(name)
         with _stream(source, name) as stream:
-            image = _open(stream)
-            _check_size(*image.size, name)
-            if for_size and image.format in ("JPEG", "MPO") and image.width * image.height > BIG_PHOTO:
-                image.draft(None, (REDUCED_MARGIN * for_size, REDUCED_MARGIN * for_size))
-            return _decode(image, name)
+            try:
+                return _read(stream, name, for_size)
+            except _DAMAGE:
+                stream.seek(0)
+                forms = [_read(io.BytesIO(data), name, for_size) for data in _mended(stream.read())]
+                if not forms or any(form != forms[0] for form in forms):
+                    raise
+                return forms[0]
     except FileNotFoundError:
         raise CapzooError(f"{name}: no such file") from None
     except MemoryError:
@@ -132,27 +148,55 @@ def _stream(source: Any, name: str) -> Iterator[IO[bytes]]:
         yield io.BytesIO(source)
 
 
+def _read(stream: IO[bytes], name: str, for_size: int | None) -> Image.Image:
+    image = _open(stream)
+    # Raw files and some scans are TIFFs that start with a thumbnail.
+    while isinstance(image, TiffImageFile) and image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & 1:
+        if image.tell() + 1 == image.n_frames:
+            raise _raw(name)
+        image.seek(image.tell() + 1)
+    _check_size(*image.size, name)
+    if for_size and image.format in ("JPEG", "MPO") and image.width * image.height > BIG_PHOTO:
+        image.draft(None, (REDUCED_MARGIN * for_size, REDUCED_MARGIN * for_size))
+    return _decode(image, name)
+
+
+def _mended(data: bytes) -> list[bytes]:
+    """Forms of a file that Pillow refuses although it may have all its pixels. If so, they all decode alike."""
+    if data.startswith(b"\xff\xd8") and _LAST_SCAN.match(data, max(data.rfind(b"\xff\xda"), 0)):
+        return [data.removesuffix(b"\xff") + filler + b"\xff\xd9" for filler in _FILLERS]  # with an end marker
+    if not data.startswith(b"\x89PNG"):
+        return []
+    kept, start = [data[:8]], 8
+    while start < len(data):  # with metadata that is too large or damaged
+        end, kind = start + 12 + int.from_bytes(data[start : start + 4]), data[start + 4 : start + 8]
+        kept += [data[start:end]] * (kind[:1].isupper() or kind in (b"tRNS", b"eXIf"))
+        start = end
+    return [b"".join(kept)]
+
+
+@cache
+def _register_formats() -> None:
+    from pi_heif import register_heif_opener
+
+    Image.init()
+    register_heif_opener()
+
+
 def _open(stream: IO[bytes]) -> Image.Image:
     """Read the header. `Image.open` warns below our limit on pixels, and a thread cannot silence a warning safely."""
     prefix = stream.read(16)
-    stream.seek(0)
-    Image.preinit()
+    _register_formats()
     for name in FORMATS:
-        if name not in Image.OPEN:
-            Image.init()  # the rarer formats; AVIF is not in every build
-        factory, accepts = Image.OPEN.get(name, (None, None))
+        factory, accepts = Image.OPEN.get(name, (None, None))  # AVIF is not in every build
         if factory and accepts and accepts(prefix) is True:
+            stream.seek(0)
             try:
                 return factory(stream, "")
             except SyntaxError:
                 if name != "AVIF":  # which shares some of its signatures with HEIC
                     raise
-                stream.seek(0)
-    if prefix[4:8] != b"ftyp":
-        raise UnidentifiedImageError
-    from pillow_heif import HeifImageFile
-
-    return HeifImageFile(stream)
+    raise UnidentifiedImageError
 
 
 def _from_array(source: object, name: str) -> Image.Image:
@@ -178,8 +222,12 @@ def _from_array(source: object, name: str) -> Image.Image:
                 f"{name}: its values run from {low:.3g} to {high:.3g}; give pixels from 0 to 1 or from 0 to 255, "
                 "before any normalisation"
             )
-        values = _scaled(values, white)
+        values = _scaled(values, next(top for top in _WHITES if high <= top) if white == 65535 else white)
     return Image.fromarray(values)
+
+
+def _raw(name: str) -> CapzooError:
+    return CapzooError(f"{name}: a camera's raw file or its thumbnail, which is not read; save it as JPEG")
 
 
 def _too_large(name: str) -> CapzooError:
@@ -195,11 +243,15 @@ def _check_size(width: int, height: int, name: str) -> None:
 
 def _decode(image: Image.Image, name: str) -> Image.Image:
     _check_size(*image.size, name)  # known from the header, before any decoding
+    deep_colour = image.mode == "RGB" and ";16" in str(getattr(image, "tile", ""))
+    plain = image.format not in ("TIFF", "HEIF", "AVIF") and image.mode in ("RGB", "L", "P") and not deep_colour
     image.load()
     turn, profile = _turn(image), image.info.get("icc_profile")
     image = image.copy() if turn is None else image.transpose(turn)
     if image.mode == "F" or image.mode.startswith("I"):
         image = _to_eight_bits(image)
+    elif deep_colour and (peak := int(np.asarray(image).max())) < 64:  # Pillow keeps the upper 8 bits of the 16
+        image = Image.fromarray(_scaled(np.asarray(image), next(white for white in (3, 15, 63) if peak <= white)))
     alpha = None
     if image.has_transparency_data:
         image = image.convert("RGBA")
@@ -207,13 +259,13 @@ def _decode(image: Image.Image, name: str) -> Image.Image:
     if image.mode not in ("RGB", "L", "CMYK"):
         image = image.convert("RGB")
     if isinstance(profile, bytes) and (transform := _to_srgb(profile, image.mode)):
-        image = transform.apply(image)
+        image, plain = transform.apply(image), False
     if image.mode != "RGB":
         image = image.convert("RGB")
     if alpha:  # dropping it would expose the hidden colour, often black
-        image.putalpha(alpha)
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
-    image.info = {}  # the orientation and the profile are spent
+        image = Image.composite(image, Image.new("RGB", image.size, _background(image, alpha)), alpha)
+    # The orientation and the profile are spent. The cache keeps the features of photos that decode as they always have.
+    image.info = {"decoding_version": 1 if plain and not alpha else DECODING_VERSION}
     return image
 
 
@@ -237,15 +289,22 @@ def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
         return None
 
 
+def _background(image: Image.Image, alpha: Image.Image) -> str:
+    """White, or grey where much of the outline is white too, as that of a white logo is."""
+    opacity = np.asarray(alpha)
+    padded = np.pad(opacity, 1, "edge")
+    around = np.minimum.reduce([padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]])
+    outline = np.asarray(image.convert("L"))[(opacity > 32) & (around < 224)]
+    return "grey" if outline.size and (outline > 225).mean() > 0.25 else "white"
+
+
 def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """Scale deep grey, which Pillow would clip."""
+    """Scale deep grey, which Pillow would clip. Scanners put 10, 12 or 14 bits into 16, and do not say so."""
     values = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
-    if image.mode.startswith("I;16"):
-        white = 65535.0
-    else:  # 32-bit modes state no range, so take the smallest usual one that holds the values
-        peak = float(values.max())
-        white = next((top for top in (1.0, 255.0, 65535.0) if peak <= top * 1.05), peak)
-    return Image.fromarray(_scaled(values, white))
+    if values.min() < -0.25 * values.max():  # signed, as CT is
+        values = values - values.min()
+    peak = float(values.max()) / (1.05 if image.mode == "F" else 1)
+    return Image.fromarray(_scaled(values, next((white for white in _WHITES if peak <= white), peak)))
 
 
 def _scaled(values: np.ndarray, white: float) -> np.ndarray:

@@ -8,12 +8,11 @@ import random
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
 from PIL import Image, ImageDraw
 
 from capzoo.datasets.corpus import SPLITS, Corpus, Example
 from capzoo.errors import CapzooError
-from capzoo.files import atomic_path, cache_folder
+from capzoo.files import atomic_path, cache_folder, locked
 
 VERSION = 1  # names the cache folder: raise it, and retrain the backbone, whenever the pictures change
 SIZE = 64
@@ -150,11 +149,10 @@ def _draw_shape(pen: ImageDraw.ImageDraw, shape: str, box: Box, fill: tuple[int,
 
 
 def _save_missing(scenes: dict[str, Scene], folder: Path) -> None:
+    if all((folder / name).exists() for name in scenes):
+        return
     try:
-        if all((folder / name).exists() for name in scenes):
-            return
-        folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / ".lock"):
+        with locked(folder / ".lock"):
             for name, scene in scenes.items():
                 if not (folder / name).exists():
                     with atomic_path(folder / name) as temporary:

@@ -14,7 +14,6 @@ from typing import IO, Any, NamedTuple
 
 from capzoo.datasets.formats.names import base_name, is_image_name
 from capzoo.errors import CapzooError, first_line, some
-from capzoo.files import file_stamp
 
 SHARD_SUFFIXES = (".tar", ".parquet")
 _TEXT_MEMBERS = ("txt", "caption", "json")
@@ -61,7 +60,7 @@ def read_samples(
 
 def shard_of(path: str) -> str | None:
     """The shard that an address leads into, or None for an ordinary path."""
-    return match[1] if "::" in path and (match := _ADDRESS.fullmatch(path)) else None
+    return match[1] if (match := _address(path)) else None
 
 
 def without_position(path: str) -> str:
@@ -71,17 +70,32 @@ def without_position(path: str) -> str:
 
 def photo_stamp(path: str) -> tuple[int, int]:
     """What changes when the photo at a path or an address may have. The photos of a shard share its stamp."""
+    from capzoo.files import file_stamp  # its locks take longer to import than all the readers
+
     return file_stamp(shard_of(path) or path)
 
 
-def photo_bytes(path: str) -> bytes:
-    """The file at a path or an address."""
-    match = _ADDRESS.fullmatch(path) if "::" in path else None
+def photo_size(path: str) -> int | None:
+    """In bytes: 0 for a photo that is missing, and None in Parquet, which does not say."""
+    if match := _address(path):
+        return None if match[1].lower().endswith(".parquet") else int(match[3])
+    return os.path.getsize(path) if os.path.isfile(path) else 0
+
+
+def photo_bytes(path: str, most: int | None = None) -> bytes:
+    """The file at a path or an address, or its first `most` bytes."""
+    match = _address(path)
     if match and match[1].lower().endswith(".parquet"):
-        return _parquet_photo(match[1], int(match[2]), int(match[3]))
+        return _parquet_photo(match[1], int(match[2]), int(match[3]))[:most]
     with open(match[1] if match else path, "rb") as file:
-        file.seek(int(match[2]) if match else 0)
-        return file.read(int(match[3]) if match else -1)
+        if match:
+            file.seek(int(match[2]))
+            most = min(int(match[3]), most or int(match[3]))
+        return file.read(most)
+
+
+def _address(path: str) -> re.Match[str] | None:
+    return _ADDRESS.fullmatch(path) if "::" in path else None
 
 
 class _StrictHeader(tarfile.TarInfo):
@@ -183,7 +197,7 @@ def _embedded(cell: Any) -> dict[str, Any]:
 
 
 def _parquet_photo(shard: str, column: int, row: int) -> bytes:
-    stamp = file_stamp(shard)
+    stamp = photo_stamp(shard)
     for group, rows in enumerate(_row_group_sizes(shard, stamp)):
         if row < rows:
             with _ROW_GROUP_LOCK:

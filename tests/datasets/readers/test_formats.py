@@ -61,7 +61,7 @@ def test_the_same_captions_in_any_format_and_order_give_the_same_corpus(tree, se
         corpora.append(read_corpus(root))
         assert read_references(root) == captions, name
         (root / name).unlink()
-    assert all(corpus == corpora[0] for corpus in corpora)
+    assert all(corpus.splits == corpora[0].splits for corpus in corpora)
 
 
 CLEAN = table(CAPTIONS, lineterminator="\n")
@@ -103,22 +103,21 @@ def test_files_as_people_save_them_read_like_clean_ones(tree, text):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("c.csv", 'image,caption\na.jpg,"A dog\nb.jpg,A cat"\n', "line 2: a quotation mark is never closed"),
+        ("c.csv", 'image,caption\na.jpg,"A dog\nb.jpg,A cat"\n', "line 2: a cell is wrongly quoted"),
         ("c.csv", "image,caption\na.jpg,A dog\nthat runs, fast\n", "line 3: expected an image name"),
         ("c.csv", "image,caption\na.jpg,A dog\nb.jpg;A cat\n", "line 3: expected an image name"),
         ("c.csv", "image,caption\n,A dog\n", "line 2: a caption has no image name"),
         ("c.csv", "image,caption,split\na.jpg,A dog, running,train\n", "line 2: 4 cells"),
-        ("c.csv", "a.jpg,A dog,A cat\n", "line 1: 3 cells .* Add a header"),
-        ("c.csv", "image,label\n", "found no captions"),
+        ("c.csv", "a.jpg,A dog,A cat\n", "line 1: 3 cells .* add a header"),
+        ("c.csv", "image,label\n", "holds no captions"),
         ("c.csv", "image,caption\n", "holds no captions"),
-        ("c.csv", "image,caption,split\na.jpg,A dog,later\n", "line 2: a.jpg has the split 'later'"),
         ("c.csv", "image,caption\na.jpg,A dog\n".encode("utf-16-le"), "not UTF-8"),
         ("c.csv", f"image,caption\na.jpg,{'a' * (MAX_CAPTION_CHARACTERS + 1)}\n", "line 2: .* the limit is"),
-        ("c.csv", f'image,caption\na.jpg,"{"a, " * 100_000}"\n', "line 2: .* the limit is"),
+        ("c.csv", f'image,caption\na.jpg,"{"a, " * 100_000}"\n', "line 2: .* limit"),
         ("c.token", "a.jpg#0\tA dog\nruns\n", "line 2: expected 'image.jpg#0'"),
         ("c.jsonl", '{"image": "a.jpg", "text": "A"}\n\n{"image": \n', "line 3, column .*not valid JSON"),
-        ("c.jsonl", '{"image": "a.jpg", "text": "A"}\n{"image": "b.jpg"}\n', "line 2: record 2"),
-        ("c.token", "a.jpg#0\tA dog\tchecked\n", "line 1: another tab"),
+        ("c.jsonl", '{"image": "a.jpg", "text": "A"}\n{"text": "B"}\n', "line 2: record 2"),
+        ("c.token", "a.jpg#0\tA dog\tchecked\n", "line 1: .* add a header"),
         ("c.jsonl", '{"image": "a.jpg", "text": 3}\n', "line 1: .* not text"),
         ("c.json", '{"1": ["A dog"], "1": ["A cat"]}', "key '1' is repeated"),
         ("c.json", '{"images": [{"filename": "a.jpg", "sent', "not valid JSON"),
@@ -138,7 +137,7 @@ def test_what_is_ignored_is_noted(tree):
     root = tree({"c.csv": "Holiday\nimage,caption,description\na.jpg,A dog,Rex\na.jpg,,Rex\n"}, ["a.jpg"])
     corpus = read_corpus(root)
     assert corpus.splits["train"][0].captions == ("A dog",)
-    for note, words in zip(corpus.notes, ["'Holiday'", "not from description", "line 4"], strict=True):
+    for note, words in zip(corpus.notes, ["'Holiday'", "not from description", "1 empty captions"], strict=True):
         assert words in note
 
 

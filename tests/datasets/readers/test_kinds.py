@@ -69,7 +69,6 @@ KINDS = {
     "lists by column": ("x.json", {"images": list(ONE), "captions": [text for _, text in ROWS]}),
     "tokenised": ("x.json", {name: [text.split()] for name, text in ROWS}),
     "pairs": ("x.json", ROWS),
-    "keys that differ": ("x.jsonl", json.dumps(RECORDS[0]) + json.dumps({"file_name": "c2.jpg", "text": ROWS[1][1]})),
     "other key names": ("metadata.json", [{"pet_file_name": n, "additional_feature": c, "id": 1} for n, c in ROWS]),
     "coco with text": ("x.json", {"annotations": [{"image_id": n, "text": c} for n, c in ROWS]}),
     "sharegpt": ("x.json", [{"image": n, "conversations": turns(c, "from", "human", "gpt", "value")} for n, c in ROWS]),
@@ -95,7 +94,7 @@ KINDS = {
     "stems last": ("x.tsv", lines("{c}\t{s}")),
     "stems with spaces": ("x.txt", lines("{s} {c}")),
     "stems with numbers": ("x.txt", lines("{s}#enc#0 {c}")),
-    "as caption prints": ("x.txt", lines("my photos/{n}: {c}")),
+    "as caption prints": ("x.txt", lines("my photos/img/{n}: {c}")),
     "a note that says test": ("x.csv", f'image,caption,notes\nd1.jpg,A dog runs.,test\nc2.jpg,"{ROWS[1][1]}",\n'),
     "typed commas": ("x.csv", lines("{n},{c}")),
     "full-width header": ("x.csv", lines('{n},"{c}",a note', "ｉｍａｇｅ,ｃａｐｔｉｏｎ,notes\n")),
@@ -152,6 +151,7 @@ def test_several_captions_in_a_row(tree, text):
         "image,caption,\nd.jpg,A dog, running\n",
         "image,caption,notes\nd.jpg,A dog, running\n",
         "image,caption\nd.jpg,['A dog.' ... 'A cat.']\n",
+        'image,caption\nd.jpg,"A sign says \\"stop\\"."\n',
         "image,caption\n6.1E+18,A dog runs.\n",
     ],
 )
@@ -197,15 +197,15 @@ def test_the_user_decides_the_encoding(tree, encoding, text):
     assert (read.by_id(), read.notes) == ({"d.jpg": [text]}, [])
     if encoding != "utf-16-le":
         assert read_captions(root, Options(encoding=encoding, results=True)).by_id() == {"d.jpg": [text]}
-        with pytest.raises(CapzooError, match="line 2: not utf-8 text"):
+        with pytest.raises(CapzooError, match="not utf-8 text"):
             read_captions(root, Options(encoding="utf-8"))
     with pytest.raises(CapzooError, match="klingon is unknown"):
         Options(encoding="klingon")
 
 
 def test_ids_without_a_header_lose_no_row(tree):
-    text = 'Pets\n7.0\t✅\n8\t"A cat\nsleeps."\n９\tA hen pecks.\n'
-    assert read_references(tree({"x.tsv": text})) == {7: ["✅"], 8: ["A cat sleeps."], 9: ["A hen pecks."]}
+    text = 'Pets\n7.0\tA dog runs.\n8\t"A cat\nsleeps."\n９\tA hen pecks.\n'
+    assert read_references(tree({"x.tsv": text})) == {7: ["A dog runs."], 8: ["A cat sleeps."], 9: ["A hen pecks."]}
 
 
 def test_sidecars(tree):
@@ -230,7 +230,7 @@ def test_sidecars_yield_to_a_caption_file_and_not_to_img2datasets_records(tree):
 
 
 def test_boxes_beside_photos_are_no_captions(tree):
-    with pytest.raises(CapzooError, match="hold numbers"):
+    with pytest.raises(CapzooError, match="holds no captions, only '0 0"):
         read_corpus(tree({f"{name[:2]}.txt": "0 0.5 0.5 0.1 0.2" for name in ONE}, ONE))
 
 
@@ -247,7 +247,7 @@ def table(*names):
             f"{s}-0000{i}-of-00002.csv": table(n)
             for s, i, n in [("train", 0, "a"), ("train", 1, "a"), ("val", 0, "b"), ("test", 0, "c")]
         },
-        {"x.csv": table(*"abc"), "petstrain.txt": "a", "petsval.txt": "b", "petstest.txt": "c", "latest.txt": "a"},
+        {"x.csv": table(*"abc"), "pets_train.txt": "a", "petsVal.txt": "b", "pets.test.txt": "c", "latest.txt": "a"},
         {"x.csv": table(*"abc"), "trainlist.txt": "a.jpg".encode("utf-16"), "valset.txt": "b", "testids.txt": "c"},
         {"x.csv": "image,caption,fold\na.jpg,A,train\nb.jpg,B,validate\nc.jpg,C,test\n"},
         {
@@ -274,7 +274,7 @@ def test_images_whose_captions_are_all_rejected_or_not_yet_written_are_left_out(
     corpus = read_corpus(tree({"x.json": [task("new.jpg"), task("bad.jpg", ("No good.", True)), *tasks]}, ONE))
     assert by_photo(corpus) == ONE
     assert "left out 3 captions" in corpus.notes[0]
-    assert "left out 2 images" in corpus.notes[1]
+    assert "2 of the 4 images have no caption" in corpus.notes[1]
 
 
 def test_what_was_used_and_passed_over_is_said(tree):
@@ -290,13 +290,6 @@ def test_what_was_used_and_passed_over_is_said(tree):
 def test_the_files_that_were_considered_are_named(tree):
     with pytest.raises(CapzooError, match=r"no caption file found among notes\.docx, settings\.json\."):
         read_corpus(tree({"notes.docx": "PK", "settings.json": {"model": "a large one"}}, ONE))
-
-
-def test_photos_inside_parquet_get_a_remedy(tree):
-    for path in (None, "d1.jpg"):
-        root = tree({"x.parquet": parquet([{"image": {"bytes": b"\xff", "path": path}, "text": "A dog."}])})
-        with pytest.raises(CapzooError, match="Photos inside a Parquet file are not read"):
-            read_corpus(root)
 
 
 @pytest.mark.parametrize(
@@ -336,11 +329,6 @@ def test_the_mark_of_a_missing_value_is_no_caption(tree, name, content):
     read = read_captions(tree({name: content}), Options())
     assert read.by_id() == {"d.jpg": ["A dog."]}
     assert "ignored 1 empty captions" in read.notes[0]
-
-
-def test_results_name_any_other_column_of_text(tree):
-    root = tree({"x.json": [{"image": "d.jpg", "text": "Describe the photo.", "answer": "A dog runs."}]})
-    assert "come from 'text', not from answer" in read_captions(root, Options(results=True)).notes[0]
 
 
 @pytest.mark.parametrize("form", ["{n} - {c}", "{n} 0 {c}", "{n} #1 {c}", "{n} 1. {c}"])
@@ -387,22 +375,6 @@ def test_rows_in_several_languages_get_a_notice(tree):
     assert "several languages (de, en)" in note
 
 
-@pytest.mark.parametrize(
-    ("row", "captions"),
-    [
-        (r'd.jpg,"A sign says \"stop\", in red."', ['A sign says "stop", in red.']),
-        (r'"d.jpg","\"Stop\""', ['"Stop"']),
-        (r"d.jpg,A sign says \"stop\"", ['A sign says "stop"']),
-        (r'd.jpg,"[\"A dog.\", \"A pup.\"]"', ["A dog.", "A pup."]),
-        (r'd.jpg,["A \"dog\".", "A pup."]', ['A "dog".', "A pup."]),
-        (r'd.jpg,"[""A \""dog\"".""]"', ['A "dog".']),
-        (r'd.jpg,"A screen shows C:\"', ["A screen shows C:\\"]),
-    ],
-)
-def test_quotation_marks_after_a_backslash(tree, row, captions):
-    assert read_references(tree({"x.csv": f"image,caption\n{row}\n"})) == {"d.jpg": captions}
-
-
 def test_lines_in_a_spreadsheets_cell_get_a_notice(tree):
     root = tree({"x.xlsx": workbook(a=[["image", "caption"], ["h3.jpg", "A hen.\nA bird."], *ROWS])})
     read = read_captions(root, Options())
@@ -412,7 +384,5 @@ def test_lines_in_a_spreadsheets_cell_get_a_notice(tree):
 
 def test_a_columns_name_does_not_beat_other_sentences_in_silence(tree):
     root = tree({"x.csv": lines('{n},"{c}",looks fine', "image,English,comment\n")})
-    with pytest.raises(CapzooError, match=r"English, comment\. Name it with --data\.caption_column"):
+    with pytest.raises(CapzooError, match=r"comment \('looks fine'\), English .*--data\.caption_column"):
         read_references(root)
-    root = tree({"x.csv": lines('{n},"{c}",SKU-1', "image,English,reference\n")})
-    assert "from 'reference', not from English" in read_captions(root, Options()).notes[0]

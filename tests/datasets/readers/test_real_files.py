@@ -67,7 +67,7 @@ def test_coco_sample(shared):
 
 def test_flickr30ks_test_list(shared, tree):
     names = (shared / "data/formats/flickr30k_karpathy_test.txt").read_text().split()
-    text = "".join(f"{name}#0\tA dog\n" for name in [*names, *(f"{10_000 + i}.jpg" for i in range(16))])
+    text = "".join(f"{name}#0\tA dog in {name[:-4]}\n" for name in [*names, *(f"{10_000 + i}.jpg" for i in range(16))])
     corpus = read_corpus(tree({"results_20130124.token": text}), splits=shared / "data/formats", need_images=False)
     assert [example.id for example in corpus.splits["test"]] == sorted(names)
     assert (len(corpus.splits["train"]), len(corpus.splits["val"]), corpus.made_split) == (14, 2, True)

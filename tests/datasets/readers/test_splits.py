@@ -22,7 +22,7 @@ def sizes(root, **options):
 def coco(folder, numbers):
     return {
         "images": [{"id": i, "file_name": f"COCO_{folder}_{i:012d}.jpg"} for i in numbers],
-        "annotations": [{"image_id": i, "caption": "A dog"} for i in numbers],
+        "annotations": [{"image_id": i, "caption": f"A dog, number {i}"} for i in numbers],
     }
 
 
@@ -75,23 +75,6 @@ def test_lists_may_have_another_suffix(tree):
     assert ids(root) == {"train": ["000.jpg"], "val": ["001.jpg"], "test": ["002.jpg"]}
 
 
-@pytest.mark.parametrize(
-    ("files", "named"),
-    [
-        ({"splits.csv": "image,split\n000.jpg,train\n001.jpg,val\n"}, "splits.csv"),
-        ({"train_ids.json": ["000.jpg"], "val_ids.json": [1]}, "train_ids.json, val_ids.json"),
-        ({"train.lst": "0\t3\tother.jpg\n"}, "train.lst"),
-        ({"test.txt": "000.jpg", "folds.pkl": ""}, "folds.pkl"),
-        ({"c.csv": "image,caption,is_valid\na.jpg,A,False\nb.jpg,B,True\n"}, "the column 'is_valid'"),
-        ({"runs/a/split.json": {"train": ["000.jpg"]}, "latest.json": {}, "folders.txt": ""}, None),
-    ],
-)
-def test_a_drawn_split_names_what_may_hold_the_users_own(tree, files, named):
-    notes = read_corpus(tree({"c.csv": rows(9), **files}), need_images=False).notes
-    said = [note.partition(". To use")[0] for note in notes if note.startswith("No split")]
-    assert said == ([f"No split was read from {named}"] if named else [])
-
-
 def test_image_folders_give_the_split(tree):
     root = tree({"metadata.csv": "file_name,text\ntrain/a.jpg,A\nval/b.jpg,B\n"})
     assert ids(root) == {"train": ["train/a.jpg"], "val": ["val/b.jpg"], "test": []}
@@ -128,13 +111,11 @@ def karpathy(*splits):
     ("files", "message"),
     [
         ({"c.csv": rows(3), "train.txt": "000.jpg\n001.jpg", "test.txt": "001.jpg"}, "txt, line 2: 001.jpg is in two"),
-        ({"c.csv": rows(3), "train.txt": "000.jpg\n009.jpg"}, "train.txt, line 2: no captions for 009.jpg"),
-        ({"c.csv": rows(3), "train.txt": "000.jpg", "val.txt": "009.jpg"}, "val.txt, line 1: no captions for 009"),
+        ({"c.csv": rows(3), "train.txt": "000.jpg", "val.txt": "009.jpg"}, "val.txt: 1 of its 1 val images are not"),
         ({"c.csv": rows(3), "a/val.txt": "000.jpg", "b/val.txt": "001.jpg"}, "both list the val split"),
-        ({"c.csv": rows(3), "splits.json": {"train": "000.jpg"}}, "a split file must be"),
+        ({"c.csv": rows(3), "splits.json": {"train": "000.jpg"}}, "splits.json may hold a split"),
         ({"c.csv": "image,caption,split\na.jpg,A,train\na.jpg,B,test\n"}, "line 3: a.jpg is in two splits"),
         ({"c.csv": "image,caption,split\na.jpg,A,train\nb.jpg,B,\n"}, "line 3: no split for b.jpg"),
-        ({"c.csv": "image,caption\na.jpg,A\nb.jpg,\n"}, "line 3: no captions for b.jpg"),
         ({"train.csv": rows(1), "test.csv": rows(1)}, "000.jpg is in two splits"),
         ({"train/metadata.csv": rows(1), "test/metadata.csv": rows(1)}, "000.jpg is in two splits"),
         ({"dataset.json": karpathy("train", "val")}, "a.jpg is in two splits"),

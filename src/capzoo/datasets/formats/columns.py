@@ -1,40 +1,50 @@
 """Which columns of a table, or paths in nested records, hold the image, its captions and its split.
 
-Names decide where they are known, and values otherwise. Where two answers are as good, the user is asked.
+Names decide where they are known, and values otherwise. Where two columns could be meant, the user is asked.
 """
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
+from capzoo.datasets.formats import names
 from capzoo.datasets.formats.entries import CaptionFile, NotCaptions, Options
-from capzoo.datasets.formats.names import base_name, hints_at_split, image_name, is_image_name, is_url, split_named
-from capzoo.datasets.formats.nested import LANGUAGE_KEYS, BrokenList, leaves, pick, plain
-from capzoo.errors import some
+from capzoo.datasets.formats.nested import LANGUAGE_KEYS, BrokenList, leaves, pick, plain, truth
+from capzoo.errors import CapzooError, some
 
-# In order of preference, compared without case, spaces or punctuation.
+# Names are compared without case, spaces or punctuation. Those for images are in order of preference.
 _IMAGE = "filename imagename imagefilename imagefile imagepath imgname imgpath filepath image img file path".split()
 _IMAGE += "photo picture filenames images".split()
 _ID = "imageid imgid cocoid imagekey photoid name id key".split()
-_CAPTION = "caption captionstr text sentence description report reference raw alttext response output comment".split()
-_PREDICTION = "prediction predictedcaption predcaption pred generatedcaption generatedtext generated".split()
-_PREDICTION += "hypothesis hyp candidate".split()
-_SPLIT = ("split", "subset", "partition")
-_ANSWERING, _ASKING = {"assistant", "gpt", "model", "bot"}, {"user", "human", "system"}
-# Two words, or two letters of a script that has no spaces.
-_PROSE = re.compile(r"[^\W\d_]\S{0,20}\s+\S{0,20}[^\W\d_]|[\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff]{2}")
-# A bar, a separator after a full stop or between quotes, or brackets around a comma.
-_JOINED = re.compile(r"""\||[.!?] ?[;,]|['"],? +b?['"]|^\[[^\],]*,.*\]$""")
+_FOLDER = ("folder", "subfolder", "directory", "dir", "filepath", "path")
+_CAPTION = ("caption", "captionstr", "text", "sentence", "description", "report", "alttext")
+_PERHAPS_CAPTION = ("reference", "raw", "response", "output", "comment")
+_PREDICTION = re.compile(r"predict|^pred(s|caption|text)?$|generated|^hyp|^candidate")
+_TRUE_CAPTION = re.compile(r"^(ref|gt|groundtruth|gold|true|truth|target|actual|label)")
+_OTHER_TEXT = re.compile(r"photographer|author|credit|copyright|licen[cs]e|location|address|keyword|tags|error|number")
+_OTHER_FILES = re.compile(r"mask|thumb|preview|depth|conditioning|attention")
+_QUESTION = re.compile(r"prompt|instruction|question|query|^input$|^system$|^alternative\d|^nbest")
+_SPLIT_FLAG = re.compile(r"(?:is|in|for)?(train|val|dev|test)(?:ing|id|idation)?(?:set|image)?")
+_ANSWERING, _ASKING = {"assistant", "gpt", "model", "bot"}, {"user", "human", "system", "predictions", "drafts"}
+_UNSPACED = r"[\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff]"
+_PROSE = re.compile(rf"[^\W\d_]\S{{0,20}}\s+\S{{0,20}}[^\W\d_]|{_UNSPACED}{{2}}")
+# A bar, a separator between sentences or quotes, brackets around a comma, or numbering.
+_JOINED = re.compile(r"""\||[.!?] ?[;,/]|(; ?| / )[A-Z]|['"],? +b?['"]|^\[[^\],]*,.*\]$|^\W?1[.):].*\W2[.):]""")
+KEY = "<name>"  # the column of the image's name, where that stands outside the record: a mapping's key, a file's name
 SAMPLE = 100  # records
 
 
 class Columns(NamedTuple):
     image: str
     captions: tuple[str, ...]  # caption_1, caption_2, ... are all read
-    split: str | None
-    aliases: tuple[str, ...]  # other ids of the image
+    split: str | None = None
+    flags: tuple[tuple[str, str], ...] = ()  # True/False columns such as is_valid, each with the split that it marks
+    aliases: tuple[str, ...] = ()  # other ids of the image
+    folder: str | None = None
+    bare_ids: bool = False  # the file gives the images' names without their folders too
 
 
 def sampled(records: Sequence[Any]) -> list[Any]:
@@ -42,27 +52,41 @@ def sampled(records: Sequence[Any]) -> list[Any]:
     return [*records[:20], *records[20 :: len(records) // SAMPLE + 1]]
 
 
+def is_file_name(cell: str) -> bool:
+    return names.is_picture_name(names.image_name(cell))
+
+
 def is_prose(text: str) -> bool:
-    return bool(_PROSE.search(text[:200])) and not is_image_name(image_name(text)) and not is_url(text)
+    """Two words, or two letters of a script that has no spaces."""
+    return bool(_PROSE.search(text[:200])) and not is_file_name(text) and not names.is_url(text)
+
+
+def is_sentence(text: str) -> bool:
+    """Longer than a label, and not in capitals as names and titles are."""
+    later = text.split()[1:30]
+    spaced = len(later) > 1 and sum(word.istitle() for word in later) < 0.6 * len(later)
+    return is_prose(text) and (spaced or len(re.findall(_UNSPACED, text)) > 4)
 
 
 @lru_cache(maxsize=1024)
-def caption_rank(name: str, results: bool = False) -> int | None:
-    """How well a column's name suits captions, 0 being best. It may be plural or numbered."""
-    words = [*_PREDICTION, *(word for word in _CAPTION if word != "reference")] if results else _CAPTION
-    word = plain(name).rstrip("0123456789").removesuffix("s")
-    return next((rank for rank, known in enumerate(words) if word == known.removesuffix("s")), None)
+def family(name: str) -> str:
+    """The same for caption, Captions and caption_2."""
+    return plain(name).rstrip("0123456789").removesuffix("s")
+
+
+def names_captions(name: str, results: bool = False) -> bool:
+    return family(name) in _CAPTION + _PERHAPS_CAPTION or (results and bool(_PREDICTION.search(plain(name))))
 
 
 def is_header(cells: Sequence[str], options: Options) -> bool:
     """Whether a row names both columns, by the user's names or by known ones."""
-    names = {plain(cell) for cell in cells if len(cell) < 100} - {""}
+    found = {plain(cell) for cell in cells if len(cell) < 100 and cell.count(" ") < 5} - {""}
     given = {plain(name) for name in (options.image_column, options.caption_column) if name and not name.isdigit()}
-    captioned = any(caption_rank(name, options.results) is not None for name in names)
-    return len(names) > 1 and (bool(given & names) or (captioned and not names.isdisjoint(_IMAGE + _ID)))
+    captioned = options.split_only or any(names_captions(name, options.results) for name in found)
+    return len(found) > 1 and (bool(given & found) or (captioned and not found.isdisjoint(_IMAGE + _ID)))
 
 
-@dataclass
+@dataclass(eq=False)
 class _Column:
     keys: tuple[str, ...]
     values: list[str] = field(default_factory=list)  # those of the sample that are filled
@@ -78,153 +102,154 @@ class _Column:
 
     @cached_property
     def kind(self) -> str:
-        """What most of the values are."""
         tests: dict[str, Callable[[str], object]] = {
-            "urls": is_url,
-            "files": lambda value: is_image_name(image_name(value)),
-            "prose": is_prose,
+            "urls": names.is_url,
+            "files": lambda value: is_file_name(value) and not names_captions(self.name),
+            "sentences": is_sentence,
+            "phrases": is_prose,
             "numbers": lambda value: re.fullmatch(r"[-+\d.e]+|(?i:true|false)", value),
         }
-        most = len(self.values) // 2
-        return next((kind for kind, test in tests.items() if sum(bool(test(v)) for v in self.values) > most), "words")
+        return next((kind for kind, test in tests.items() if self.mostly(test)), "words")
+
+    def mostly(self, test: Callable[[str], object]) -> bool:
+        return sum(bool(test(value)) for value in self.values) * 2 > len(self.values)
 
 
 def choose_columns(file: CaptionFile, records: Sequence[dict[str, Any]], image: str | None = None) -> Columns:
     """Choose for these records, and tell `file` what was chosen. `image` is that column, where the format fixes it."""
     shapes = {tuple(record): record for record in records}  # so that a rare key is seen too
-    sample = [*list(shapes.values())[:SAMPLE], *sampled(records)]
+    sample = [*sampled(records), *list(shapes.values())[1:SAMPLE]]
     found: dict[tuple[str, ...], _Column] = {}
     for keys, value in (leaf for record in sample for leaf in leaves(record) if leaf[0]):
         column = found.setdefault(keys, _Column(keys))
         if value is not None and (text := str(value).strip()):
             column.values.append(text)
-    columns, options = list(found.values()), file.options
+    columns, options, folder, bare_ids = list(found.values()), file.options, None, False
 
-    def one(best: list[_Column], what: str) -> list[str]:
-        if not best:
-            raise _refusal(file, f"found no column that clearly holds the {what}s", what, columns)
-        return [column.path for column in best]
-
-    def given(path: str, what: str) -> list[str]:
-        try:
+    def given(path: str, what: str) -> str:
+        with suppress(BrokenList):  # reading the record names its line
             if path not in {c.path for c in columns} and not any(pick(record, path) for record in sample):
-                raise _refusal(file, f"has no column {path!r}", what, columns)
-        except BrokenList:
-            pass  # reading the record names its line
-        return [path]
+                raise _question(file, f"has no column {path!r}, only these", what, columns)
+        return path
 
     if image is None and options.image_column and not options.results:
-        image = given(options.image_column, "image")[0]
-    image = image or one(_images(columns, options), "image")[0]
+        image = given(options.image_column, "image")
+    elif image is None:
+        image, bare_ids = _image(file, columns, sample)
     rest = [column for column in columns if plain(column.path) != plain(image)]
-    split = _split(rest, len(sample))
-    rest = [column for column in rest if column.path != split]
-    if options.caption_column:
-        captions = given(options.caption_column, "caption")
-    else:
-        captions = one(_captions(file, rest), "caption")
+    if not options.results and any(
+        c.kind == "files" and "/" not in "".join(c.values) for c in columns if c not in rest
+    ):
+        folder = next((c.path for c in rest if plain(c.path) in _FOLDER and c.kind not in ("files", "urls")), None)
+    split, flags = _split(file, [column for column in rest if column.path != folder], len(sample))
+    rest = [column for column in rest if column.path not in (split, folder)]
+    if options.split_only:  # a file without a header has the split where a caption would be
+        return Columns(image, ("caption",) * (len(rest) == 1), split, flags)
+    captions = [given(options.caption_column, "caption")] if options.caption_column else _captions(file, rest)
     _note_mixtures(file, rest, captions)
-    file.split_hints = tuple(f"the column {column.path!r}" for column in rest if hints_at_split(column.path))
     aliases = tuple(column.path for column in rest if column.name in _ID or column.name == "imagename")
-    others = [c.path for c in rest if c.path in aliases or c.kind in ("prose", "files")]
-    file.columns = f"images in {image!r}, captions in {some([repr(path) for path in captions], 3)}"
+    others = [c.path for c in rest if c.path in aliases or c.kind in ("sentences", "phrases", "files")]
+    file.other_columns = tuple(path for path in others if plain(path) not in map(plain, captions))
+    file.caption_column, file.columns = captions[0], f"captions in {some([repr(path) for path in captions], 3)}"
+    if image != KEY:
+        file.columns = f"images in {image!r}, {file.columns}"
     if not _ANSWERING.isdisjoint(captions[0].split(".")):
         file.columns += ", the first answer of each conversation"
-    file.other_columns = tuple(path for path in others if plain(path) not in map(plain, captions))
-    return Columns(image, tuple(captions), split, aliases)
+    return Columns(image, tuple(captions), split, flags, aliases, folder, bare_ids or bool(folder))
+
+
+def _image(file: CaptionFile, columns: list[_Column], sample: list[dict[str, Any]]) -> tuple[str, bool]:
+    """File names beat an id, and paths beat bare names. Also says whether such names were passed over."""
+    known = _IMAGE + _ID
+    columns = sorted(columns, key=lambda c: (known.index(c.name) if c.name in known else len(known), len(c.keys)))
+    for wanted in (plain(file.options.image_column or ""), "imageid") if file.options.results else ():
+        if named := [column for column in columns if wanted and wanted in (column.name, plain(column.path))]:
+            return named[0].path, False
+    if files := [column for column in columns if column.kind == "files" and not _OTHER_FILES.search(column.name)]:
+        for record in sample if len(files) > 1 else ():
+            cells = [names.clean_name(names.image_name(str(cell))) for c in files for cell in pick(record, c.path)[:1]]
+            if len({names.base_name(cell).rpartition(".")[0] for cell in cells} - {""}) > 1:
+                raise _question(file, "several columns could hold the images", "image", files)
+        foldered = [column for column in files if any("/" in names.clean_name(value) for value in column.values)]
+        return (foldered or files)[0].path, bool(foldered) and foldered[0] is not files[0]
+    named = [c for c in columns if c.name in known and c.name == plain(c.path)]
+    unnamed = [c for c in columns if len(columns) == 2 and not c.mostly(is_prose) and not names_captions(c.name)]
+    urls = [column for column in columns if column.kind == "urls"]
+    best = sorted(named, key=lambda column: (not column.values, column.kind == "urls"))[:1] or urls or unnamed
+    if len(best) != 1:
+        raise _question(file, "found no column that clearly holds the images", "image", columns)
+    return best[0].path, False
+
+
+def _captions(file: CaptionFile, columns: list[_Column]) -> list[str]:
+    """The one column that could hold the captions, with its numbered siblings."""
+    texts = [c for c in columns if c.kind not in ("urls", "files") and not _OTHER_TEXT.search(c.name)]
+    texts = [column for column in texts if _ASKING.isdisjoint(map(plain, column.keys[:-1]))]
+    texts = [column for column in texts if not _QUESTION.search(plain(column.keys[0]))] or texts
+    named = [c for c in texts if len(c.keys) == 1 and names_captions(c.name, file.options.results)]
+    named += [c for c in texts if not _ANSWERING.isdisjoint(c.keys[:-1]) and c.name in ("content", "value", "text")]
+    inner = [c for c in texts if c.mostly(is_prose) and ("caption" in c.name or any(map(names_captions, c.keys)))]
+    sentences = [column for column in texts if column.kind == "sentences"]
+    if file.options.results:  # the true captions often stand beside the model's, under any name
+        best = [c for c in named if _PREDICTION.search(c.name) and c.kind != "numbers"]
+        best = best or [c for c in named + inner + sentences if not _TRUE_CAPTION.match(plain(c.path))]
+    else:
+        best = [column for column in named if family(column.name) in _CAPTION or len(column.keys) > 1]
+        best = [column for column in best if column.mostly(is_prose)] or best
+        if best and not any(family(column.name) == "caption" for column in best):
+            best += [column for column in inner if "caption" in column.name]
+        if not any(column.mostly(is_prose) for column in best):
+            best = (best or named) + inner + sentences
+        best = best or [column for column in texts if len(column.keys) > 1 and family(column.name) == "caption"]
+    file.guessed = not any(column in named + inner for column in best)
+    if len({family(column.path) for column in best}) > 1 or (file.guessed and len(set(best)) > 1):
+        raise _question(file, "several columns could hold the captions", "caption", list(dict.fromkeys(best)))
+    if not best:
+        raise _question(file, "found no column that clearly holds the captions", "caption", columns)
+    best = list({plain(c.path): c for c in named + best if family(c.path) == family(best[0].path)}.values())
+    rivals = [c.path for c in dict.fromkeys(named + inner + sentences) if family(c.path) != family(best[0].path)]
+    if rivals or file.guessed:
+        reason = f"not from {some(rivals)}" if rivals else "the only column of sentences"
+        file.note(f"captions come from {best[0].path!r}, {reason}. {_flag(file, 'caption')} chooses another.")
+    return [column.path for column in best]
+
+
+def _split(file: CaptionFile, columns: list[_Column], records: int) -> tuple[str | None, tuple[tuple[str, str], ...]]:
+    """The column of split names, or else the True/False columns that mark splits."""
+    hinted = [c for c in columns if names.SPLIT_HINT.search(c.path) or c.name in ("subset", "set")]
+    named = [c for c in hinted if any(map(names.split_within, c.values)) and c.kind != "sentences"]
+    named += [c for c in columns if len(c.values) == records and c.mostly(names.split_named) and c.name != "caption"]
+    marks = {c: flag[1] for c in columns if (flag := _SPLIT_FLAG.fullmatch(c.name)) and c.values}
+    flags = [c for c in marks if all(truth(value) is not None for value in c.values)]
+    # Where most rows are valid, the word is likely to mean sound.
+    flags = [c for c in flags if marks[c] == "train" or not (len(c.values) == records and c.mostly(truth))]
+    named = list(dict.fromkeys([column for column in named if column.name == "split"] or named))
+    if len(named) == 1 or (flags and not named):
+        return (named[0].path, ()) if named else (None, tuple((c.path, marks[c]) for c in flags))
+    doubtful = dict.fromkeys([*named, *hinted, *marks])
+    file.split_hints = tuple(f"the column {c.path!r}" for c in doubtful if c.values and c.kind != "sentences")
+    return None, ()
 
 
 def _note_mixtures(file: CaptionFile, columns: list[_Column], captions: list[str]) -> None:
     """Say so where a cell may hold several captions, or the rows are in several languages."""
     for column in columns:
-        values = column.values
-        if column.path in captions:
-            joined, broken = list(filter(_JOINED.search, values)), [v for v in values if "\n" in v or "\u2028" in v]
-            if broken or len(joined) > 0.75 * len(values):
-                example = (broken or joined)[0][:60].replace(" \u2028", "\n")
-                file.note(
-                    f"each cell of {column.path!r} is read as one caption, as in {example!r}. "
-                    'If it holds several, give each a row, or write ["A dog.", "A brown dog."].'
-                )
-        elif column.name in LANGUAGE_KEYS and len(tags := sorted(set(values))) > 1:
+        broken = [value for value in column.values if "\n" in value]
+        if column.path in captions and (broken or column.mostly(_JOINED.search)):
+            file.note(
+                f"each cell of {column.path!r} is read as one caption, as in {(broken or column.values)[0][:60]!r}. "
+                'If it holds several, give each a row, or write ["A dog.", "A brown dog."].'
+            )
+        elif column.name in LANGUAGE_KEYS and len(tags := sorted(set(column.values))) > 1:
             file.note(f"{column.path!r} names several languages ({some(tags)}), and all are read. Keep one in a file.")
 
 
-def _images(columns: list[_Column], options: Options) -> list[_Column]:
-    """The best columns for the image, or none if they disagree. File names beat an id, whatever they are called."""
-
-    def rank(column: _Column) -> tuple[int, ...] | None:
-        name, kind, depth = column.name, column.kind, len(column.keys)
-        if options.results and name in (plain(options.image_column or ""), "imageid"):
-            return 0, name == "imageid"
-        if name in _IMAGE and (kind == "files" or (kind in ("words", "prose") and depth == 1 and column.values)):
-            return 1, kind != "files", _IMAGE.index(name), depth
-        if kind == "files":
-            return 2, name not in _ID, depth
-        if name in _IMAGE + _ID and (depth == 1 or name == plain(column.path)):
-            return 3, not column.values, (_IMAGE + _ID).index(name)
-        if kind == "urls":
-            return 4, depth
-        # Of two columns, the one that is not the captions.
-        return (5,) if len(columns) == 2 and kind != "prose" and caption_rank(name, options.results) is None else None
-
-    best = _best(columns, rank)
-    files = {base_name(image_name(column.values[0])) for column in best if column.values}
-    return best if len(files) < 2 or len({plain(column.path) for column in best}) == 1 else []
+def _flag(file: CaptionFile, what: str) -> str:
+    return "--results_column" if file.options.results and what == "caption" else f"--data.{what}_column"
 
 
-def _captions(file: CaptionFile, columns: list[_Column]) -> list[_Column]:
-    """The best column for the captions with its numbered siblings, or none if there is a tie."""
-    results = file.options.results
-
-    def rank(column: _Column) -> tuple[int, ...] | None:
-        keys, prose = [plain(key) for key in column.keys], column.kind == "prose"
-        named = caption_rank(column.name, results)
-        if len(keys) == 1 and named is not None:
-            return 0, named
-        if not _ASKING.isdisjoint(keys[:-1]) or (keys[0] in ("predictions", "drafts") and not results):
-            return None
-        if not _ANSWERING.isdisjoint(keys[:-1]) and keys[-1] in ("content", "value", "text"):
-            return (1,)
-        ranks = [rank for key in keys if (rank := caption_rank(key, results)) is not None]
-        if ranks and (prose or (named is not None and column.kind == "words")):
-            return 2, keys[0] != "annotations", named is None, min(ranks), len(keys)
-        if prose and "caption" in keys[-1]:
-            return (3,)
-        return (4,) if prose or (len(columns) == 1 and column.kind == "words") else None
-
-    best = _best(columns, rank)
-    if len({plain(column.path).rstrip("0123456789").removesuffix("s") for column in best}) != 1:
-        return []
-    file.guessed = rank(best[0]) == (4,)
-    if file.guessed and len(best) > 1:  # numbers alone do not make siblings: column 2, column 3
-        return []
-    others = {c.path: place for c in columns if c not in best and (place := rank(c))}
-    # "comment" is Flickr30k's word for a caption, beside its "comment_number", and others' word for a remark.
-    if best[0].name.startswith("comment") and any(plain(path) != "commentnumber" for path in others):
-        return []
-    # Any other column of text is named for results, which get no summary, and where the chosen one has no sentences.
-    rivals = [path for path, place in others.items() if results or place < (4,) or best[0].kind != "prose"]
-    if rivals or file.guessed:
-        reason = f"not from {some(rivals)}" if rivals else "the only column of text"
-        remedy = "" if results else " --data.caption_column chooses another."
-        file.note(f"captions come from {best[0].path!r}, {reason}.{remedy}")
-    return list({plain(column.path): column for column in best}.values())
-
-
-def _split(columns: list[_Column], records: int) -> str | None:
-    named = [column for name in _SPLIT for column in columns if plain(column.path) == name]
-    filled = [c for c in columns if len(c.keys) == 1 and len(c.values) == records and all(map(split_named, c.values))]
-    return next((column.path for column in named + filled), None)
-
-
-def _best(columns: list[_Column], rank: Callable[[_Column], tuple[int, ...] | None]) -> list[_Column]:
-    ranked = [(place, column) for column in columns if (place := rank(column)) is not None]
-    first = min((place for place, _ in ranked), default=None)
-    return [column for place, column in ranked if place == first]
-
-
-def _refusal(file: CaptionFile, problem: str, what: str, columns: list[_Column]) -> NotCaptions:
-    shown = sorted(columns, key=lambda c: len(columns) > 20 and caption_rank(c.name) is None and c.kind != "files")
-    remedy = "Call two of them image and caption" if file.options.results else f"Name it with --data.{what}_column"
-    return NotCaptions(f"{file.path}: {problem}. Its columns are {some([c.path[:60] for c in shown], 40)}. {remedy}.")
+def _question(file: CaptionFile, problem: str, what: str, columns: list[_Column]) -> CapzooError:
+    columns = sorted(columns, key=lambda column: len(columns) > 12 and column.kind not in ("sentences", "files"))
+    shown = [f"{column.path[:60]} ({next(iter(column.values), '')[:40]!r})" for column in columns]
+    error = CapzooError if problem.startswith("several") else NotCaptions  # discovery passes over the latter
+    return error(f"{file.path}: {problem}: {some(shown, 12)}. Name one with {_flag(file, what)}.")

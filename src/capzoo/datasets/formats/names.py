@@ -7,6 +7,12 @@ from urllib.parse import unquote
 ImageId = int | str
 
 IMAGE_SUFFIXES = tuple(".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .gif .avif .heic .heif .hif".split())
+RAW_SUFFIXES = tuple(".dng .raw .cr2 .cr3 .crw .nef .nrw .arw .raf .orf .rw2 .pef .srw".split())
+# Pictures that are not read: cameras' raw files, drawings, editors' documents, and rare formats.
+OTHER_PICTURES = RAW_SUFFIXES + tuple(
+    ".svg .eps .psd .xcf .jxl .jxr .jp2 .j2k .mpo .apng .ico .tga .pcx .ppm .pgm .pbm .pnm .qoi "
+    ".dds .exr .hdr .dcm".split()
+)
 # COCO pads its ids, all under a million, to 12 digits. Asking for the zeros keeps timestamps out.
 _COCO_NAME = re.compile(r"(?:.*/)?(?:COCO_[a-z]+\d{4}_)?000000(\d{6})(?:\.jpe?g)?", re.IGNORECASE)
 _FLICKR8K_NAME = re.compile(r"\d+_[0-9a-f]{10}\.jpg")
@@ -20,6 +26,7 @@ _SPLIT_WORDS = {
     "restval": "restval",
 }
 _NUMBERING = re.compile(r"(?:#[A-Za-z][\w-]*)?#\d+$")  # dog.jpg#0, or dog.jpg#zhc#0 with a language
+SPLIT_HINT = re.compile(r"split|(?<![a-z])k?folds?(?![a-z])|partition|hold.?out|train.?(val|test)", re.IGNORECASE)
 _LOCAL_FILES = "/data/local-files/?d="  # how Label Studio links to a file on disk
 URL_REMEDY = (
     "its images are URLs, and capzoo downloads no photos. Download them with their captions, as "
@@ -29,6 +36,11 @@ URL_REMEDY = (
 
 def is_image_name(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def is_picture_name(name: str) -> bool:
+    """Whether it is a picture's file name, in a format that is read or not."""
+    return name.lower().endswith(IMAGE_SUFFIXES + OTHER_PICTURES)
 
 
 def clean_name(name: str) -> str:
@@ -87,14 +99,14 @@ def split_named(word: str) -> str | None:
     return _SPLIT_WORDS.get(word.strip().lower())
 
 
-def hints_at_split(name: str) -> bool:
-    """Whether a file or column may hold a split, as splits.csv, train_ids.json and is_valid do."""
-    return bool(split_within(name) or re.search(r"split|fold(?!er)|train.?(val|test)", name.lower()))
-
-
 def split_within(name: str) -> str | None:
     """The one split that is mentioned, as in Flickr_8k.devImages.txt, flickr8ktrain.txt or captions_val2017.json."""
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)
     found = {split_named(re.sub(r"^k(?=...)|(images|imgs|set|list|ids|data|split)$", "", w.lower())) for w in words}
     found -= {None, "eval"} if len(found - {None}) > 1 else {None}
     return found.pop() if len(found) == 1 else None
+
+
+def split_of_folders(name: str) -> str | None:
+    """The split of train/dog.jpg or images/train/dog.jpg. In cars/train/1.jpg, the other folders show it is none."""
+    return next(filter(None, map(split_named, name.split("/")[:-1][:2])), None)

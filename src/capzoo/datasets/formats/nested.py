@@ -17,6 +17,7 @@ from typing import Any
 _ROLE_KEYS = ("role", "from", "speaker", "from_name")  # of conversations, and of Label Studio's fields
 LANGUAGE_KEYS = ("lang", "language", "locale")
 _FLAGS = ("is_rejected", "is_precanned", "was_cancelled")  # VizWiz's and Label Studio's
+_TRUTHS = dict.fromkeys(("true", "1", "yes", "y"), True) | dict.fromkeys(("false", "0", "no", "n"), False)
 _STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ITEM = rf"(?:{_STRING}|np\.str_\((?:{_STRING})\))"
 # As Python and NumPy print strings in a list, tuple, set or array. NumPy leaves the commas out.
@@ -34,10 +35,13 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).lower())
 
 
+def truth(value: object) -> bool | None:
+    """What a cell of a True/False column says, or None if it is no such cell."""
+    return _TRUTHS.get(str(value).strip().lower().removesuffix(".0"))
+
+
 def is_rejected(record: dict[str, Any]) -> bool:
-    if record.keys().isdisjoint(_FLAGS):
-        return False
-    return any(str(record.get(flag)).strip().lower() in ("true", "1") for flag in _FLAGS)
+    return any(truth(record[flag]) for flag in _FLAGS if flag in record)
 
 
 def pick(value: Any, path: str, rejected: list[Any] | None = None) -> list[Any]:

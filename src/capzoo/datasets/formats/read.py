@@ -1,22 +1,30 @@
-"""Tell a caption file's format from its content, and hand it to that format's reader."""
+"""Tell a caption file's format from its name and content, and hand it to that format's reader."""
 
+import csv
+import io
 import re
 from itertools import islice
 from pathlib import Path
 
-from capzoo.datasets.formats.binary import SPREADSHEETS, read_parquet, sheets_as_lines
 from capzoo.datasets.formats.columns import is_prose
 from capzoo.datasets.formats.documents import read_json
 from capzoo.datasets.formats.entries import CaptionFile, NotCaptions, Options
 from capzoo.datasets.formats.names import split_named
+from capzoo.datasets.formats.samples import read_shard
 from capzoo.datasets.formats.table import read_table, table_at, table_of_ids
-from capzoo.datasets.formats.text import parse_json_values, read_text
+from capzoo.datasets.formats.text import decoded, parse_json_values, read_bytes, read_text
 from capzoo.datasets.formats.tokens import parse_token_line, read_tokens
-from capzoo.errors import CapzooError, some
+from capzoo.datasets.shards import SHARD_SUFFIXES
+from capzoo.errors import first_line, some
 
 JSON = (".json", ".jsonl", ".ndjson", ".jsonlines")
-BINARY = (*SPREADSHEETS, ".parquet")
-ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar", ".bz2", ".xz")
+SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+BINARY = (*SPREADSHEETS, *SHARD_SUFFIXES)
+ARCHIVES = (".zip", ".gz", ".tgz", ".7z", ".rar", ".bz2", ".xz", ".zst")
+UNREAD = tuple(
+    ".xml .xmp .html .yaml .yml .toml .pkl .pickle .pt .pth .mat .npy .npz .h5 .hdf5 .arrow .feather .tfrecord .db "
+    ".sqlite .doc .docx .rtf .pdf .numbers".split()
+)
 ALIGNED_REMEDY = (
     "Captions that are aligned line by line with a list of images are not read: join the two files, as in "
     "`paste images.txt captions.de > captions.tsv`."
@@ -32,35 +40,40 @@ class NoImages(NotCaptions):
 
 def read_caption_file(path: Path, options: Options) -> CaptionFile:
     file, suffix = CaptionFile(path, options), path.suffix.lower()
-    if suffix in ARCHIVES:
-        raise CapzooError(
-            f"{path} is an archive. Unpack it, with `tar xf` or `unzip` for example, and name the folder."
-        )
+    if refusal := unread_format(path):
+        raise NotCaptions(refusal)
     if suffix in SPREADSHEETS:
         file = _read_sheets(path, options)
-    elif suffix == ".parquet":
-        read_parquet(file)
-    elif _JSON_START.match(text := text_of(file)) or suffix in JSON:
+    elif suffix in SHARD_SUFFIXES:
+        read_shard(file)
+    elif _JSON_START.match(text := decoded(read_bytes(path), path, options.encoding, file.notes)) or suffix in JSON:
         try:
             read_json(file, parse_json_values(text, path))
         except RecursionError:
             raise NotCaptions(f"{path}: JSON nested too deeply. Is this the right file?") from None
     else:
-        _read_lines(file, text.split("\n"))  # splitlines would also break a caption at U+2028
+        _read_lines(file, text)
     file.entries.pop(FLICKR8K_STRAY, None)
     return file.finished()
 
 
-def text_of(file: CaptionFile, path: Path | None = None) -> str:
-    """The user's encoding is that of the references. Results are in it only where they are not UTF-8."""
-    if file.options.results:
-        return read_text(path or file.path, None, file.notes, otherwise=file.options.encoding)
-    return read_text(path or file.path, file.options.encoding, file.notes)
+def unread_format(path: Path) -> str | None:
+    suffix = path.suffix.lower()
+    if suffix in ARCHIVES:
+        return f"{path} is an archive. Unpack it, with `tar xf` or `unzip` for example, and name the folder."
+    if suffix in UNREAD:
+        return f"{path}: {suffix[1:].upper()} files are not read. Export the captions as CSV, JSON or COCO's JSON."
+    return None
 
 
-def _read_lines(file: CaptionFile, lines: list[str]) -> None:
+def text_of(file: CaptionFile) -> str:
+    return read_text(file.path, file.options.encoding, file.notes)
+
+
+def _read_lines(file: CaptionFile, text: str) -> None:
     """The first line that is a header or names an image's file settles the format; any above it are a title."""
-    filled = list(islice((i for i, line in enumerate(lines) if line.strip(" \t,;|")), MOST_TITLE_LINES + 1))
+    lines = list(io.StringIO(text, newline=""))  # splitlines would also break a caption at U+2028
+    filled = list(islice((i for i, line in enumerate(lines) if line.strip(" \t,;|\r\n")), MOST_TITLE_LINES + 1))
     for above, index in zip([None, *filled], filled, strict=False):
         table = table_at(lines, index, above, file.options)
         if parse_token_line(lines[index]) and not (table and table.has_header and table.separator == "\t"):
@@ -74,8 +87,8 @@ def _read_lines(file: CaptionFile, lines: list[str]) -> None:
         return read_table(file, lines, table)
     if filled:
         raise NoImages(
-            f"{file.path}: found no captions in it, and it starts with {lines[filled[0]][:60]!r}. Give it the header "
-            f"'image,caption' and rows such as 'dog.jpg,A dog runs.' {ALIGNED_REMEDY}"
+            f"{file.path}: found no captions in it, and it starts with {lines[filled[0]].strip()[:60]!r}. Give it the "
+            f"header 'image,caption' and rows such as 'dog.jpg,A dog runs.' {ALIGNED_REMEDY}"
         )
 
 
@@ -83,24 +96,37 @@ def _read_sheets(path: Path, options: Options) -> CaptionFile:
     """The first sheet that has captions, or all those that are named after splits."""
     sheets: dict[str, CaptionFile] = {}
     refusals = []
-    for name, lines in sheets_as_lines(path):
+    for name, text in _sheets_as_text(path).items():
         try:
-            _read_lines(sheet := CaptionFile(path, options), lines)
+            _read_lines(sheet := CaptionFile(path, options), text)
             sheets |= {name: sheet} if sheet.entries else {}
         except NotCaptions as refusal:
             refusals.append(refusal)
     if not sheets:
-        if refusals:
-            raise min(refusals, key=lambda refusal: isinstance(refusal, NoImages))
-        return CaptionFile(path, options)
-    first = min(sheets, key=lambda name: sheets[name].guessed)
-    used = [name for name in sheets if split_named(name)] if len(sheets) > 1 else []
-    file = CaptionFile(path, options, columns=sheets[used[0]].columns) if used else sheets[first]
-    for name in used:
+        raise min(refusals or [NoImages(f"{path}: holds no captions.")], key=lambda error: isinstance(error, NoImages))
+    by_split = [name for name in sheets if split_named(name) and len(sheets) > 1]
+    used = by_split or [min(sheets, key=lambda name: sheets[name].guessed)]
+    file = CaptionFile(path, options, columns=sheets[used[0]].columns) if by_split else sheets[used[0]]
+    for name in by_split:
         file.notes += sheets[name].notes
-        file.empty_captions += sheets[name].empty_captions
         for entry in sheets[name].entries.values():
             file.image(entry.name, entry.line, split=entry.split or name).captions += entry.captions
-    if others := [name for name in sheets if name not in (used or [first])]:
-        file.note(f"read the sheet {some(used or [first])}, not {some(others)}.")
+    if others := [name for name in sheets if name not in used]:
+        file.note(f"read the sheet {some(used)}, not {some(others)}.")
     return file
+
+
+def _sheets_as_text(path: Path) -> dict[str, str]:
+    """Each sheet as TSV, so that the rules for text tables apply."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(read_bytes(path)))
+        sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
+    except CalamineError as error:
+        raise NotCaptions(f"{path}: not a readable spreadsheet ({first_line(error)}). Save it again.") from None
+    texts = {name: io.StringIO(newline="") for name in sheets}
+    for name, rows in sheets.items():
+        whole = ([int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in row] for row in rows)
+        csv.writer(texts[name], delimiter="\t").writerows(whole)
+    return {name: text.getvalue() for name, text in texts.items()}

@@ -3,85 +3,69 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import dropwhile, islice, pairwise
-from pathlib import Path
+from itertools import pairwise
 from typing import NamedTuple
 
-from capzoo.datasets.formats.columns import Columns, caption_rank, choose_columns, is_header, is_prose, sampled
+from capzoo.datasets.formats import columns
+from capzoo.datasets.formats.columns import is_file_name, is_prose
 from capzoo.datasets.formats.entries import CaptionFile, Options
-from capzoo.datasets.formats.names import image_name, is_image_name, is_url, split_named
+from capzoo.datasets.formats.names import image_name, is_url
 from capzoo.datasets.formats.nested import plain
 from capzoo.datasets.formats.records import Record, add_records
-from capzoo.datasets.formats.rows import Row, loose_cells, read_rows, trimmed, unguarded
-from capzoo.errors import CapzooError, some
+from capzoo.datasets.formats.rows import Row, loose_cells, read_rows, unguarded
+from capzoo.errors import CapzooError
 
 SEPARATORS = "\t|;,"
 _SUFFIX = re.compile(r"\.\w{1,5}$")
 _MANGLED = re.compile(r"\d[.,]\d+[Ee]\+\d+|#[A-Z/0]+[!?]|#N/A")
+_NUMBER = re.compile(r"\s*-?[\d.]*\s*")
 
 
 class Table(NamedTuple):
     separator: str
     start: int  # the index of its first line
     names: list[str]  # of the columns; empty where the header has none
-    has_header: bool
+    has_header: bool = True
 
 
 def table_at(lines: list[str], index: int, above: int | None, options: Options) -> Table | None:
     """The table whose header this line is, or whose first row: one with an image's file name and some text."""
-    splits = [(separator, loose_cells(lines[index], separator)) for separator in SEPARATORS]
-    for separator, cells in splits:
-        if is_header(cells, options):
-            return Table(separator, index, cells, has_header=True)
-    for separator, cells in splits:
-        images = [i for i, cell in enumerate(cells) if is_image_name(image_name(cell)) or is_url(cell)]
-        if images and (table := _from_first_row(lines, index, above, separator, images[0])):
-            return table
+    rows = {separator: loose_cells(lines[index], separator) for separator in SEPARATORS}
+    for separator, cells in rows.items():
+        if columns.is_header(cells, options) and not any(map(is_file_name, cells)):
+            return Table(separator, index, cells)
+    for separator, cells in rows.items():
+        images = [i for i, cell in enumerate(cells) if is_file_name(cell) or is_url(cell)]
+        if images and (table := _without_header(separator, index, cells, images[0])):
+            header = [] if above is None else loose_cells(lines[above], separator)
+            fits = len(header) >= len(table.names) and header[table.names.index("caption")].strip()
+            return Table(separator, above or 0, header) if fits and not is_file_name(header[images[0]]) else table
     return None
 
 
 def table_of_ids(lines: list[str], filled: list[int], options: Options) -> Table | None:
-    """The table that has no file name and no known header to go by, so that all its first rows must agree."""
+    """The table that has no file name and no known header to go by, so that most of its first rows must agree."""
     for separator in SEPARATORS:
-        try:
-            rows = list(islice(read_rows(Path(), lines, 0, separator), len(filled)))
-        except CapzooError:
+        rows = {index: cells for index in filled if len(cells := loose_cells(lines[index], separator)) > 1}
+        if not rows or len(rows) * 2 < len(filled):
             continue
-        rows = list(dropwhile(lambda row: len(row.cells) < 2, rows))  # a title
-        if not rows or sum(separator in lines[row.line - 1] for row in rows) < max(len(rows), len(filled) / 2):
-            continue
-        if any(caption_rank(cell[:30], options.results) is not None for cell in rows[0].cells):
-            return Table(separator, rows[0].line - 1, loose_cells(lines[rows[0].line - 1], separator), has_header=True)
-        for column in (0, 1) if separator == "\t" else (0,):
-            top = _first_data_row([[*row.cells, ""] for row in rows], column)
-            if top is not None:
-                above = rows[top - 1].line - 1 if top else None
-                return _from_first_row(lines, rows[top].line - 1, above, separator, column)
+        start, first = next(iter(rows.items()))
+        if any(columns.names_captions(cell, options.results) for cell in first if cell.count(" ") < 2):
+            return Table(separator, start, first)
+        for image in (0, 1) if separator == "\t" else (0,):
+            ids = sum(len(row[image].split()) == 1 and not is_prose(row[image]) for row in rows.values())
+            if ids > 0.6 * len(rows) and sum(any(map(is_prose, row)) for row in rows.values()) * 2 >= len(rows) - 1:
+                is_data = re.search(r"\d", first[image]) or any(map(columns.is_sentence, first))
+                return _without_header(separator, start, first, image) if is_data else Table(separator, start, first)
     return None
 
 
-def _first_data_row(rows: list[list[str]], column: int) -> int | None:
-    """Where the rows with an id and a caption start. Above them is a header, whose id is unlike theirs, or a title."""
-    numbered = [any(map(str.isdigit, row[column])) for row in rows]
-    alike = numbered if sum(numbered) * 2 >= len(rows) else [any(map(is_prose, row)) for row in rows]
-    sentences = [any(len(cell.split()) > 3 or cell.rstrip().endswith(".") for cell in row) for row in rows]
-    top = next((n for n in range(len(rows)) if alike[n] or sentences[n]), len(rows))
-    data = rows[top:]
-    ids = sum(len(row[column].split()) == 1 and not is_prose(row[column]) for row in data)
-    return top if ids > 0.7 * len(data) and sum(any(map(is_prose, row)) for row in data) * 2 >= len(data) else None
-
-
-def _from_first_row(lines: list[str], index: int, above: int | None, separator: str, image: int) -> Table | None:
-    cells = trimmed(loose_cells(lines[index], separator))
-    texts = [i for i, cell in enumerate(cells) if i != image and cell.strip() and not _is_number(cell)]
-    if not texts:
+def _without_header(separator: str, start: int, cells: list[str], image: int) -> Table | None:
+    text = next((i for i, cell in enumerate(cells) if i != image and not _NUMBER.fullmatch(cell)), None)
+    if text is None:
         return None
-    width = max(image, texts[0]) + 1
-    header = [] if above is None else loose_cells(lines[above], separator)
-    if len(header) >= width and header[texts[0]].strip() and not is_image_name(image_name(header[image])):
-        return Table(separator, above or 0, header, has_header=True)
-    names = [{image: "image", texts[0]: "caption"}.get(i, "") for i in range(width)]
-    return Table(separator, index, names, has_header=False)
+    names = {image: "url" if is_url(cells[image]) else "image", text: "caption"}
+    return Table(separator, start, [names.get(i, "") for i in range(max(names) + 1)], has_header=False)
 
 
 def read_table(file: CaptionFile, lines: list[str], table: Table) -> None:
@@ -92,104 +76,83 @@ def read_table(file: CaptionFile, lines: list[str], table: Table) -> None:
         rows = [row for row in rows if [cell.strip(" \ufeff") for cell in row.cells] != header]
     if not rows:
         return
-    options = file.options
-    numbers = {name: getattr(options, name) or "" for name in ("image_column", "caption_column")}
-    numbers = {name: text for name, text in numbers.items() if text.isdigit() and text not in table.names}
+    numbers = {option: getattr(file.options, option) or "" for option in ("image_column", "caption_column")}
+    numbers = {option: int(text) for option, text in numbers.items() if text.isdigit() and text not in table.names}
     if numbers and not table.has_header:
         table = table._replace(names=[*table.names, *[""] * (len(rows[0].cells) - len(table.names))])
-    keys = _keys(table.names)
-    known = {name: keys[int(text) - 1] for name, text in numbers.items() if 0 < int(text) <= len(keys)}
-    file.options = replace(options, **known)  # type: ignore[arg-type]
-    sample = [dict(zip(keys, [*row.cells, *[""] * len(keys)], strict=False)) for row in sampled(rows)]
-    columns = choose_columns(file, sample)
+    keys: list[str] = []
+    for number, name in enumerate(map(str.strip, table.names), 1):  # a second `caption` is numbered, as pandas does
+        keys.append(f"{name or 'column'} {number}" if not name or name in keys else name)
+    known = {option: keys[number - 1] for option, number in numbers.items() if 0 < number <= len(keys)}
+    file.options = replace(file.options, **known)  # type: ignore[arg-type]
+    sample = [dict(zip(keys, [*row.cells, *[""] * len(keys)], strict=False)) for row in columns.sampled(rows)]
+    chosen = columns.choose_columns(file, sample)
     if not table.has_header:
-        file.columns, file.has_header = f"{file.columns}, with no header", False
-        file.guessed = not is_image_name(image_name(sample[0].get(columns.image, "")))
+        file.columns += ", with no header"
+        file.guessed = not is_file_name(sample[0].get(chosen.image, ""))
     elif table.separator == "|" and "commentnumber" in map(plain, keys):
         file.dataset = "flickr30k"
-    add_records(file, _Fitter(file, table, keys, columns).records(rows, lines), columns)
+    add_records(file, _RowReader(file, table, keys, chosen).records(rows), chosen)
 
 
-def _keys(names: list[str]) -> list[str]:
-    """A different key for each column. A second `caption` is numbered, as pandas does."""
-    keys: list[str] = []
-    for number, name in enumerate(map(str.strip, names), 1):
-        keys.append(f"{name or 'column'} {number}" if not name or name in keys else name)
-    return keys
+class _RowReader:
+    """Gives each column one cell, or names the line that does not fit."""
 
-
-class _Fitter:
-    """Gives each column one cell. Cells are joined only where the separator is plainly a caption's punctuation."""
-
-    def __init__(self, file: CaptionFile, table: Table, keys: list[str], columns: Columns) -> None:
+    def __init__(self, file: CaptionFile, table: Table, keys: list[str], chosen: columns.Columns) -> None:
         self.file, self.table, self.keys = file, table, keys
-        self.image, self.caption = self._index(columns.image), self._index(columns.captions[-1])
-        self.first_caption = self._index(columns.captions[0])
-        self.named = max(self.image, self.caption, *(i for i, name in enumerate(table.names) if name.strip())) + 1
-        self.caption_last = self.caption == self.named - 1
-        self.plural = self.caption_last and plain(keys[self.caption]).endswith("s")
-        self.ignored: list[str] = []
+        self.image, self.captions = self._index(chosen.image), list(map(self._index, chosen.captions or keys[-1:]))
+        self.width = 1 + max(self.image, *self.captions, *(i for i, name in enumerate(table.names) if name.strip()))
 
     def _index(self, path: str) -> int:
         heads = (plain(path), plain(path.partition(".")[0]))
         found = (i for head in heads for i, key in enumerate(self.keys) if plain(key) == head)
         return self.keys.index(path) if path in self.keys else next(found, 0)
 
-    def records(self, rows: list[Row], lines: list[str]) -> Iterator[Record]:
-        named_as_files = False
-        for row in rows:
-            name = image_name(row.cells[self.image]) if self.image < len(row.cells) else ""
-            wrapped = named_as_files or (not self.table.has_header and " " in name)  # the rest of a caption
-            alone = len(row.cells) == 1 and self.table.separator not in lines[row.line - 1]
-            if not _SUFFIX.search(name) and not is_url(name) and (alone or (wrapped and name)):
-                raise self._refusal(
-                    row,
-                    f"expected an image name and a caption with {self.table.separator!r} between them, "
-                    f"but found {lines[row.line - 1][:60]!r}. Mend or remove the line",
-                )
-            named_as_files = named_as_files or (is_image_name(name) and not is_url(name))
+    def records(self, rows: list[Row]) -> Iterator[Record]:
+        names = [image_name(row.cells[self.image]) if self.image < len(row.cells) else "" for row in rows]
+        # Merged cells are saved with the name in their first row. A stray gap among names is something else.
+        named = list(filter(None, names))
+        merged = len(set(named)) == len(named) <= 3 * names.count("")
+        if merged and names[0]:
+            self.file.note(f"{names.count(''):,} rows name no image, and continue the one above.")
+        above = ""
+        for row, name in zip(rows, names, strict=True):
+            is_file = _SUFFIX.search(name) or is_url(name)
+            if name and not is_file and (is_file_name(above) or (" " in name and len(row.cells) == 1)):
+                problem = f"expected an image name, {self.table.separator!r} and a caption, but found {name[:60]!r}"
+                raise self._refusal(row, f"{problem}. Mend or remove the line")
             if _MANGLED.fullmatch(name):
                 raise self._refusal(row, f"a spreadsheet has turned the image's id into {name}. Store ids as text")
-            if name:  # pandas writes 42.0 in a column that has a gap
-                row.cells[self.image] = re.sub(r"^(\d+)\.0+$", r"\1", name) if name[-1] == "0" else name
-            row = row._replace(cells=list(map(unguarded, row.cells)))
-            cells = self._narrowed(row) if len(row.cells) > self.named else self._widened(row, lines)
+            cells = list(self._fitted(row._replace(cells=list(map(unguarded, row.cells)))))
+            # pandas writes 42.0 in a column that has a gap.
+            cells[self.image] = above = re.sub(r"^(\d+)\.0+$", r"\1", unguarded(name)) or (above if merged else "")
             yield Record(dict(zip(self.keys, cells, strict=False)), row.line)
-        if self.ignored:
-            self.file.note(f"ignored the cells in a column that has no name ({some(self.ignored, 3)}).")
+        if unnamed := [row.line for row in rows if self.width < len(row.cells) <= len(self.keys)]:
+            self.file.note(f"ignored the cells in a column that has no name (line {unnamed[0]}).")
 
-    def _narrowed(self, row: Row) -> Sequence[object]:
-        separator, cells, tail = self.table.separator, row.cells, row.cells[self.named - 1 :]
-        distinct = row.quoted or separator == "\t"
-        if self.plural and distinct:
-            return [*cells[: self.caption], [cell for cell in tail if cell.strip()]]
-        punctuation = self.caption_last and not distinct and all(_runs_on(*pair) for pair in pairwise(tail))
-        has_room = len(cells) <= len(self.keys)  # the header ends in empty cells
-        if punctuation and not self.plural and not has_room:
-            return [*cells[: self.caption], separator.join(tail)]
-        if has_room and not self.plural and not punctuation:
-            self.ignored.append(f"line {row.line}")
-            return cells
-        remedy = "Put each caption in quotes, and name every column in the header"
-        if not self.table.has_header:
-            remedy = "Add a header such as 'image,caption,notes', and put each caption in quotes"
-        raise self._refusal(row, f"{len(cells)} cells separated by {separator!r}, for {self.named} columns. {remedy}")
-
-    def _widened(self, row: Row, lines: list[str]) -> list[str]:
-        separator, cells = self.table.separator, row.cells
-        caption, after = [*cells[self.caption : self.caption + 2], "", ""][:2]
-        if after.startswith(" ") and separator == "," and not row.quoted and ", " not in lines[self.table.start]:
-            text = not _is_number(after) and not split_named(after) and not is_image_name(after.strip())
-            if text and not caption.startswith(" ") and _runs_on(caption, after):
-                raise self._refusal(
-                    row, f"{after.strip()[:30]!r} may be the rest of the caption. Put captions in quotes"
-                )
-        if len(cells) <= self.first_caption:
-            # One row of Kaggle's Flickr30k lacks the separator after its number.
-            if self.file.dataset == "flickr30k" and (lost := re.fullmatch(r"\s*(\d+)\s+(\S.*)", cells[-1])):
-                return [*cells[:-1], lost[1], lost[2]]
-            if lines[row.line - 1].count(separator) < self.first_caption and any(map(is_prose, cells)):
-                raise self._refusal(row, "the row ends before its caption column. Add the missing cells")
+    def _fitted(self, row: Row) -> Sequence[object]:
+        separator, cells, last = self.table.separator, row.cells, self.captions[-1]
+        tail, distinct = cells[last:], row.quoted or separator == "\t"
+        runs_on = not distinct and len(tail) > 1 and all(_runs_on(*pair) for pair in pairwise(tail))
+        if len(cells) > self.width and last == self.width - 1:
+            plural = plain(self.keys[last]).endswith("s")
+            if plural and distinct:
+                return [*cells[:last], [cell for cell in tail if cell.strip()]]
+            if runs_on and not plural and len(cells) > len(self.keys):
+                return [*cells[:last], separator.join(tail)]
+        if len(cells) > len(self.keys):
+            header = (
+                "name every column in the header"
+                if self.table.has_header
+                else "add a header such as image,caption,notes"
+            )
+            problem = f"{len(cells)} cells separated by {separator!r}, for {self.width} columns"
+            raise self._refusal(row, f"{problem}. Put each caption in quotes, and {header}")
+        if runs_on and separator == "," and not tail[0].startswith(" ") and tail[1].startswith(" "):
+            raise self._refusal(row, f"{tail[1].strip()[:30]!r} may be the rest of the caption. Put captions in quotes")
+        # One row of Kaggle's Flickr30k lacks the separator after its number.
+        if self.file.dataset == "flickr30k" and not tail and (lost := re.fullmatch(r"\s*(\d+)\s+(\S.*)", cells[-1])):
+            return [*cells[:-1], lost[1], lost[2]]
         return cells + [""] * (len(self.keys) - len(cells))
 
     def _refusal(self, row: Row, problem: str) -> CapzooError:
@@ -201,7 +164,3 @@ def _runs_on(before: str, after: str) -> bool:
     if before[-1:].isdigit() and after[:1].isdigit():
         return bool(re.match(r"\d{3}\b", after))
     return after.startswith(" ") and not before.rstrip().endswith((".", "!", "?"))
-
-
-def _is_number(cell: str) -> bool:
-    return bool(re.fullmatch(r"\s*-?[\d.]+\s*", cell))

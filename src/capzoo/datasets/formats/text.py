@@ -1,8 +1,10 @@
 """Text and JSON files, with errors that name the file."""
 
+import codecs
 import json
 import math
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -11,47 +13,37 @@ from capzoo.errors import CapzooError
 _SPACE = re.compile(r"\s*")
 
 
-def read_text(
-    path: Path, encoding: str | None = None, notes: list[str] | None = None, *, otherwise: str | None = None
-) -> str:
-    """A file's text, with plain line ends.
+def read_text(path: Path, encoding: str | None = None, notes: list[str] | None = None) -> str:
+    """A file's text, with plain line ends."""
+    return decoded(read_bytes(path), path, encoding, notes).replace("\r\n", "\n").replace("\r", "\n")
 
-    Without an `encoding`, the file is UTF-8, UTF-16 with a byte-order mark, or else in the encoding `otherwise`. That
-    is cp1252 by default, as Excel writes in the West. `notes` gets a line if the file is found not to be UTF-8.
-    """
-    from charset_normalizer import from_bytes
 
+def read_bytes(path: Path) -> bytes:
     try:
-        data = path.read_bytes()
-        if encoding:
-            text = data.decode(encoding)
-        else:
-            # The first encoding that fits is taken: on short files the library's statistics reject good text.
-            tried = ["ascii", "utf_8", "utf_16", otherwise or "cp1252"]
-            match = from_bytes(data, 1, 1, math.inf, cp_isolation=tried, preemptive_behaviour=False).best()
-            text = "\0" if match is None else str(match)
-            if match is not None and match.encoding not in tried[:2] and notes is not None:
-                notes.append(_encoding_note(path, match.encoding, text))
+        return path.read_bytes()
     except OSError as error:
         raise CapzooError(f"{path}: {error.strerror}. Check the path.") from None
-    except UnicodeError as error:
-        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise CapzooError(f"{path}, line {line}: not {encoding} text. Check --data.encoding.") from None
-    if "\0" in text:
+
+
+def decoded(data: bytes, path: Path, encoding: str | None = None, notes: list[str] | None = None) -> str:
+    """Text is UTF-8, UTF-16 with a byte-order mark, or else in `encoding`: cp1252 by default, as Excel writes."""
+    from charset_normalizer import from_bytes
+
+    named = codecs.lookup(encoding or "cp1252").name.removesuffix("-sig")
+    tried = [named] if named.startswith("utf") else ["ascii", "utf_8", "utf_16", named]
+    # The first encoding that fits is taken: on short files the library's statistics reject good text.
+    match = from_bytes(data, 1, 1, math.inf, cp_isolation=tried, preemptive_behaviour=False).best()
+    if match is None or "\0" in (text := str(match)):
         raise CapzooError(
-            f"{path}: not UTF-8 text, or it holds NUL characters. Save it as UTF-8, or name its encoding with "
-            "--data.encoding."
+            f"{path}: not {encoding or 'UTF-8'} text. Save it as UTF-8, or name its encoding with --data.encoding."
         )
-    text = text.removeprefix("\ufeff")
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
-
-
-def _encoding_note(path: Path, encoding: str, text: str) -> str:
-    word = re.search(r"\w{0,10}[^\0-\x7f]\S{0,10}", text[:1_000_000])
-    return (
-        f"{path} is not UTF-8, and was read as {encoding.replace('_', '-')}{f', as in {word[0]!r}' if word else ''}. "
-        "If that is wrong, name its encoding with --data.encoding."
-    )
+    if notes is not None and not encoding and match.encoding not in ("ascii", "utf_8"):
+        word = re.search(r"\w{0,10}[^\0-\x7f]\S{0,10}", text[:1_000_000])
+        notes.append(
+            f"{path} is not UTF-8, and was read as {match.encoding.replace('_', '-')}"
+            f"{f', as in {word[0]!r}' if word else ''}. If that is wrong, name its encoding with --data.encoding."
+        )
+    return text.removeprefix("\ufeff")
 
 
 def parse_json(text: str, path: Path) -> Any:
@@ -90,11 +82,7 @@ class _RepeatedKey(KeyError):
 def _build_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     built = dict(pairs)
     if len(built) < len(pairs):
-        seen = set()
-        for key, _ in pairs:
-            if key in seen:
-                raise _RepeatedKey(key)
-            seen.add(key)
+        raise _RepeatedKey(Counter(key for key, _ in pairs).most_common(1)[0][0])
     if "sentid" in built and "raw" in built:
         # A sentence of Karpathy's. Its tokens would be most of the memory, and only the raw text is used.
         return {"raw": built["raw"]}

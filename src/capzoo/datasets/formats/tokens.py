@@ -12,11 +12,12 @@ _BARE = re.compile(r"\s*([^\s,;|]+)[ \xa0\u3000]+(?![,;|\s])(.*)")
 _NAMED = re.compile(r'\s*([^\t,;|"]{1,1000}?\.[A-Za-z]{3,4}):?[ \xa0\u3000]+(?![,;|\s])(.*)')
 # As a spreadsheet quotes a cell. Flickr's own quotation marks are followed by a space.
 _QUOTED = re.compile(r'"(?! )((?:[^"]|"")*)"')
-_PREFIX = re.compile(r"(?:[-–—:=]|#?\d{1,2}[.:)]?)\s+")  # a dash, or the caption's number
+_PREFIX = re.compile(r"([-–—:=]|#?\d{1,2}[.:)]?)\s+")  # a dash, or the caption's number
 
 
 def parse_token_line(line: str, bare_ids: bool = False) -> tuple[str, str, str] | None:
     """The image, language and caption. With `bare_ids`, a first word with a digit is an image, suffix or not."""
+    line = line.rstrip("\r\n")
     bare = _BARE.fullmatch(line)
     if bare and is_image_name(bare[1]):
         return bare[1], "", bare[2]
@@ -27,45 +28,29 @@ def parse_token_line(line: str, bare_ids: bool = False) -> tuple[str, str, str] 
     return (bare[1], "", bare[2]) if bare and bare_ids and any(map(str.isdigit, bare[1])) else None
 
 
-def _has_prefixes(file: CaptionFile, lines: list[str], bare_ids: bool) -> bool:
-    """Whether a dash or a caption's number stands before every caption. "2 dogs" may begin one, but "0" does not."""
-    found = set()
-    for parsed in filter(None, (parse_token_line(line, bare_ids) for line in lines)):
-        if not (prefix := _PREFIX.match(parsed[2])):
-            return False
-        found.add(prefix[0].strip())
-    if found and "0" not in found and all(map(str.isdigit, found)):
-        file.note("every caption starts with a number, which is kept. If it only counts them, write 'image.jpg#1'.")
-        return False
-    return bool(found)
-
-
 def read_tokens(file: CaptionFile, lines: list[str], start: int, bare_ids: bool = False) -> None:
     file.skipped_title(lines[:start])
-    file.guessed, wanted, languages = bare_ids, file.options.caption_column, {}
-    prefixed = _has_prefixes(file, lines[start:], bare_ids)
+    file.guessed, rows = bare_ids, []
     for number, line in enumerate(lines[start:], start + 1):
-        if not line.strip():
-            continue
         parsed = parse_token_line(line, bare_ids)
-        if parsed is None:
+        if line.strip() and (parsed is None or "\t" in parsed[2].strip()):
             raise (NotCaptions if bare_ids else CapzooError)(
-                f"{file.path}, line {number}: expected 'image.jpg#0', a tab and a caption, but found {line[:60]!r}. "
-                "Mend or remove the line."
+                f"{file.path}, line {number}: expected 'image.jpg#0', a tab and a caption, but found "
+                f"{line.strip()[:60]!r}. Mend or remove the line, or add a header that names the columns."
             )
-        name, language, caption = parsed
-        caption = _PREFIX.sub("", caption, count=1) if prefixed else caption
-        languages[language or "caption"] = True
-        if quoted := _QUOTED.fullmatch(caption.strip()):
-            caption = quoted[1].replace('""', '"')
-        elif "\t" in caption.strip():
-            raise CapzooError(
-                f"{file.path}, line {number}: another tab follows the caption. Remove it, or add a header that names "
-                "the columns, such as image, caption and notes."
-            )
-        if wanted in (None, language or "caption"):
-            file.add(file.image(name, number), caption, number)
+        if parsed:
+            rows.append((number, parsed[0], parsed[1] or "caption", parsed[2].strip()))
+    languages, wanted = list(dict.fromkeys(row[2] for row in rows)), file.options.caption_column
     if wanted not in languages and (wanted or len(languages) > 1):
-        raise NotCaptions(
-            f"{file.path}: has captions under {some(list(languages))}. Name one with --data.caption_column."
-        )
+        raise NotCaptions(f"{file.path}: has captions under {some(languages)}. Name one with --data.caption_column.")
+    # A dash or a caption's number may stand before every caption. "2 dogs" may begin one, but "0" does not.
+    prefixes = {prefix[1] if (prefix := _PREFIX.match(row[3])) else "" for row in rows}
+    prefixed = "" not in prefixes and ("0" in prefixes or not all(map(str.isdigit, prefixes)))
+    if "" not in prefixes and not prefixed:
+        file.note("every caption starts with a number, which is kept. If it only counts them, write 'image.jpg#1'.")
+    for number, name, language, caption in rows:
+        caption = _PREFIX.sub("", caption, count=1) if prefixed else caption
+        if quoted := _QUOTED.fullmatch(caption):
+            caption = quoted[1].replace('""', '"')
+        if wanted in (None, language):
+            file.add(file.image(name, number), caption, number)

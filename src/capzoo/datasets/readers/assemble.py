@@ -2,7 +2,6 @@
 
 import gc
 import os
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,13 +9,11 @@ from typing import NamedTuple
 
 from capzoo.datasets.corpus import SPLITS, Corpus, Example, ImageId
 from capzoo.datasets.folders import unread_pictures_note
-from capzoo.datasets.formats.binary import EMBEDDED_REMEDY
 from capzoo.datasets.formats.entries import CaptionedImage, Options
-from capzoo.datasets.formats.names import URL_REMEDY, id_order, is_url, split_named
-from capzoo.datasets.readers.listing import Listing
-from capzoo.datasets.readers.locate import Locator
+from capzoo.datasets.formats.names import OTHER_PICTURES, URL_REMEDY, id_order, is_url, split_named
+from capzoo.datasets.formats.read import ARCHIVES
 from capzoo.datasets.readers.regions import region_key
-from capzoo.datasets.readers.source import Source
+from capzoo.datasets.readers.source import RANDOM_SPLIT, Source
 from capzoo.errors import CapzooError, some
 
 
@@ -38,47 +35,39 @@ def read_corpus(
     *,
     captions: Path | None = None,
     images: Path | None = None,
-    splits: Path | None = None,
+    splits: str | Path | None = None,
     restval: bool = True,
     split_seed: int | None = 0,
     need_images: bool = True,
     image_column: str | None = None,
     caption_column: str | None = None,
     encoding: str | None = None,
+    may_draw: bool = False,
 ) -> Corpus:
     """Read a dataset as it was downloaded. Each split is sorted by id, whatever the format.
 
     `root` is the dataset's folder or its caption file, and `captions`, `images` and `splits` override what is
-    recognised there, as the columns and the encoding do. No image is opened. Without `need_images`, the image folders
-    may be absent.
+    recognised there, as the columns and the encoding do. No image is decoded. Without `need_images`, the image folders
+    may be absent. With `may_draw`, a split is drawn even while something that looks like one lies unread.
     """
     root, captions = _existing(root, "--data.root"), _existing(captions, "--data.captions")
-    splits = _existing(splits, "--data.splits")
     images = _existing(images, "--data.images") if need_images or (images and images.is_dir()) else None
     if (path := captions or root) is None:
         raise CapzooError("No captions were named. Give --data.root, or --data.captions with --data.images.")
     if images and not images.is_dir():
         raise CapzooError(f"--data.images {images}: not a folder. Name the folder that holds the images.")
-    source = Source(root, path, Options(image_column, caption_column, encoding))
-    splitter = source.split(splits, restval, split_seed)
+    source = Source(root, path, images, Options(image_column, caption_column, encoding))
+    if not source.locate(strict=need_images) and need_images:
+        raise _no_photos(source)
+    splitter = source.split(_split_path(splits), restval, split_seed, may_draw)
     members = {name: sorted(part, key=lambda entry: id_order(entry.id)) for name, part in splitter.result().items()}
+    used = [entry for part in members.values() for entry in part]
+    _check_distinct(used, need_images)
     if source.files[0].layout == "sidecars" and (unread := unread_pictures_note(path)):
         source.notes.append(unread)
-
-    used = [entry for part in members.values() for entry in part]
-    if bare := [entry for entry in used if not entry.captions]:
-        raise CapzooError(
-            f"{bare[0].where()}: no captions for {some([entry.name for entry in bare])}. "
-            "Add them, or remove those images from the file."
-        )
-    image_listing = Listing(images) if images else source.listing
-    if need_images:
-        paths = _image_paths(used, image_listing, beside_captions=images is None)
-    else:
-        _check_feature_keys(used)
-        paths = Locator(image_listing, beside_captions=images is None, strict=False).paths(used)
-    examples = (Example(entry.id, path, tuple(entry.captions)) for entry, path in zip(used, paths, strict=True))
-    parts = {name: [next(examples) for _ in part] for name, part in members.items()}
+    if swapped := [entry.name for entry in used if entry.name.lower().endswith(OTHER_PICTURES) and need_images]:
+        source.notes.append(f"{some(swapped, 3)}: that format is not read, so photos of the same name are used.")
+    parts = {name: [Example(e.id, e.path, tuple(e.captions)) for e in part] for name, part in members.items()}
     return Corpus(splitter.dataset, parts, source.notes, splitter.made, source.summary(splitter))
 
 
@@ -101,6 +90,7 @@ def read_captions(
     split: str | None = None,
     *,
     captions: str | Path | None = None,
+    images: str | Path | None = None,
     splits: str | Path | None = None,
     restval: bool = True,
     split_seed: int = 0,
@@ -110,8 +100,11 @@ def read_captions(
         raise CapzooError(f"{path}: no such file or folder. Name a caption file or a dataset folder.")
     if split is not None and split_named(split) not in SPLITS:
         raise CapzooError(f"There is no split called {split!r}. Choose from {', '.join(SPLITS)}.")
-    source = Source(path, _existing(captions, "--data.captions") or path, options)
-    splitter = source.split(_existing(splits, "--data.splits"), restval, split_seed) if split else None
+    photos = Path(images) if images and Path(images).is_dir() else None
+    source = Source(path, _existing(captions, "--data.captions") or path, photos, options)
+    if split and source.files[0].layout != "karpathy":  # folders may give the split, and copies share a drawn one
+        source.locate(strict=False)
+    splitter = source.split(_split_path(splits), restval, split_seed) if split else None
     wanted = splitter.result()[str(split_named(split or ""))] if splitter else source.entries.values()
     if not wanted:
         raise CapzooError(f"The {split} split of {path} is empty. Name images for it with --data.splits.")
@@ -135,34 +128,32 @@ def _existing(path: str | Path | None, option: str) -> Path | None:
     return path
 
 
-def _image_paths(entries: list[CaptionedImage], listing: Listing, beside_captions: bool) -> list[str]:
-    locator = Locator(listing, beside_captions)
-    paths = locator.paths(entries)
-    if entries and not locator.found:
-        if is_url(entries[0].name):
-            raise CapzooError(f"{entries[0].source}: {URL_REMEDY}")
-        remedy = "Name their folder with --data.images, or region features with --data.features."
-        if entries[0].source.suffix.lower() == ".parquet":
-            remedy += f" {EMBEDDED_REMEDY}"
-        raise CapzooError(
-            f"{listing.root}: holds none of the images that {entries[0].source.name} names, such as {entries[0].name}. "
-            + remedy
-        )
-    if len(set(paths)) < len(paths):
-        path = Counter(paths).most_common(1)[0][0]
-        first, second, *_ = (entry for entry, other in zip(entries, paths, strict=True) if other == path)
-        raise CapzooError(
-            f"{second.where()}: {first.name} (id {first.id}) and {second.name} (id {second.id}) both lead to {path}. "
-            "Name each image in one way, and check that none is missing."
-        )
-    return paths
+def _split_path(splits: str | Path | None) -> Path | None:
+    if splits is not None and Path(splits).name == RANDOM_SPLIT.name and not Path(splits).exists():
+        return RANDOM_SPLIT
+    return _existing(splits, "--data.splits")
 
 
-def _check_feature_keys(entries: list[CaptionedImage]) -> None:
+def _no_photos(source: Source) -> CapzooError:
+    first, root = next(iter(source.entries.values())), source.photos.root
+    if is_url(first.name):
+        return CapzooError(f"{first.source}: {URL_REMEDY}")
+    remedy = "Name their folder with --data.images, or region features with --data.features."
+    if first.name.lower().endswith(OTHER_PICTURES):
+        remedy = "Raw files and other such formats are not read: save each as a JPEG of the same name."
+    elif not source.photos.photos.entries and source.photos.files((*ARCHIVES, ".tar")):
+        remedy = "Unpack the archives there, with `tar xf` or `unzip` for example."
+    return CapzooError(
+        f"{root}: holds none of the images that {first.source.name} names, such as {first.name}. {remedy}"
+    )
+
+
+def _check_distinct(entries: list[CaptionedImage], by_path: bool) -> None:
+    """Region features are matched by file name, without folder or suffix."""
     seen: dict[str, CaptionedImage] = {}
     for entry in entries:
-        if (other := seen.setdefault(region_key(entry.id), entry)) is not entry:
+        if (other := seen.setdefault(entry.path if by_path else region_key(entry.id), entry)) is not entry:
             raise CapzooError(
-                f"{entry.where()}: {other.id} and {entry.id} would get the same region features, which are matched "
-                "by file name without folder or suffix. Rename one."
+                f"{entry.where()}: {other.name} (id {other.id}) and {entry.name} (id {entry.id}) both lead to "
+                f"{entry.path if by_path else 'the same region features'}. Give each image one name of its own."
             )

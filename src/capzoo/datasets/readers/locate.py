@@ -1,145 +1,114 @@
-"""Match the image names in a caption file to files, from folder listings and with no call to the disk per image."""
+"""Match the image names in caption files to photos, from folder listings and with no call to the disk per image."""
 
 import filecmp
 import os
+import re
 from collections import Counter
-from collections.abc import Callable, Iterable
-from functools import cached_property
+from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 from capzoo.datasets.formats.entries import CaptionedImage
-from capzoo.datasets.formats.names import base_name, clean_name, coco_id, is_image_name, split_within
+from capzoo.datasets.formats.names import OTHER_PICTURES, base_name, split_within
 from capzoo.datasets.readers.listing import Listing
+from capzoo.datasets.readers.matching import Match, Name, closest
 from capzoo.errors import CapzooError, some
 
-File = tuple[str, str]  # folder, name on disk
+_ABSOLUTE = re.compile(r"/|~|[A-Za-z]:/")
+_ANY_PHOTOS = re.compile(
+    r"(im(age|g)|photo|pic(ture)?|file|upload|data(set)?|media)s?|\.\."
+)  # folders that say no more
 
 
 class Locator:
     """Finds images under one folder. With `beside_captions`, a path relative to the caption file comes first."""
 
     def __init__(self, listing: Listing, beside_captions: bool, strict: bool = True) -> None:
-        self.listing = listing
-        self.root = str(listing.root)
-        self.beside_captions = beside_captions
+        self.listing, self.beside_captions = listing, beside_captions
         self.strict = strict  # whether a name that fits several files is an error
         self.found = 0
-        self._contents: dict[str, dict[str, str]] = {}
-        self._stated: dict[tuple[Path, str, str], list[str]] = {}
+        self._stated, self._names_in = cache(self._stated_folders), cache(_file_names)
         self._copies: set[tuple[str, ...]] = set()
 
     def paths(self, entries: Iterable[CaptionedImage]) -> list[str]:
         """Where each image is or, if it is missing, where it should be: with most of the others."""
         entries = list(entries)
-        files = [self._as_stated(entry) for entry in entries]
-        taken = set(files)
-        for index, entry in enumerate(entries):
-            # A missing train/1.jpg stays missing, rather than becoming test/1.jpg.
-            if files[index] is None and (file := self._anywhere(entry)) not in taken:
-                files[index] = file
-        homes = Counter((entry.source, file[0]) for entry, file in zip(entries, files, strict=True) if file)
-        self.found = homes.total()
+        paths = [entry.path or self._as_stated(entry) for entry in entries]
+        # Where most of a file's photos are in their place, the others are missing, and not those of another folder.
+        lead: Counter[Path] = Counter()
+        for entry, path in zip(entries, paths, strict=True):
+            lead[entry.source] += 1 if path else -1
+        moved = {i: entry for i, entry in enumerate(entries) if not paths[i] and lead[entry.source] <= 0}
+        anchored = {entry.source for entry, path in zip(entries, paths, strict=True) if path and "/" in entry.name}
+        taken = set(paths)
+        for index, path in self._moved(moved, anchored).items():
+            paths[index] = None if path in taken else path
+        self.found = sum(map(bool, paths))
+        if self.found == len(paths):
+            return list(filter(None, paths))
+        homes = Counter((e.source, os.path.dirname(path)) for e, path in zip(entries, paths, strict=True) if path)
         home = {source: folder for (source, folder), _ in reversed(homes.most_common())}
-        return [
-            file[0] + os.sep + file[1] if file else self._expected(entry, home.get(entry.source))
-            for entry, file in zip(entries, files, strict=True)
-        ]
+        return [path or self._expected(e, home.get(e.source)) for e, path in zip(entries, paths, strict=True)]
 
-    def _expected(self, entry: CaptionedImage, home: str | None) -> str:
-        stated = self._stated_folders(entry)
-        if home is None or entry.folder or "/" in entry.name:
-            home = next((folder for folder in stated if self._names_in(folder)), home or stated[0])
-        return os.path.join(home, base_name(entry.name))
+    def _stated_folders(self, source: Path, inner: str) -> list[str]:
+        bases = [source.parent, self.listing.root] if self.beside_captions else [self.listing.root]
+        return [os.path.normpath(os.path.join(base, inner)) for base in bases]
 
-    def _stated_folders(self, entry: CaptionedImage) -> list[str]:
-        inner = entry.name[: entry.name.rfind("/") + 1]
-        key = entry.source, entry.folder, inner
-        if key not in self._stated:
-            bases = [str(entry.source.parent), self.root] if self.beside_captions else [self.root]
-            self._stated[key] = [os.path.normpath(os.path.join(base, entry.folder, inner)) for base in bases]
-        return self._stated[key]
-
-    def _as_stated(self, entry: CaptionedImage) -> File | None:
+    def _as_stated(self, entry: CaptionedImage) -> str | None:
         name = base_name(entry.name)
-        for folder in self._stated_folders(entry):
-            if on_disk := self._names_in(folder).get(name):
-                return folder, on_disk
-        return None
-
-    def _names_in(self, folder: str) -> dict[str, str]:
-        if folder not in self._contents:
-            try:
-                names = os.listdir(folder)
-            except (OSError, ValueError):
-                names = []
-            self._contents[folder] = {clean_name(name): name for name in names if "." in name}
-        return self._contents[folder]
-
-    def _anywhere(self, entry: CaptionedImage) -> File | None:
-        name = base_name(entry.name).lower()
-        # cats/1.jpg must never become dogs/1.jpg, but a path from another machine may find its name here.
-        inner = base_name(entry.name.rpartition("/")[0]).lower()
-        folder = f"{inner}/" if "/" in entry.name and inner in self._folder_names else ""
-        files = self._by_name.get(folder + name)
-        if not files and (not is_image_name(name) or coco_id(name) is not None):
-            files = self._by_stem.get(folder + (_stem(name) if is_image_name(name) else name))
-        if not files:
+        folders = self._stated(entry.source, entry.name.removesuffix(name))
+        for folder in folders:
+            if name in self._names_in(folder):
+                return folder + os.sep + name
+        if not any(map(self._names_in, folders)):
             return None
-        return files[0] if len(files) == 1 else self._choose(files, entry)
+        near = [m for m in self.listing.photos.matches(entry.name) if os.path.dirname(m.image.path) in folders]
+        first = [match for match in near if os.path.dirname(match.image.path) == folders[0]]
+        return self._choose(closest(first or near), entry) if near else None
 
-    def _choose(self, files: list[File], entry: CaptionedImage) -> File:
-        name, split = base_name(entry.name), entry.split
-        preferences: list[Callable[[File], bool]] = [
-            lambda file: clean_name(file[1]) == name,
-            lambda file: bool(entry.folder) and file[0].replace(os.sep, "/").endswith("/" + entry.folder),
-            lambda file: split is not None and split_within(os.path.basename(file[0])) == split,
-        ]
-        for preferred in preferences:
-            files = [file for file in files if preferred(file)] or files
-            if len(files) == 1:
-                return files[0]
-        folders = tuple(folder for folder, _ in files)
-        if self.strict and folders not in self._copies:
-            # Kaggle's Flickr30k holds every image twice; one comparison speaks for all
-            paths = [os.path.join(*file) for file in files]
+    def _moved(self, entries: dict[int, CaptionedImage], anchored: set[Path]) -> dict[int, str]:
+        """A dataset moves as a whole, so all the names of a file lose the same number of outer folders."""
+        fitting, lost = {}, dict.fromkeys(((source, False) for source in anchored), 0)
+        for index, entry in entries.items():
+            folders, absolute = Name.of(entry.name).folders, bool(_ABSOLUTE.match(entry.name))
+            free = absolute or not self.beside_captions or not self.strict
+            matches = self.listing.photos.matches(entry.name)
+            if best := closest(
+                [m for m in matches if free or not m.conflict or _ANY_PHOTOS.fullmatch(folders[m.shared])]
+            ):
+                group, own = (entry.source, absolute), len(folders) - best[0].shared
+                fitting[index] = best, group, own
+                if folders:
+                    lost[group] = min(own, lost.get(group, own))
+        return {
+            i: self._choose(best, entries[i]) for i, (best, group, own) in fitting.items() if own <= lost.get(group, 0)
+        }
+
+    def _choose(self, matches: list[Match], entry: CaptionedImage) -> str:
+        paths = [match.image.path for match in matches]
+        if len(paths) > 1 and entry.split:
+            paths = [path for path in paths if split_within(Path(path).parent.name) == entry.split] or paths
+        if len(paths) > 1 and self.strict and (folders := tuple(map(os.path.dirname, paths))) not in self._copies:
+            # Kaggle's Flickr30k holds every image twice, so one comparison speaks for all of two folders.
             if not all(filecmp.cmp(paths[0], path, shallow=False) for path in paths[1:]):
                 raise CapzooError(
                     f"{entry.where()}: {entry.name} could be {some(paths, 3)}. "
-                    "Name the image folder with --data.images, or put folders into the image names."
+                    "Name the image folder with --data.images, or put folders and suffixes into the image names."
                 )
             self._copies.add(folders)
-        return files[0]
+        return paths[0]
 
-    @cached_property
-    def _folder_names(self) -> set[str]:
-        folders = self.listing.folders.items()
-        return {_folder_name(folder) for folder, names in folders if any(map(is_image_name, names))}
-
-    @cached_property
-    def _by_name(self) -> dict[str, list[File]]:
-        return self._index(lambda name: name)
-
-    @cached_property
-    def _by_stem(self) -> dict[str, list[File]]:
-        return self._index(_stem)
-
-    def _index(self, key: Callable[[str], str]) -> dict[str, list[File]]:
-        """The files under each key, and under their folder's name and the key."""
-        index: dict[str, list[File]] = {}
-        for folder, names in self.listing.folders.items():
-            inner = _folder_name(folder)
-            for name in filter(is_image_name, names):
-                own, file = key(clean_name(name).lower()), (folder, name)
-                index.setdefault(own, []).append(file)
-                index.setdefault(f"{inner}/{own}", []).append(file)
-        return index
+    def _expected(self, entry: CaptionedImage, home: str | None) -> str:
+        name = base_name(entry.name)
+        stated = self._stated(entry.source, entry.name.removesuffix(name))
+        if home is None or "/" in entry.name:
+            home = next(filter(self._names_in, stated), stated[0])
+        return os.path.join(home, name)
 
 
-def _stem(name: str) -> str:
-    """The same for a COCO image's 2014 name, its 2017 name and its id."""
-    number = coco_id(name)
-    return name.rpartition(".")[0] if number is None else str(number)
-
-
-def _folder_name(folder: str) -> str:
-    return clean_name(os.path.basename(folder)).lower()
+def _file_names(folder: str) -> set[str]:
+    """Without the pictures that are not read, so that a raw file's name finds the JPEG beside it."""
+    try:
+        return {name for name in os.listdir(folder) if "." in name and not name.lower().endswith(OTHER_PICTURES)}
+    except (OSError, ValueError):
+        return set()

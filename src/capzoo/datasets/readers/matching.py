@@ -1,11 +1,41 @@
-"""Look an image up as a split list or a results file may name it."""
+"""Look an image up by name, as a caption file, a split list or a results file may write it."""
 
 from collections.abc import Iterable
 from functools import cached_property
+from typing import NamedTuple
 
-from capzoo.datasets.corpus import ImageId
 from capzoo.datasets.formats.entries import CaptionedImage
-from capzoo.datasets.formats.names import clean_name, coco_id, is_image_name
+from capzoo.datasets.formats.names import (
+    ImageId,
+    base_name,
+    clean_name,
+    coco_id,
+    is_image_name,
+    is_picture_name,
+    is_url,
+)
+
+
+class Name(NamedTuple):
+    folders: tuple[str, ...]  # innermost first
+    stem: str
+    suffix: str  # empty where any will do
+
+    @classmethod
+    def of(cls, text: str) -> "Name":
+        """Case, slashes and the form of accents make no difference. A COCO image has one stem under all its names."""
+        *folders, last = clean_name(base_name(text) if is_url(text) else text).lower().replace("\r", "\n").split("/")
+        if (number := coco_id(last)) is not None:
+            return cls((), str(number), "coco")
+        stem, _, suffix = last.rpartition(".") if is_picture_name(last) else (last, "", "")
+        return cls(tuple(filter(None, reversed(folders))), stem, suffix if is_image_name(last) else "")
+
+
+class Match(NamedTuple):
+    image: CaptionedImage
+    shared: int  # how many of the innermost folders agree
+    conflict: bool  # whether the next ones differ, as in cats/1.jpg and dogs/1.jpg
+    closeness: tuple[int, ...]
 
 
 class Finder:
@@ -22,37 +52,38 @@ class Finder:
         text = str(name)
         if entry := self.entries.get(text):
             return [entry]
-        parts, suffix = _parts(text)
-        # Folders may be missing on either side, but cats/1.jpg is never dogs/1.jpg.
-        for start in range(len(parts)):
-            found = self._by_tail.get(parts[start:], [])
-            whole = [item for item in found if item[1]]
-            fitting = [entry for entry, _, own in whole or found * (not start) if not suffix or own in ("", suffix)]
-            if fitting := list({id(entry): entry for entry in fitting}.values()):
-                return [entry for entry in fitting if entry.name == text] or fitting
-        number = coco_id(text)
-        return [self.entries[str(number)]] if number is not None and str(number) in self.entries else []
+        found = [match.image for match in closest([match for match in self.matches(text) if not match.conflict])]
+        by_id = self.entries.get(str(coco_id(text)))
+        return [entry for entry in found if entry.name == text] or found or ([by_id] if by_id else [])
+
+    def matches(self, text: str) -> list[Match]:
+        """The images with that file name, in whatever folder."""
+        name, found = Name.of(text), []
+        for entry in self._by_stem.get(name.stem, ()):
+            own = Name.of(_longest_name(entry))
+            if not name.suffix or own.suffix in ("", "coco", name.suffix):
+                same = [a == b for a, b in zip(name.folders, own.folders, strict=False)]
+                shared = [*same, False].index(False)
+                exact = base_name(clean_name(entry.name)) == base_name(text)
+                found.append(Match(entry, shared, not all(same), (shared, shared == len(own.folders), exact)))
+        return found
 
     @cached_property
-    def _by_tail(self) -> dict[tuple[str, ...], list[tuple[CaptionedImage, bool, str]]]:
-        """For each ending of a name: the image, whether that is all of its name, and its suffix."""
-        index: dict[tuple[str, ...], list[tuple[CaptionedImage, bool, str]]] = {}
+    def _by_stem(self) -> dict[str, list[CaptionedImage]]:
+        index: dict[str, list[CaptionedImage]] = {}
         for entry in self.entries.values():
-            # An id such as train/1.jpg says more than the name 1.jpg.
-            longer = isinstance(entry.id, str) and entry.id.endswith(entry.name)
-            names = {entry.name, str(entry.id)} if longer else {entry.name}
-            if (number := coco_id(entry.name)) is not None:
-                names.add(str(number))
-            for parts, suffix in map(_parts, names):
-                for start in range(len(parts)):
-                    index.setdefault(parts[start:], []).append((entry, not start, suffix))
+            index.setdefault(Name.of(entry.name).stem, []).append(entry)
         return index
 
+    def has_stem(self, text: str) -> bool:
+        return Name.of(text).stem in self._by_stem
 
-def _parts(name: str) -> tuple[tuple[str, ...], str]:
-    """A name's folders and stem, and its suffix. A COCO image has one stem under all its names."""
-    name = clean_name(name).lower()
-    if (number := coco_id(name)) is not None:
-        return (f"/coco/{number}",), ""
-    stem, _, suffix = name.rpartition(".") if is_image_name(name) else (name, "", "")
-    return tuple(part for part in stem.split("/") if part), suffix
+
+def closest(matches: list[Match]) -> list[Match]:
+    best = max((match.closeness for match in matches), default=None)
+    return [match for match in matches if match.closeness == best]
+
+
+def _longest_name(entry: CaptionedImage) -> str:
+    """An id such as train/1.jpg says more than the name 1.jpg."""
+    return entry.id if isinstance(entry.id, str) and entry.id.endswith(entry.name) else entry.name

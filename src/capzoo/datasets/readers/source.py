@@ -2,76 +2,111 @@
 
 import os
 from collections import Counter
+from itertools import islice
 from pathlib import Path
 
-from capzoo.datasets.corpus import ImageId
+from capzoo.datasets.formats import names
 from capzoo.datasets.formats.entries import CaptionedImage, CaptionFile, Options
-from capzoo.datasets.formats.names import base_name, dataset_of, hints_at_split, split_named
-from capzoo.datasets.formats.read import BINARY, JSON, read_caption_file
-from capzoo.datasets.readers.discover import OUTPUT_FOLDERS, read_folder
+from capzoo.datasets.formats.read import read_caption_file
+from capzoo.datasets.readers.discover import read_folder
 from capzoo.datasets.readers.listing import Listing
+from capzoo.datasets.readers.locate import Locator
 from capzoo.datasets.readers.matching import Finder
 from capzoo.datasets.readers.sidecars import find_sidecars
-from capzoo.datasets.readers.split_lists import LISTS, find_split_lists, named_lists, read_split_lists
+from capzoo.datasets.readers.split_lists import find_split_lists, read_split_lists
 from capzoo.datasets.readers.splitting import Splitter
+from capzoo.datasets.shards import photo_bytes, photo_size
 from capzoo.errors import CapzooError, some
 
 FLICKR30K_IMAGES = 31_783
+RANDOM_SPLIT = Path("random")  # as --data.splits: read no file as a split, and ask about none
+FEWEST_REPEATS = 4  # photos with one caption, below which that may be chance
 
 
 class Source:
-    """`path` is a caption file or a folder to look for one in, and `root` the dataset's folder, if that is known."""
+    """`path` is a caption file or a folder to look for them in, and `root` the dataset's folder, if that is known."""
 
-    def __init__(self, root: Path | None, path: Path, options: Options) -> None:
+    def __init__(self, root: Path | None, path: Path, images: Path | None, options: Options) -> None:
         self.listing = Listing(root if root and root.is_dir() else _dataset_folder(path))
+        self.photos, self.sidecars = Listing(images) if images else self.listing, list[Path]()
         if path.is_dir():
-            self.files = read_folder(self.listing if path == self.listing.root else Listing(path), options)
+            folder = self.listing if path == self.listing.root else Listing(path)
+            photos = folder if folder is not self.photos and folder.photos.entries else self.photos
+            self.sidecars = find_sidecars(folder, photos)
+            self.files = read_folder(folder, photos, self.sidecars, options)
         else:
             self.files = [read_caption_file(path, options)]
-        self.notes = [note for file in self.files for note in file.notes]
+        self.notes = _gathered([file.notes for file in self.files])
         self.entries = _merged(self.files, self.notes)
+        if not options.results:
+            self._check_captions(path, insist=bool(options.caption_column))
 
-    def split(self, splits: Path | None, restval: bool, seed: int | None) -> Splitter:
+    def _check_captions(self, path: Path, insist: bool) -> None:
+        """Stop where most photos have no caption or the same one, unless the user has named the column."""
+        first, entries = self.files[0], self.entries.values()
+        where = f"{path} ({first.columns})" if first.columns else path
+        remedy = f"Name another column, or insist on this one, with --data.caption_column {first.caption_column}."
+        if bare := [entry for entry in entries if not entry.captions]:
+            said = f"{len(bare):,} of the {len(entries):,} images have no caption ({some([e.name for e in bare], 3)})"
+            splits = [entry.split or names.split_of_folders(entry.name) for entry in entries]
+            labelled = {split for entry, split in zip(entries, splits, strict=True) if entry.captions}
+            counted = sum(split in labelled for split in splits)  # a test split may have none by design
+            if (len(entries) - len(bare)) * 2 < counted and not insist:
+                raise CapzooError(" ".join([f"{where}: {said}.", *self.notes[:2], remedy]))
+            self.notes.append(f"{said}, and are left out.")
+        captions = [entry.captions[0] for entry in entries if len(set(entry.captions)) == 1]
+        for caption, count in Counter(captions).most_common(1):
+            said = f"{count:,} of the {len(entries):,} images have the same caption, {caption[:60]!r}"
+            if count > FEWEST_REPEATS and count * 2 > len(entries) - len(bare) and not insist:
+                raise CapzooError(f"{where}: {said}. {remedy}")
+            if count >= FEWEST_REPEATS - 1 and count * 5 > len(entries):
+                self.notes.append(f"{said}. If it is a placeholder, clear it, and they are left out.")
+
+    def locate(self, strict: bool) -> int:
+        """Give each captioned image its path, and say how many photos were found."""
+        entries = [entry for entry in self.entries.values() if entry.captions]
+        locator = Locator(self.photos, beside_captions=self.photos is self.listing, strict=strict)
+        for entry, path in zip(entries, locator.paths(entries), strict=True):
+            entry.path = path
+        return locator.found
+
+    def split(self, splits: Path | None, restval: bool, seed: int | None, may_draw: bool = False) -> Splitter:
         first, find = self.files[0], Finder(self.entries.values())
         splitter = Splitter(self.entries, _dataset_name(first, self.listing.root.absolute()), restval, seed, self.notes)
-        skip = frozenset(file.path for file in self.files)
-        if first.layout == "sidecars":  # train_1.txt is the caption of train_1.jpg
-            skip |= {Path(text) for texts in find_sidecars(self.listing).values() for text in texts}
-        lists = []
-        if splits:
+        stated = {entry.split for entry in self.entries.values()} - {None}
+        lists, unread = [], []
+        if splits and splits != RANDOM_SPLIT:
             lists = read_split_lists(splits, find, first.options.encoding)
-        elif first.layout == "coco" or not any(entry.split for entry in self.entries.values()):
-            lists = find_split_lists(self.listing, find, first.options.encoding, skip)
-        elif first.layout != "karpathy" and (unused := [path.name for path, _ in named_lists(self.listing, skip)]):
-            self.notes.append(f"The split comes from the captions, not from {some(unused)}; --data.splits chooses.")
+        elif not splits and first.layout != "karpathy":
+            skip = frozenset([*self.sidecars, *(file.path for file in self.files)])
+            tables = first.layout != "coco" or not stated  # all of COCO's other annotations are named after splits
+            lists, unread = find_split_lists(self.listing, find, first.options.encoding, skip, tables)
+            if lists and stated and first.layout != "coco":
+                unread, lists = [*unread, *dict.fromkeys(one.path for one in lists)], []
+                self.notes.append(f"The split comes from the captions, not from {some(unread)}; --data.splits chooses.")
         if lists:
             splitter.from_lists(lists)
         else:
-            _mark_held_out(self.files)
-            splitter.from_captions(first.layout)
-        if splitter.made and not splits and (hints := self._split_hints(skip | {one.path for one in lists})):
-            self.notes.append(
-                f"No split was read from {some(hints)}. To use your own split, give the captions a column 'split' "
-                "with the values train, val and test, or list the images in train.txt, val.txt and test.txt."
+            if len(self.files) == 1 and not stated and (own := names.split_named(first.path.stem)) in ("val", "test"):
+                for entry in self.entries.values():  # a lone test.csv is that split, and not a dataset to be divided
+                    entry.split = own
+            splitter.from_captions(first.layout, None if splits else self.photos.root)
+        doubts = [*first.split_hints, *(os.path.relpath(path, self.listing.root) for path in unread)]
+        if splitter.made and doubts and not splits and not may_draw:
+            raise CapzooError(
+                f"{self.listing.root}: {some(doubts)} may hold a split, but not in a form that is read. Name a table "
+                "with the columns image and split (train, val or test) with --data.splits, or draw a split with "
+                "--data.splits random."
             )
         return splitter
-
-    def _split_hints(self, used: frozenset[Path]) -> list[str]:
-        """The columns and files that may hold a split, in a form that is not read."""
-        first, suffixes = self.files[0], (*LISTS, *JSON, *BINARY, ".csv", ".tsv", ".yaml", ".yml", ".pkl")
-        if first.layout == "coco" and len(self.files) > 1:  # all of COCO's other annotations are named after splits
-            return []
-        paths = [path for path in self.listing.files(suffixes) if path not in used and hints_at_split(path.name)]
-        inside = [path.relative_to(self.listing.root) for path in paths]
-        return [*first.split_hints, *(str(path) for path in inside if OUTPUT_FOLDERS.isdisjoint(path.parts))]
 
     def summary(self, splitter: Splitter | None = None) -> str:
         """One line on which files, columns and split were used."""
         first, *others = self.files
-        details = [first.columns] if first.columns and first.layout != "mapping" else []
+        details = [first.columns] if first.columns else []
         details += [f"passed over {some(first.other_columns)}"] if first.other_columns else []
-        names = some([first.path, *(os.path.relpath(other.path, first.path.parent) for other in others)])
-        read = f"Read {names} ({'; '.join(details)})" if details else f"Read {names}"
+        files = some([first.path, *(os.path.relpath(other.path, first.path.parent) for other in others)])
+        read = f"Read {files} ({'; '.join(details)})" if details else f"Read {files}"
         return f"{read}, with {splitter.source}." if splitter else f"{read}."
 
 
@@ -81,50 +116,55 @@ def _dataset_folder(path: Path) -> Path:
     return folder.parent if folder.name.lower() in ("annotations", "flickr8k_text") else folder
 
 
-def _mark_held_out(files: list[CaptionFile]) -> None:
-    """A lone test.csv or val.jsonl is that split, and not a dataset to be divided."""
-    split, entries = split_named(files[0].path.stem), files[0].entries.values()
-    if len(files) == 1 and split in ("val", "test") and not any(entry.split for entry in entries):
-        for entry in entries:
-            entry.split = split
+def _gathered(notes: list[list[str]]) -> list[str]:
+    """The notes of the first files. A thousand shards would each say the same."""
+    noted = list(filter(None, notes))
+    more = [f"{len(noted) - 3:,} more files have such notices."] * (len(noted) > 3)
+    return [note for own in noted[:3] for note in own] + more
 
 
-def _merged(files: list[CaptionFile], notes: list[str]) -> dict[ImageId, CaptionedImage]:
-    """The images of several files. Folders may each have a 1.jpg of their own; otherwise a name is in one split."""
+def _merged(files: list[CaptionFile], notes: list[str]) -> dict[names.ImageId, CaptionedImage]:
+    """The images of several files. Folders and shards may each have a 1.jpg of their own."""
     if len(files) == 1:
         return files[0].entries
-    merged: dict[ImageId, CaptionedImage] = {}
+    merged: dict[names.ImageId, CaptionedImage] = {}
     entries = []
     for entry in (entry for file in files for entry in file.entries.values()):
         other = merged.setdefault(entry.id, entry)
-        together = other.source.parent == entry.source.parent
-        if other is entry or other.name != entry.name or (not together and other.captions != entry.captions):
+        if other is entry or not _same_photo(entry, other):
             entries.append(entry)
         elif other.split != entry.split:
             raise CapzooError(
                 f"{entry.where()}: {entry.name} is in two splits, {entry.split} and {other.split} ({other.where()}). "
                 "Keep each image in one."
             )
-        elif together:  # the next shard goes on with the same image
+        else:  # the next shard goes on with the same image
             other.captions += entry.captions
-        else:
-            entries.append(entry)
     if len(entries) == len(merged):
         return merged
-    notes.append("The splits reuse image names or ids, so images are known by split and name, as in train/1.jpg.")
-    counts = Counter((entry.split, entry.name) for entry in entries)
+    notes.append("The files reuse image names or ids, so images are known by split or folder too, as in train/1.jpg.")
+    counts, top = Counter((entry.split, entry.name) for entry in entries), os.path.commonpath([f.path for f in files])
+    homes = {f.path: (f.path.with_suffix("") if f.layout == "shard" else f.path.parent).relative_to(top) for f in files}
     for entry in entries:
-        folder = f"{entry.source.parent.name}/" if counts[entry.split, entry.name] > 1 else ""
-        entry.id = f"{entry.split}/{folder}{entry.name}"
+        home = homes[entry.source]
+        folders = [entry.split, home.name * (counts[entry.split, entry.name] > 1)] if entry.split else home.parts
+        entry.id = "/".join([*filter(None, folders), entry.name])
     if len(merged := {entry.id: entry for entry in entries}) < len(entries):
         raise CapzooError(f"{some([file.path for file in files], 3)} name the same images. Keep one for each split.")
     return merged
 
 
+def _same_photo(entry: CaptionedImage, other: CaptionedImage) -> bool:
+    if entry.path and other.path:
+        return photo_size(entry.path) == photo_size(other.path) and photo_bytes(entry.path) == photo_bytes(other.path)
+    repeated = entry.split != other.split and entry.captions == other.captions
+    return entry.name == other.name and (entry.source.parent == other.source.parent or repeated)
+
+
 def _dataset_name(file: CaptionFile, root: Path) -> str:
     if file.dataset:
         return file.dataset
-    kinds = {dataset_of(base_name(entry.name)) for _, entry in zip(range(100), file.entries.values(), strict=False)}
+    kinds = {names.dataset_of(names.base_name(entry.name)) for entry in islice(file.entries.values(), 100)}
     if kinds in ({"coco"}, {"flickr8k"}):
         return str(kinds.pop())
     # Many own datasets number their images as Flickr30k does, so its names alone are no proof.

@@ -1,109 +1,86 @@
-"""Splits that are given apart from the captions: text files of image names, or one JSON file."""
+"""Splits that are given apart from the captions: a list for each split, or one table or JSON file for all."""
 
 import re
-from collections import Counter
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from capzoo.datasets.corpus import ImageId
 from capzoo.datasets.folders import file_start
-from capzoo.datasets.formats.entries import place
-from capzoo.datasets.formats.names import clean_name, image_name, is_image_name, split_named, split_within
+from capzoo.datasets.formats import read
+from capzoo.datasets.formats.columns import is_file_name
+from capzoo.datasets.formats.entries import NotCaptions, Options, place
+from capzoo.datasets.formats.names import SPLIT_HINT, ImageId, image_name, split_named, split_within
 from capzoo.datasets.formats.text import parse_json, read_text
+from capzoo.datasets.readers.discover import NEVER_CAPTIONS
 from capzoo.datasets.readers.listing import Listing
 from capzoo.datasets.readers.matching import Finder
 from capzoo.errors import CapzooError, some
 
-LISTS = (".txt", ".lst", ".list")
+_LISTS = (".txt", ".lst", ".list")
+_TABLES = (".csv", ".tsv", ".parquet", *read.JSON, *read.SPREADSHEETS)
+_WORD = r"restval|train(?:ing)?|val(?:id(?:ation)?)?|dev|test(?:ing)?"
+# A name that says no more than the split, as train_ids.json does and train_log.txt does not.
+_BARE_NAME = re.compile(rf"(?:{_WORD})[-_ .]?(?:ids?|idx|indices|list|im(?:age|g)s|files|names|set)?|.*train")
+_SPLIT_CELL = re.compile(rb'(?im)(^|[,;\t"])(split|subset|partition|is_\w+|train)["\r]?([,;\t:]|$)')
 # Karpathy's lists are of a whole dataset, and are also used with a part of it.
-_KARPATHY_LIST = re.compile(r"coco_(train|restval|val|test)\.txt|.*karpathy.*")
+_KARPATHY_LIST = re.compile(r"(coco_(train|restval|val|test)|.*karpathy.*)\.txt")
 _FLICKR8K_LIST = re.compile(r"flickr_8k\.(train|dev|test)images\.txt")
-_SPLIT_WORD = re.compile(r"restval|train(?:ing)?|val(?:id(?:ation)?)?|dev|test(?:ing)?")
-_HEADER = re.compile(r"(image|file|img)?[ _]?(name|id|path)?s?", re.IGNORECASE)
 
 
-@dataclass
-class SplitList:
+class SplitList(NamedTuple):
     path: Path
     split: str
     names: list[tuple[int | None, ImageId]]  # line, and name or id
 
     @property
-    def is_karpathy(self) -> bool:
-        return bool(_KARPATHY_LIST.fullmatch(self.path.name.lower())) and self.path.suffix.lower() == ".txt"
-
-    @property
     def is_published(self) -> bool:
-        return self.is_karpathy or bool(_FLICKR8K_LIST.fullmatch(self.path.name.lower()))
+        return any(pattern.fullmatch(self.path.name.lower()) for pattern in (_KARPATHY_LIST, _FLICKR8K_LIST))
 
 
 def read_split_lists(path: Path, find: Finder, encoding: str | None) -> list[SplitList]:
     """What --data.splits names."""
-    if path.is_dir():
-        if lists := find_split_lists(Listing(path, depth=1), find, encoding):
-            return lists
+    lists = find_split_lists(Listing(path, 1), find, encoding)[0] if path.is_dir() else _read(path, find, encoding)
+    if not lists:
         raise CapzooError(
-            f"--data.splits {path}: no list here names these images. Expected train.txt, val.txt and test.txt."
-        )
-    if path.suffix.lower() in LISTS and (split := split_within(path.name)) and split != "eval":
-        return [_read_list(path, split, encoding)]
-    return _read_json(path)
-
-
-def _read_json(path: Path) -> list[SplitList]:
-    text = read_text(path)
-    document = parse_json(text, path) if text.lstrip().startswith("{") else {}
-    lists = [
-        SplitList(path, split, [(None, name) for name in names])
-        for key, names in document.items()
-        if (split := split_named(key))
-        and split != "eval"
-        and isinstance(names, list)
-        and all(type(name) in (int, str) for name in names)
-    ]
-    if not lists or len(lists) < len(document):
-        raise CapzooError(
-            f'{path}: a split file must be {{"train": [ids], "val": [ids], "test": [ids]}}, or a list such as '
-            "val.txt with one image on each line."
+            f"--data.splits {path}: has no split for these images. Name a folder of train.txt, val.txt and test.txt, "
+            'a table with the columns image and split, or JSON such as {"train": [ids], "val": [ids], "test": [ids]}.'
         )
     return lists
 
 
-def named_lists(listing: Listing, skip: frozenset[Path]) -> list[tuple[Path, str]]:
-    """The text files that are named after a split, and look like lists.
-
-    A split's word may be glued to another, as in cocotrain.txt, if a sibling shows that it is no accident: latest.txt.
-    """
-    paths = [path for path in listing.files(LISTS) if _SPLIT_WORD.search(path.name.lower()) and path not in skip]
-    families = Counter(map(_family, paths))
-    named = []
-    for path in paths:
-        words = _SPLIT_WORD.findall(path.name.lower())
-        glued = split_named(words[0]) if len(words) == 1 and families[_family(path)] > 1 else None
-        if (split := split_within(path.name) or glued) and split != "eval" and _may_be_list(path):
-            named.append((path, split))
-    return named
-
-
 def find_split_lists(
-    listing: Listing, find: Finder, encoding: str | None, skip: frozenset[Path] = frozenset()
-) -> list[SplitList]:
-    """The lists in a folder that are about these images, as opposed to another dataset's."""
-    lists = [_read_list(path, split, encoding) for path, split in named_lists(listing, skip)]
-    used = [one for one in lists if any(find(name) for _, name in one.names)]
+    listing: Listing, find: Finder, encoding: str | None, skip: frozenset[Path] = frozenset(), tables: bool = True
+) -> tuple[list[SplitList], list[Path]]:
+    """The lists in a folder that are about these images, and the files that look like a split and cannot be read."""
+    lists, unread = [], []
+    for path in listing.files((*_LISTS, *_TABLES, *read.UNREAD) if tables else _LISTS):
+        named = SPLIT_HINT.search(path.name) or _BARE_NAME.fullmatch(path.stem.lower())
+        is_list = path.suffix.lower() in _LISTS and split_within(path.name)
+        is_table = path.suffix.lower() in _TABLES and path not in skip and _SPLIT_CELL.search(file_start(path))
+        if path in skip or NEVER_CAPTIONS.match(path.name.lower()) or not (named or is_list or is_table):
+            continue
+        own = []
+        with suppress(CapzooError):
+            own = _read(path, find, encoding)
+        if named or is_list or sum(len(one.names) for one in own) * 2 > len(find.entries):
+            lists += own
+        # File names that the captions lack are another dataset's, or those of unlabelled photos.
+        if named and not any(find(name) or is_file_name(str(name)) for one in own for _, name in one.names):
+            unread.append(path)
     # An empty or mistyped list still belongs with its siblings, and must be reported rather than replaced.
-    families = {_family(one.path) for one in used}
+    families = {_family(one.path) for one in lists if any(find(name) for _, name in one.names)}
+    lists = [one for one in lists if _family(one.path) in families]
     chosen: dict[str, SplitList] = {}
-    for one in lists:
-        if _family(one.path) in families or _FLICKR8K_LIST.fullmatch(one.path.name.lower()):
-            other = chosen.setdefault(one.split, one)
-            if {name for _, name in other.names} != {name for _, name in one.names}:
-                raise CapzooError(
-                    f"{other.path} and {one.path} both list the {one.split} split. "
-                    "Put one set of lists in a folder, and name it with --data.splits."
-                )
-    files = [path for path in listing.files((".json",)) if path.name.lower() in ("split.json", "splits.json")]
-    return list(chosen.values()) or (_read_json(files[0]) if files and files[0].parent == listing.root else [])
+    for one in [one for one in lists if one.path.suffix.lower() in _LISTS] or lists:
+        other = chosen.setdefault(one.split, one)
+        if other is not one and {id(find(name)) for _, name in other.names} != {
+            id(find(name)) for _, name in one.names
+        }:
+            raise CapzooError(
+                f"{other.path} and {one.path} both list the {one.split} split. "
+                "Name one table, or a folder with one set of lists, with --data.splits."
+            )
+    return list(chosen.values()), [path for path in unread if _family(path) not in families]
 
 
 def assign(lists: list[SplitList], find: Finder, notes: list[str]) -> dict[ImageId, str]:
@@ -114,36 +91,51 @@ def assign(lists: list[SplitList], find: Finder, notes: list[str]) -> dict[Image
         for line, name in one.names:
             entry = find(name)
             if entry is None:
-                unknown.append((line, name))
+                unknown.append(name)
             elif (other := assigned.setdefault(entry.id, one)).split != one.split:
                 raise CapzooError(
                     f"{place(one.path, line)}: {name} is in two splits, {one.split} and {other.split} "
                     f"({other.path.name}). Keep each image in one."
                 )
-        if unknown and one.is_karpathy:
-            notes.append(f"{one.path}: {len(unknown):,} of its {len(one.names):,} images are not in the captions.")
-        elif unknown:
-            raise CapzooError(
-                f"{place(one.path, unknown[0][0])}: no captions for {some([name for _, name in unknown])}, listed "
-                f"in {one.split}. Add their captions, or take them off the list."
-            )
+        said = f"{one.path}: {len(unknown):,} of its {len(one.names):,} {one.split} images are not in the captions"
+        partial = _KARPATHY_LIST.fullmatch(one.path.name.lower()) or one.split not in ("train", "val")
+        if len(unknown) * 2 > len(one.names) and not partial:
+            raise CapzooError(f"{said} ({some(unknown)}). Name them as the captions do, or take them off the list.")
+        if unknown:
+            notes.append(f"{said}, and are left out ({some(unknown, 3)}).")
     return {id: one.split for id, one in assigned.items()}
 
 
-def _may_be_list(path: Path) -> bool:
-    """Logs and captions may be called train.txt too."""
-    lines = [line.strip() for line in file_start(path).replace(b"\0", b"").splitlines()[:20] if line.strip()]
-    return not lines or any(re.search(rb"^\S+$|\.\w{3,4}\W?$", line) for line in lines)
-
-
-def _read_list(path: Path, split: str, encoding: str | None) -> SplitList:
-    lines = enumerate(read_text(path, otherwise=encoding).split("\n"), 1)
-    names = [(line, name) for line, text in lines if (name := clean_name(image_name(text.strip(' \t,;"'))))]
+def _read(path: Path, find: Finder, encoding: str | None) -> list[SplitList]:
+    named, suffix = split_within(path.name), path.suffix.lower()
+    if suffix == ".json":
+        document = parse_json(read_text(path, encoding), path)
+        parts = document if isinstance(document, dict) else {named or "": document}
+        ids = {key: part for key, part in parts.items() if type(part) is list and {*map(type, part)} <= {int, str}}
+        if any(map(split_within, ids)):
+            splits = {key: split_named(re.sub(r"[-_ ](ids|images|files|set)$", "", key)) or key for key in ids}
+            return [SplitList(path, splits[key], [(None, name) for name in names]) for key, names in ids.items()]
+    if not named or suffix not in _LISTS:
+        with suppress(NotCaptions):
+            lists: dict[str, SplitList] = {}
+            for entry in read.read_caption_file(path, Options(encoding=encoding, split_only=True)).entries.values():
+                if split := entry.split or named or next((split_named(text) or text for text in entry.captions), None):
+                    lists.setdefault(split, SplitList(path, split, [])).names.append((entry.line, entry.id))
+            return list(lists.values()) if any(map(split_named, lists)) else []
+    if not named or suffix not in (*_LISTS, ".csv", ".tsv"):
+        return []
+    names = [(n, _listed(line)) for n, line in enumerate(read_text(path, encoding).split("\n"), 1) if _listed(line)]
     # Above the first image there may be a title or a header.
-    first = next((i for i, (_, name) in enumerate(names[:5]) if is_image_name(name)), 0)
-    kept = [(line, name) for i, (line, name) in enumerate(names) if i >= first and (i or not _HEADER.fullmatch(name))]
-    return SplitList(path, split, list(kept))
+    first = next((i for i, (_, name) in enumerate(names[:5]) if is_file_name(name) or find(name)), 0)
+    return [SplitList(path, named, list(names[first:]))]
+
+
+def _listed(line: str) -> str:
+    """The image on a list's line, which may hold a number or a label too."""
+    whole = image_name(line.strip(' \t,;"'))
+    cells = [cell.strip(' "') for cell in re.split(r"[\t,;]", whole)] + whole.split()
+    return whole if is_file_name(whole) and "\t" not in whole else next(filter(is_file_name, cells), whole)
 
 
 def _family(path: Path) -> tuple[Path, str]:
-    return path.parent, _SPLIT_WORD.sub("", path.name.lower())
+    return path.parent, re.sub(_WORD, "", path.name.lower())

@@ -1,11 +1,16 @@
 """Settle each image's split: take what is given, make what is missing, and say which is which."""
 
 import hashlib
+import os
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from capzoo.datasets.corpus import SPLITS, ImageId
 from capzoo.datasets.formats.entries import CaptionedImage
-from capzoo.datasets.formats.names import split_named
+from capzoo.datasets.formats.names import split_of_folders
+from capzoo.datasets.readers.copies import Copies
 from capzoo.datasets.readers.matching import Finder
 from capzoo.datasets.readers.split_lists import SplitList, assign
 from capzoo.errors import CapzooError, some
@@ -34,11 +39,12 @@ class Splitter:
 
     def from_lists(self, lists: list[SplitList]) -> None:
         listed = assign(lists, Finder(self.entries.values()), self.notes)
-        given = {one.split for one in lists}
+        # A test list none of whose images has a caption is no split to score on.
+        captioned = {split for id, split in listed.items() if self.entries[id].captions}
+        given = {one.split for one in lists if one.split != "test" or not one.names or "test" in captioned}
         self.source = f"the split in {some(sorted({one.path.name for one in lists}))}"
-        for id, split in listed.items():
-            self.members[split] += [] if self.entries[id].left_out else [self.entries[id]]
-        rest = [entry for id, entry in self.entries.items() if id not in listed and not entry.left_out]
+        given = self._take([(self.entries[id], split) for id, split in listed.items()], given)
+        rest = [entry for id, entry in self.entries.items() if id not in listed and entry.captions]
         if "train" not in given:
             self._train_on(rest)
         elif rest:
@@ -48,12 +54,12 @@ class Splitter:
             self.notes.append(f"The split comes from {some(own)}{doubt}.")
         self._complete(given)
 
-    def from_captions(self, layout: str) -> None:
-        entries = [entry for entry in self.entries.values() if not entry.left_out]
+    def from_captions(self, layout: str, root: Path | None) -> None:
+        """`root` is the photos' folder, if the folders inside it may give the split."""
+        entries = [entry for entry in self.entries.values() if entry.captions]
         splits = [entry.split for entry in entries]
         if not any(splits):  # Hugging Face's other layout: one file, whose images are in train/ and test/
-            splits = [_split_of_folders(entry.name) for entry in entries]
-            self.source = "the split that the folders' names give"
+            splits, self.source = _splits_of_folders(entries, root), "the split that the folders' names give"
             if not all(splits):
                 splits, layout = ["train"] * len(entries), "unsplit"
         if lacking := [entry for entry, split in zip(entries, splits, strict=True) if not split]:
@@ -61,16 +67,26 @@ class Splitter:
                 f"{lacking[0].where()}: no split for {some([entry.name for entry in lacking])}, though other images "
                 "have one. Give each train, val or test."
             )
-        if "eval" in splits:
-            meant = "val" if "test" in splits and "val" not in splits else "test"
-            splits = [meant if split == "eval" else split for split in splits]
-        for entry, split in zip(entries, splits, strict=True):
-            self.members[str(split)].append(entry)
-        given = set(SPLITS) if layout == "karpathy" else {str(split) for split in splits}
+        given = self._take(zip(entries, map(str, splits), strict=True), set(map(str, splits)))
         if layout == "coco" and given == {"train", "val"} and self.seed is not None:
             self._divide_coco_val()
         else:
-            self._complete(given)
+            self._complete(set(SPLITS) if layout == "karpathy" else given)
+
+    def _take(self, placed: Iterable[tuple[CaptionedImage, str]], given: set[str]) -> set[str]:
+        """Put each image into its split, and return the splits that were given."""
+        meant = {"eval": "val" if "test" in given and "val" not in given else "test"}
+        others: Counter[str] = Counter()
+        for entry, split in placed:
+            if (split := meant.get(split, split)) not in self.members:
+                others[split] += 1
+            elif entry.captions:
+                self.members[split].append(entry)
+        if others:
+            self.notes.append(
+                f"Left out {others.total():,} images whose split is not train, val or test ({some(list(others))})."
+            )
+        return {meant.get(split, split) for split in given}
 
     def result(self) -> dict[str, list[CaptionedImage]]:
         splits = {name: self.members[name] for name in SPLITS}
@@ -105,40 +121,51 @@ class Splitter:
         wanted = ["val"] if "test" in given or len(train) == 2 else ["val", "test"]
         size = min(max(len(train) // 8, 1), 1_000 if len(train) < 50_000 else COCO_HELD_OUT)
         self.members["train"] = self._draw(train, dict.fromkeys(wanted, size))
-        lack = "no validation split" if "test" in given else "no split"
-        chosen = " and ".join(f"{size:,} for {name}" for name in wanted)
-        self._say_made(f"The data has {lack}, so images are held out at random: {chosen}")
+        self._say_made(f"The data has no {'validation ' * ('test' in given)}split, so images are held out", wanted)
 
     def _divide_coco_val(self) -> None:
         """COCO's test captions are secret. Do as Karpathy did: val and test from val, and the remainder is restval."""
         val = self.members["val"]
         sizes = {"val": min(len(val) - len(val) // 2, COCO_HELD_OUT), "test": min(len(val) // 2, COCO_HELD_OUT)}
         self.members["restval"] = self._draw(val, sizes)
-        self._say_made(
-            f"The annotations have no test split, so their validation images are divided at random: "
-            f"{sizes['val']:,} for val and {sizes['test']:,} for test"
-        )
+        self._say_made("The annotations have no test split, so their validation images are divided", list(sizes))
 
     def _draw(self, pool: list[CaptionedImage], sizes: dict[str, int]) -> list[CaptionedImage]:
         """Fill splits from a pool, and return the rest. Hashes ignore row order and the version of Python."""
         ranked = sorted(pool, key=lambda entry: hashlib.sha256(f"{self.seed}:{str(entry.id)!a}".encode()).digest())
-        names = [name for name, size in sizes.items() for _ in range(size)]
-        drawn = {entry.id: name for entry, name in zip(ranked, names, strict=False)}
-        for name in sizes:
+        copies, drawn = Copies(pool), dict[ImageId, str]()
+        for name, size in sizes.items():
+            start = len(drawn)
+            # A photo's copies overfill a split only where nothing else fits, and never take all that is left.
+            for room in (start + size, len(pool) - 1):
+                seen = set(drawn)
+                for entry in ranked:
+                    if len(drawn) < start + size and entry.id not in seen:
+                        seen.update(group := [copy.id for copy in copies.of(entry)])
+                        if len(drawn) + len(group) <= room:
+                            drawn |= dict.fromkeys(group, name)
+            if size and len(drawn) == start:
+                drawn |= dict.fromkeys([entry.id for entry in ranked if entry.id not in drawn][:size], name)
+                self.notes.append(f"Nearly all the photos are copies of one another, so {name} repeats one of train.")
             self.members[name] = [entry for entry in pool if drawn.get(entry.id) == name]
         return [entry for entry in pool if entry.id not in drawn]
 
-    def _say_made(self, what: str) -> None:
+    def _say_made(self, what: str, drawn: list[str]) -> None:
         self.made, self.source = True, "a random split"
+        chosen = " and ".join(f"{len(self.members[name]):,} for {name}" for name in drawn)
         self.notes.append(
-            f"{what}. The same seed ({self.seed}) always gives the same split. "
+            f"{what} at random: {chosen}. The same seed ({self.seed}) always gives the same split. "
             "It is not Karpathy's standard split, so scores do not compare with published ones."
         )
 
 
-def _split_of_folders(name: str) -> str | None:
-    """The split of train/dog.jpg or images/train/dog.jpg. In cars/train/1.jpg, the other folders show it is none."""
-    return next(filter(None, map(split_named, name.split("/")[:-1][:2])), None)
+def _splits_of_folders(entries: list[CaptionedImage], root: Path | None) -> list[str | None]:
+    """By the images' names, or else by where their photos are, if that is in more than one split's folder."""
+    named = [split_of_folders(entry.name) if root else None for entry in entries]
+    if all(named) or root is None:
+        return named
+    found = [split_of_folders(entry.path.removeprefix(f"{root}{os.sep}").replace(os.sep, "/")) for entry in entries]
+    return found if len(set(found)) > 1 else named
 
 
 def _sizes(sizes: tuple[int, ...]) -> str:
