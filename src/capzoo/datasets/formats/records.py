@@ -46,6 +46,8 @@ def add_records(file: CaptionFile, records: Iterable[Record], columns: Columns) 
             entry.aliases += tuple(alias for alias in aliases if alias[1] not in entry.name or not path)
             several += bool(more)
             add_captions(file, entry, values, columns.captions, line)
+            if file.options.results and not entry.captions and not path and not is_rejected(values):
+                raise CapzooError(f"{place(file.path, line)}: record {number} has no {columns.captions[0]!r}. Add it.")
         except BrokenList as cell:
             raise CapzooError(
                 f"{place(file.path, line)}: record {number} holds {str(cell)[:40]!r}, a list that is cut short or "
