@@ -22,14 +22,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from capzoo.data.extraction import BackboneCache, check_images_at_once
-from capzoo.data.feeds import ActivationFeed
+from capzoo.data.checks import CheckedPhotos
+from capzoo.data.extraction import BackboneCache
 from capzoo.datasets.images import find_images
 from capzoo.datasets.readers import read_corpus
 from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.config import BackboneConfig
 from capzoo.encoders.image_text import ImageText
-from capzoo.errors import CapzooError
 from capzoo.files import cache_folder, write_text
 from capzoo.text.tokens import FUNCTION_WORDS
 
@@ -53,12 +52,11 @@ def photo_vectors(paths: list[str]) -> Tensor:
     """SigLIP's vectors less their mean, at length 1. The features stay in the cache, where training finds them."""
     backbone = Backbone.from_config(BackboneConfig(SIGLIP, precision="bfloat16"))
     device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-    found = check_images_at_once(paths)
-    if problems := [each for each in found if isinstance(each, CapzooError)]:
-        raise SystemExit("\n".join(map(str, problems)))
-    cache, keys = BackboneCache(backbone, ["regions"]), [each.key for each in found]
-    list(cache.fill(dict(zip(keys, paths, strict=True)), device))
-    pooled = ActivationFeed({"pooled": cache.stores["pooled"]}, cache.shapes, keys)(np.arange(len(keys)))["pooled"]
+    checked = CheckedPhotos(paths)
+    if checked.problems:
+        raise SystemExit("\n".join(map(str, checked.problems.values())))
+    feed = BackboneCache(backbone, ["regions"]).feed(checked.keys, paths, device)
+    pooled = feed.tables["pooled"].read(np.arange(len(paths))).flatten(1)
     vectors = F.normalize(pooled.float())
     return F.normalize(vectors - vectors.mean(0))
 

@@ -25,7 +25,7 @@ def main() -> None:
     options = parser.parse_args()
 
     model, data = capzoo.load(options.model), capzoo.CaptionDataModule(options.dataset)
-    list(data.prepare(model.all_inputs, ["val"], model.device))
+    data.prepare(model.all_inputs, ["val"], model.device)
     results, photos = [], []
     for batch in data.loader("val"):
         results += model.caption_batch(batch.activations, model.decoding.updated(n_best=options.beams), False)

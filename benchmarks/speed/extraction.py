@@ -11,7 +11,8 @@ from PIL import Image
 
 from benchmarks.speed.turns import Clock
 from capzoo.allocator import keep_freed_memory
-from capzoo.data.extraction import BackboneCache, check_images_at_once
+from capzoo.data.checks import CheckedPhotos
+from capzoo.data.extraction import BackboneCache
 from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.config import BackboneConfig
 
@@ -23,8 +24,7 @@ def ours(scratch: Path, clock: Clock) -> None:
     paths, backbone = _photos(scratch), Backbone.from_config(BackboneConfig(NAME, pretrained=False))
     for turn in count():
         os.environ["CAPZOO_CACHE"] = str(scratch / f"cache{turn}")
-        by_key = {found.key: path for found, path in zip(check_images_at_once(paths), paths, strict=True)}
-        list(BackboneCache(backbone, ["regions"]).fill(by_key, torch.device("cpu")))
+        BackboneCache(backbone, ["regions"]).feed(CheckedPhotos(paths).keys, paths, torch.device("cpu"))
         clock.tick()
 
 

@@ -67,7 +67,7 @@ class Work:
 def batches(data: CaptionDataModule, inputs: Inputs, feature: str, split: str) -> Iterator[tuple[Features, Batch]]:
     """For a peer, the batches that the Trainer gets, without end."""
     inputs.require(feature)
-    list(data.prepare([inputs], [split], torch.device("cpu")))
+    data.prepare([inputs], [split], torch.device("cpu"))
     loader = data.loader(split)
 
     def endless() -> Iterator[tuple[Features, Batch]]:
@@ -150,7 +150,7 @@ class _Generated(CaptionDataModule):
             "test": [Example(i, "", ("unused",)) for i in range((MOST_TURNS + 1) * work.images)],
         }
 
-    def prepare(self, all_inputs: Sequence[Inputs], splits: Sequence[str], device: torch.device) -> Iterator[None]:
+    def prepare(self, all_inputs: Sequence[Inputs], splits: Sequence[str], device: torch.device) -> None:
         vocabulary = all_inputs[0].vocabulary
         for split in self.examples.keys() & splits:
             text = self.text(split, vocabulary)
@@ -161,7 +161,6 @@ class _Generated(CaptionDataModule):
                 self.options["max_words"],
                 self.examples[split] if split == "test" else (),
             )
-            yield
 
     def _activations(self, indices: np.ndarray) -> Features:
         values = self._values[indices % len(self._values)]

@@ -1,6 +1,7 @@
 import os
 import pickle
 import shutil
+from contextlib import ExitStack
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -11,10 +12,13 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 from capzoo.data import extraction, memo
+from capzoo.data.checks import CheckedPhotos
 from capzoo.data.datamodule import CaptionDataModule
 from capzoo.data.region_cache import RegionCache
 from capzoo.encoders.backbone import Backbone
+from capzoo.encoders.pixels import read_pixels
 from capzoo.errors import CapzooError
+from capzoo.files import locked
 from capzoo.text.tokens import END, UNKNOWN
 from capzoo.text.vocabulary import Vocabulary
 from support.datasets import BACKBONE, SPLITS, karpathy_dataset, prepared, region_folder
@@ -91,21 +95,26 @@ def test_augmentation_changes_training_images_only_and_writes_no_features(root, 
     assert not (tmp_path / "cache" / "features").exists()
 
 
-def test_a_stopped_extraction_resumes_and_two_at_once_share_the_work(tmp_path, root, extracted, monkeypatch):
+def test_a_stopped_extraction_resumes_and_a_claimed_chunk_waits_its_turn(root, extracted, monkeypatch):
     monkeypatch.setattr(extraction, "_CHUNK", 2)
-    paths = {bytes([n]) * 16: str(root / "images" / f"{n}.png") for n in range(12)}
-    backbone, cpu = Backbone.from_config(BACKBONE), torch.device("cpu")
-    stopped = extraction.BackboneCache(backbone, ["pooled"]).fill(paths, cpu)
-    next(stopped)
-    stopped.close()
-    caches = [extraction.BackboneCache(backbone, ["pooled"]) for _ in range(2)]
-    first, second = (cache.fill(paths, cpu) for cache in caches)
-    next(first)  # which now holds a claim
-    next(second)
-    assert extracted == [2, 2, 2]
-    list(first), list(second)
-    assert sum(extracted) == 12
-    assert all(key in cache.stores["pooled"] for key in paths for cache in caches)
+    paths = [str(root / "images" / f"{n}.png") for n in range(12)]
+    keys, backbone, cpu = CheckedPhotos(paths).keys, Backbone.from_config(BACKBONE), torch.device("cpu")
+    with pytest.raises(CapzooError, match="gone"):
+        extraction.BackboneCache(backbone, ["pooled"]).feed(keys, [*paths[:2], "gone", *paths[3:]], cpu)
+    ours, other = (extraction.BackboneCache(backbone, ["pooled"]) for _ in range(2))
+
+    def other_finishes(seconds):
+        if not ours.stores["pooled"].lacks(keys[4:]).any():  # we went on past its chunk
+            claim.close()
+            other.feed(keys, paths, cpu)
+
+    monkeypatch.setattr(extraction.time, "sleep", other_finishes)
+    with ExitStack() as claim:
+        claim.enter_context(locked(ours.folder / "claims" / "1.lock"))
+        feed = ours.feed(keys, paths, cpu)
+    assert extracted == [2] * 6
+    pixels = torch.stack([read_pixels(path, backbone.preprocessing) for path in paths])
+    torch.testing.assert_close(feed(np.arange(12))["pooled"], backbone.extract(pixels, ["pooled"])["pooled"])
 
 
 def test_disk_space_is_checked_first(root, extracted, monkeypatch):
@@ -143,7 +152,7 @@ def test_regions_are_padded_masked_and_need_no_images(root, tmp_path):
     data = CaptionDataModule(str(root), features=str(folder), min_count=1)
     inputs = data.inputs()
     inputs.require("pooled")
-    list(data.prepare([inputs], ["val"], torch.device("cpu")))
+    data.prepare([inputs], ["val"], torch.device("cpu"))
     features = inputs.features_from(next(iter(data.loader("val"))).activations[0])
     assert features["mask"].sum(1).tolist() == [3, 4, 1]
     for row, number in enumerate((6, 7, 8)):
@@ -160,7 +169,7 @@ def test_bad_regions_are_named(root, tmp_path, array, message):
     (folder / "7.npy").unlink() if array is None else np.save(folder / "7.npy", array)
     data = CaptionDataModule(str(root), features=str(folder), min_count=1)
     with pytest.raises(CapzooError, match=message):
-        list(data.prepare([data.inputs()], ["val"], torch.device("cpu")))
+        data.prepare([data.inputs()], ["val"], torch.device("cpu"))
 
 
 def test_region_folders_that_differ_only_in_their_values_do_not_share_a_cache(root, tmp_path):

@@ -35,7 +35,7 @@ def test_a_file_cut_short_loses_only_its_last_image(tmp_path, file):
     FeatureStore(tmp_path, 2).append([key(1), key(2)], np.array([[[1, 1]], [[2, 2]]]))
     (tmp_path / file).write_bytes((tmp_path / file).read_bytes()[:-3])
     store = FeatureStore(tmp_path, 2)
-    assert (key(1) in store, key(2) in store) == (True, False)
+    assert store.lacks([key(1), key(2)]).tolist() == [False, True]
     store.append([key(3), key(2)], np.array([[[3, 3]], [[2, 2]]]))
     assert [rows_of(FeatureStore(tmp_path, 2), n).tolist() for n in (1, 2, 3)] == [[[n, n]] for n in (1, 2, 3)]
 

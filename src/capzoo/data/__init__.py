@@ -1,1 +1,1 @@
-"""Caption files, images and features, and the DataModule over them. Importing the readers loads no torch."""
+"""From a dataset's photos and captions to batches: checking, the feature cache, and the DataModule."""

@@ -1,13 +1,12 @@
-"""Which images go into each batch, and the batch itself."""
+"""The batch that every model takes, and how a split's batches are built."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch.utils.data import Dataset, DistributedSampler
+from torch.utils.data import Dataset
 
 from capzoo.data.feeds import Feed
 from capzoo.data.record import DataRecord
@@ -19,8 +18,8 @@ from capzoo.text.vocabulary import TokenizedCaptions, Vocabulary
 
 class Request(NamedTuple):
     indices: np.ndarray  # (B,) positions in the split
-    seed: int  # for all that is random in this step, so that a resumed run repeats it
-    filler: bool  # a repeated image, given to a process that would have had none; it counts for nothing
+    seed: int | None = None  # for all that is random in this step, so that a resumed run repeats it
+    filler: bool = False  # a repeated image, given to a process that would have had none; it counts for nothing
 
 
 class Batch(NamedTuple):
@@ -30,74 +29,33 @@ class Batch(NamedTuple):
     activations: list[Features]  # one entry for each model: several only for an ensemble
     words: np.ndarray  # (R, T) ids, padded, with the end token unless the caption was cut
     owners: np.ndarray  # (R,) each caption's image, from 0 to B
-    examples: Sequence[Example] = ()  # each image's id and raw references, except in training
+    examples: Sequence[Example] = ()  # each image's id and raw references; see `TrainingSet` for training
 
 
 class TrainingSet(NamedTuple):
-    """What a model is told of its training data, before the first batch."""
+    """What `CaptionDataModule` tells a model of its training data, before the first batch."""
 
     text: TokenizedCaptions
     batches: int  # in an epoch
     record: DataRecord
     photos: set[int]  # see `capzoo.data.identity`
+    examples: Sequence[Example] = ()  # by `Request.indices`. They stay out of batches, so that workers need no copy.
+
+    def __deepcopy__(self, memo: object) -> "TrainingSet":
+        return self  # weight averaging copies the model
 
 
 @contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
+def seeded(seed: int | None, device: torch.device) -> Iterator[None]:
     """Random numbers from this seed, for a while. The user's own generators are then as they were."""
+    if seed is None:
+        yield
+        return
     with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
         torch.default_generator.manual_seed(seed)
         if device.type != "cpu":
             torch.get_device_module(device).manual_seed(seed)
         yield
-
-
-class BatchPlan(DistributedSampler[Request]):
-    """One process's batches. The processes' batches together are those of one process at the global batch size.
-
-    The order depends on the seed and epoch alone. It is a DistributedSampler so that Lightning does not shard it again.
-
-    Args:
-        images: How many there are. The images of `also` follow them.
-        also: Each further dataset's number of images, and the share of them that an epoch draws.
-    """
-
-    def __init__(
-        self,
-        images: int,
-        batch_size: int,
-        *,
-        shuffle: bool,
-        seed: int,
-        rank: int,
-        processes: int,
-        also: Sequence[tuple[int, float]] = (),
-    ) -> None:
-        super().__init__(range(images), processes, rank, shuffle, seed)  # type: ignore[arg-type]
-        self.images, self.global_batch = images, batch_size * processes
-        self.also = [(size, max(1, round(size * weight))) for size, weight in also if size]
-        self._resume_at = (0, 0)
-
-    def resume(self, epoch: int, finished: int) -> None:
-        """Go on in this epoch, after the batches that an interrupted run had finished."""
-        self.epoch, self._resume_at = epoch, (epoch, finished)
-
-    def __len__(self) -> int:
-        return math.ceil((self.images + sum(drawn for _, drawn in self.also)) / self.global_batch)
-
-    def __iter__(self) -> Iterator[Request]:
-        random = np.random.default_rng([self.seed, self.epoch])
-        first, chosen = self.images, [np.arange(self.images)]
-        for size, drawn in self.also:  # no image comes again before all of its dataset have come
-            chosen.append(first + np.resize(random.permutation(size), drawn))
-            first += size
-        order = random.permutation(np.concatenate(chosen)) if self.shuffle else np.concatenate(chosen)
-        seeds = random.integers(2**31, size=len(self)).tolist()
-        epoch, finished = self._resume_at
-        for step in range(finished if epoch == self.epoch else 0, len(self)):
-            together = order[step * self.global_batch : (step + 1) * self.global_batch]
-            own = together[self.rank :: self.num_replicas]
-            yield Request(own if len(own) else together[:1], seeds[step] + self.rank, filler=not len(own))
 
 
 class Batches(Dataset[Batch]):
@@ -116,6 +74,9 @@ class Batches(Dataset[Batch]):
         self.tokens = torch.from_numpy(np.where(ids < len(vocabulary), ids, np.int32(UNKNOWN)))
         self.caption_starts = torch.from_numpy(text.caption_starts)
         self.image_starts = torch.from_numpy(text.image_starts)
+
+    def __len__(self) -> int:
+        return len(self.image_starts) - 1
 
     def __getitem__(self, request: Request) -> Batch:
         with seeded(request.seed, torch.device("cpu")):

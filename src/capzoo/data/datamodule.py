@@ -2,42 +2,40 @@
 
 import logging
 import os
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
-from torch.utils.data import DataLoader
 
-from capzoo.data.also import Part, also_options, read_also
-from capzoo.data.batches import Batch, Batches, BatchPlan, TrainingSet
+from capzoo.data.batches import Batches, TrainingSet
+from capzoo.data.extraction import BackboneCache
+from capzoo.data.feeds import Feed, PixelFeed
 from capzoo.data.identity import Identity, keys_of
 from capzoo.data.inputs import Inputs
+from capzoo.data.loader import BatchLoader, BatchPlan, OrderedPlan, leave_signals_to_parent, together
 from capzoo.data.memo import remembered_corpus, remembered_tokens
-from capzoo.data.record import (
-    PATH_OPTIONS,
-    READING_OPTIONS,
-    DataRecord,
-    StoredSplit,
-    ids_digest,
-    images_digest,
-    split_ids,
-)
-from capzoo.data.supply import ImageSupply, RegionSupply
-from capzoo.data.workers import heed_only_the_parent
+from capzoo.data.options import plain_options
+from capzoo.data.parts import Part, checked_part, further_parts, report_problems
+from capzoo.data.record import READING_OPTIONS, DataRecord, StoredSplit, data_record, digest, split_ids
+from capzoo.data.region_cache import RegionCache
+from capzoo.data.training_text import check_training_text
 from capzoo.datasets.corpus import Corpus, Example
 from capzoo.datasets.earlier_split import with_earlier_split
 from capzoo.datasets.folders import unread_pictures_note
 from capzoo.datasets.readers import read_unlabelled
 from capzoo.datasets.scenes import scenes_corpus
-from capzoo.encoders.base import Encoder
+from capzoo.encoders.backbone import Backbone
+from capzoo.encoders.base import Encoder, PrecomputedRegions
 from capzoo.encoders.config import SCENES_BACKBONE, BackboneConfig
 from capzoo.errors import CapzooError
-from capzoo.files import absolute_path
-from capzoo.terminal import escaped
-from capzoo.text.suitability import text_warnings
+from capzoo.metrics.names import imported
+from capzoo.text.suitability import choose_tokenizer
 from capzoo.text.tokenizer import TokenizerName
 from capzoo.text.vocabulary import TokenizedCaptions, Vocabulary, vocabulary_from_file
 
@@ -59,7 +57,7 @@ class CaptionDataModule(LightningDataModule):
         restval: bool = True,
         split_seed: int = 0,
         vocabulary: str | None = None,
-        tokenizer: TokenizerName = "ptb",
+        tokenizer: TokenizerName | None = None,
         min_count: int = 5,
         max_words: int = 20,
         batch_size: int = 20,
@@ -73,28 +71,28 @@ class CaptionDataModule(LightningDataModule):
         caption_column: str | int | None = None,
         encoding: str | None = None,
         keep_case: bool = False,
+        transform: str | Callable[..., Any] | None = None,
         *,
         earlier_split: StoredSplit | None = None,
     ) -> None:
         """
         Args:
-            root: The dataset's folder, as it was downloaded.
+            root: The dataset's folder, as it was downloaded. It may hold WebDataset shards or Parquet files.
             captions: The caption file, if capzoo does not find it under `root`.
             images: The folder of images, if capzoo does not find it under `root`.
-            splits: Which images are in train, val and test: a folder of split lists, or a JSON file of ids by split.
-            features: Precomputed region features to read instead of images: a TSV or HDF5 file, or a folder of .npz or
-                .npy.
+            splits: Which images are in train, val and test: a file or folder that lists them, or `random`.
+            features: Precomputed regions to read instead of images: a TSV or HDF5 file, or a folder of .npz or .npy.
             restval: Also train on `restval`, the COCO validation images that Karpathy's split does not hold out.
             split_seed: The seed of the random split that is made for a dataset that has none.
             vocabulary: A file with one word per line. By default the vocabulary is built from the training captions.
-            tokenizer: How captions are split into words. Use `ptb` for English, `unicode` for other languages, and
-                `characters` for those without spaces. `none` splits at spaces only.
+            tokenizer: How captions are split into words: `ptb` for English, `unicode` for other languages, `characters`
+                for those without spaces, or `none` at spaces only. By default it is chosen from the training captions.
             min_count: A word that occurs fewer times than this in the training captions becomes the unknown token.
-            max_words: Training captions are cut to this many words. Scoring always uses whole captions.
+                A model with a pretrained tokenizer can spell any word, and ignores this.
+            max_words: Training captions are cut to this many words or tokens. Scoring always uses whole captions.
             batch_size: The number of images per device in each step. Each image brings all its captions.
             num_workers: The number of DataLoader workers. The default is up to 4 with a GPU, and 0 on a CPU.
-            cache: Run a frozen backbone once per image and keep its features on disk, instead of running it in each
-                step.
+            cache: Keep a frozen backbone's features on disk, instead of running it in each step.
             augment: Crop training images at random. The backbone then runs in each step.
             skip_bad_images: Skip missing and corrupt images with a warning, instead of stopping.
             also: More datasets to train on. Validation and test use only `root`. `null` drops those of a stored model.
@@ -103,257 +101,231 @@ class CaptionDataModule(LightningDataModule):
             caption_column: The column or dotted path that holds the captions, such as `de.caption`.
             encoding: The caption file's encoding, such as `cp1251`, if it is not UTF-8, UTF-16 or cp1252.
             keep_case: Keep capitals and punctuation, so that the model learns to write them. Scores still ignore them.
+            transform: Your own augmentation, such as `mine.augment`. It takes and returns a training photo as a PIL
+                image. The backbone then runs in each step.
             earlier_split: The random split that a stored model was trained on. It is reused if the dataset has none.
         """
         super().__init__()
         options = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
-        self._earlier_split = options.pop("earlier_split")
-        for name, least in (("min_count", 1), ("max_words", 1), ("batch_size", 1), ("num_workers", 0)):
-            if options[name] is not None and options[name] < least:
-                raise CapzooError(f"--data.{name} must be at least {least}, not {options[name]}.")
-        for name in PATH_OPTIONS:
-            if options[name] == "":  # an unset shell variable must not mean the scenes
-                raise CapzooError(f"--data.{name} is empty. Give a path, or leave the option out.")
-        self._paths = {name: absolute_path(options[name]) for name in PATH_OPTIONS if options[name]}
-        self.options: dict[str, Any] = options | {name: str(path) for name, path in self._paths.items()}
-        self.options |= also_options(options)
-        if keep_case and tokenizer == "characters":
-            raise CapzooError("--data.tokenizer characters keeps case and punctuation. Leave out --data.keep_case.")
-        if augment and features:
-            raise CapzooError("--data.augment needs the images, and --data.features replaces them. Drop one of them.")
+        self._earlier = DataRecord(split=split) if (split := options.pop("earlier_split")) else DataRecord()
+        self.options = plain_options(options)
         self.examples: dict[str, list[Example]] = {}  # after `setup`: without skipped images
-        self._seed = 0
+        self._transform, self._seed = transform, 0
+        self._tokenizer: TokenizerName | None = None
         self._parts: dict[str, list[Part]] = {}
         self._batches: dict[str, Batches] = {}
         self._texts: dict[tuple[object, ...], TokenizedCaptions] = {}
 
     @property
+    def batch_size(self) -> int:
+        return self.options["batch_size"]
+
+    @batch_size.setter
+    def batch_size(self, size: int) -> None:
+        self.options["batch_size"] = size
+
+    @property
     def is_scenes(self) -> bool:
-        return not self._paths.keys() & {"root", "captions", "images", "splits", "features"}
+        return not self._path("root", "captions", "images", "splits", "features")
+
+    def keep_split_of(self, record: DataRecord) -> None:
+        """Use the split that was drawn for a stored model, on that model's dataset or on one with no split."""
+        self._earlier = record
 
     @cached_property
     def corpus(self) -> Corpus:
         if self.is_scenes:
             return scenes_corpus()
-        path = self._paths.get
+        options, then, stored = self.options, self._earlier.get("options", {}), self._earlier.get("split")
+        same_files = bool(stored) and all(options[name] == then.get(name) for name in ("root", "captions", "splits"))
         corpus = remembered_corpus(
-            path("root"),
-            captions=path("captions"),
-            images=path("images"),
-            splits=path("splits"),
-            restval=self.options["restval"],
-            split_seed=self.options["split_seed"],
-            need_images=path("features") is None,
-            **{name: str(self.options[name]) for name in READING_OPTIONS if self.options[name] is not None},
+            self._path("root"),
+            **{name: self._path(name) for name in ("captions", "images", "splits")},
+            **{name: options[name] for name in ("restval", "split_seed")},
+            **{name: str(options[name]) for name in READING_OPTIONS if options[name] is not None},
+            need_images=not options["features"],
         )
-        if corpus.made_split and self._earlier_split:
-            corpus = with_earlier_split(corpus, split_ids(self._earlier_split, corpus))
+        if stored and (corpus.made_split or same_files):
+            corpus = replace(with_earlier_split(corpus, split_ids(stored, corpus)), made_split=True)
         log.info(corpus.summary)
         for note in corpus.notes:
             log.warning(note)
         return corpus
 
-    @cached_property
+    @property
     def record(self) -> DataRecord:
-        corpus = self.corpus
-        record = DataRecord(name=corpus.name, scenes=self.is_scenes, options=self.options, images=images_digest(corpus))
-        if self._also:
-            record["also"] = [
-                {"name": p.name, "photos": len(p.examples), "weight": p.weight, "images": ids_digest(p.examples)}
-                for p in self._also
-            ]
-        if corpus.made_split:
-            record["split"] = {name: [example.id for example in split] for name, split in corpus.splits.items()}
+        """It has its `contents` once the photos of a fit have been checked."""
+        record = data_record(self.corpus, self._further, self.options, scenes=self.is_scenes)
+        if "train" in self._parts:
+            parts = self._parts["train"] + self._parts.get("val", [])
+            photos = digest(self._regions.sample(part.keys) if self._regions else part.digest() for part in parts)
+            captions = digest(example.captions for part in parts for example in part.examples)
+            record["contents"] = {"photos": photos, "captions": captions}
         return record
 
-    def identities(self, split: str) -> list[Identity]:
+    def identities(self, split: str) -> Iterator[Identity]:
         """For each of `examples[split]`, the keys by which its photo is recognised."""
-        return [identity for part in self._parts.get(split, []) for identity in part.identities()]
+        return chain(*(part.identities() for part in self._parts.get(split, [])))
+
+    # What a new model is built on
 
     def inputs(self, backbone: BackboneConfig | str | None = None) -> Inputs:
         """Build a new model's vocabulary and backbone. The scenes and precomputed regions ignore `backbone`."""
         config = BackboneConfig(backbone) if isinstance(backbone, str) else backbone or BackboneConfig()
-        return Inputs(self.build_vocabulary(self.options["tokenizer"]), self.encoder(config))
+        return Inputs(self.build_vocabulary(self.tokenizer()), self.encoder(config))
 
     def encoder(self, config: BackboneConfig) -> Encoder:
         if self.is_scenes:
             config = BackboneConfig(SCENES_BACKBONE, finetune=config.finetune)
-        return self._supply.encoder(config)
+        return PrecomputedRegions(self._regions.width) if self._regions else Backbone.from_config(config)
+
+    def tokenizer(self, usual: TokenizerName | None = None) -> TokenizerName:
+        """The one that was asked for or else, chosen once, one that suits the training captions: `usual` if it does."""
+        if self._tokenizer is None:
+            captions = [caption for example in self._all_examples("train") for caption in example.captions]
+            asked = self.options["tokenizer"]
+            self._tokenizer = choose_tokenizer(captions, asked, usual=usual, option="--data.tokenizer")
+        return self._tokenizer
 
     def build_vocabulary(self, tokenizer: TokenizerName) -> Vocabulary:
-        keep_case = self.options["keep_case"]
-        if "vocabulary" in self._paths:
-            return vocabulary_from_file(self._paths["vocabulary"], tokenizer, keep_case)
-        min_count = self.options["min_count"]
-        words = self.text("train", Vocabulary([], tokenizer, keep_case)).common_words(min_count)
-        if not words:
-            raise CapzooError(
-                f"No word occurs {min_count} times in the training captions. Lower --data.min_count or, for a "
-                "language without spaces, set --data.tokenizer characters."
-            )
-        return Vocabulary(words, tokenizer, keep_case)
+        """It may have no words, which only matters to a model that brings no tokenizer of its own."""
+        keep_case = self.options["keep_case"] and tokenizer != "characters"  # which keeps it anyway
+        if path := self._path("vocabulary"):
+            return vocabulary_from_file(path, tokenizer, keep_case)
+        text = self.text("train", Vocabulary([], tokenizer, keep_case))
+        return Vocabulary(text.common_words(self.options["min_count"]), tokenizer, keep_case)
 
     def text(self, split: str, vocabulary: Vocabulary) -> TokenizedCaptions:
         """A split's captions, as this vocabulary splits them."""
-        also = self._also if split == "train" else []
-        examples = self.examples.get(split) or self._split(split) + [e for part in also for e in part.examples]
-        key = (split, vocabulary.splitting, len(examples))
-        if key not in self._texts:
-            if split != "predict" and not self._texts:
-                captions = [caption for example in examples for caption in example.captions]
-                for warning in text_warnings({"captions": captions}, vocabulary.tokenizer, "--data.tokenizer"):
-                    log.warning(warning)
+        examples = self.examples.get(split) or self._all_examples(split)
+        if (key := (split, vocabulary.splitting, len(examples))) not in self._texts:
             self._texts[key] = remembered_tokens(examples, vocabulary)
         return self._texts[key]
 
+    # Batches
+
     def setup(self, stage: str) -> None:
         """Prepare what the trainer's model asks for, and tell it what it will train on."""
-        assert self.trainer is not None
-        strategy = self.trainer.strategy
-        model: Any = self.trainer.lightning_module
-        self._seed = strategy.broadcast(torch.initial_seed())  # what torch.manual_seed or seed_everything was given
-        work = self.prepare(model.all_inputs, _SPLITS_OF[stage], strategy.root_device)
-        # DDP processes synchronise about once a second: one long wait for the slowest would time out on large data.
-        while not strategy.reduce_boolean_decision(_work_briefly(work), all=True):
-            pass
+        trainer: Any = self.trainer
+        model = trainer.lightning_module
+        self._seed = trainer.strategy.broadcast(torch.initial_seed())  # what torch.manual_seed was given
+        with together(trainer.world_size):
+            self.prepare(model.all_inputs, _SPLITS_OF[stage], trainer.strategy.root_device)
         if stage == "fit":
-            text = self.text("train", model.vocabulary)
-            photos = keys_of(self.identities("train"))
-            model.prepare_training(TrainingSet(text, len(self.loader("train")), self.record, photos))
+            text, photos = self.text("train", model.vocabulary), keys_of(self.identities("train"))
+            batches = len(self.loader("train"))
+            model.prepare_training(TrainingSet(text, batches, self.record, photos, self.examples["train"]))
 
-    def prepare(self, all_inputs: Sequence[Inputs], splits: Sequence[str], device: torch.device) -> Iterator[None]:
-        """Check the images, fill the cache and build the datasets, yielding now and then."""
-        yield from self._supply.open([inputs.encoder for inputs in all_inputs])
-        yield from self._select_examples(splits)
-        vocabulary = all_inputs[0].vocabulary
-        for split in splits:
-            examples, training, feeds = self.examples[split], split == "train", []
-            images = [(found.key, example.path) for part in self._parts[split] for example, found in part.usable()]
-            for inputs in all_inputs:
-                feeds.append((yield from self._supply.feed(inputs.encoder, inputs.features, images, device, training)))
-            text, shown = self.text(split, vocabulary), () if training else examples
-            self._batches[split] = Batches(feeds, text, vocabulary, self.options["max_words"], shown)
+    def prepare(self, all_inputs: Sequence[Inputs], splits: Sequence[str], device: torch.device) -> Sequence[str]:
+        """Check the images and captions, fill the cache and build the batches. Each refusal precedes the long work."""
+        encoders, vocabulary = [inputs.encoder for inputs in all_inputs], all_inputs[0].vocabulary
+        if self._regions:
+            self._regions.fill(encoders)
+        for encoder in () if self._regions else encoders:
+            encoder.preprocessing  # noqa: B018 (it refuses a model of precomputed regions)
+        self._select_examples(splits)
         if "train" in splits:
-            self._report_training_text(vocabulary)
+            names = " + ".join(part.name for part in self._parts["train"])
+            check_training_text(names, self.text("train", vocabulary), vocabulary, self.options)
+            self.tokenizer(usual=vocabulary.tokenizer)  # warns if a stored model's does not suit
+            for part in self._parts["train"][1:]:
+                log.info(f"  {part.name}: {len(part.examples):,} of them, with weight {part.weight:g}")
+        for split in splits:
+            feeds = [self._feed(inputs, split, device) for inputs in all_inputs]
+            text, shown = self.text(split, vocabulary), () if split == "train" else self.examples[split]
+            self._batches[split] = Batches(feeds, text, vocabulary, self.options["max_words"], shown)
+        return splits  # TEMPORARY: for those who still call list() on it
 
-    def train_dataloader(self) -> DataLoader[Batch]:
+    def train_dataloader(self) -> BatchLoader:
         return self.loader("train")
 
-    def val_dataloader(self) -> DataLoader[Batch]:
+    def val_dataloader(self) -> BatchLoader:
         return self.loader("val")
 
-    def test_dataloader(self) -> DataLoader[Batch]:
+    def test_dataloader(self) -> BatchLoader:
         return self.loader("test")
 
-    def predict_dataloader(self) -> DataLoader[Batch]:
+    def predict_dataloader(self) -> BatchLoader:
         return self.loader("predict")
 
-    def loader(self, split: str) -> DataLoader[Batch]:
-        trainer = self.trainer
-        also = [(len(part.usable()), part.weight) for part in self._parts.get(split, [])[1:]]
-        plan = BatchPlan(
-            len(self.examples[split]) - sum(size for size, _ in also),
-            self.options["batch_size"],
-            shuffle=split == "train",
-            seed=self._seed,
-            rank=trainer.global_rank if trainer else 0,
-            processes=trainer.world_size if trainer else 1,
-            also=also,
-        )
+    def loader(self, split: str) -> BatchLoader:
+        trainer, workers = self.trainer, self.options["num_workers"]
+        further = [(len(part.examples), part.weight) for part in self._parts.get(split, [])[1:]]
+        own = len(self.examples[split]) - sum(size for size, _ in further)
+        rank, processes = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
+        plan = BatchPlan if split == "train" and not (trainer and trainer.overfit_batches) else OrderedPlan
         device = trainer.strategy.root_device.type if trainer else "cpu"
-        workers = self.options["num_workers"]
         if workers is None:
             workers = 0 if device == "cpu" else min(4, os.cpu_count() or 1)
-        return DataLoader(
+        return BatchLoader(
             self._batches[split],
             batch_size=None,
-            sampler=plan,
+            sampler=plan(own, self.batch_size, self._seed, rank, processes, further),
             collate_fn=_unchanged,
             num_workers=workers,
-            worker_init_fn=heed_only_the_parent,
+            worker_init_fn=leave_signals_to_parent,
             persistent_workers=workers > 0,
             pin_memory=device == "cuda",
         )
 
-    @cached_property
-    def _also(self) -> list[Part]:
-        return read_also(self.options, self.corpus)
+    def _path(self, *names: str) -> Path | None:
+        """The first of these options that is given."""
+        return next((Path(self.options[name]) for name in names if self.options[name]), None)
 
     @cached_property
-    def _supply(self) -> ImageSupply | RegionSupply:
-        if "features" in self._paths:
-            return RegionSupply(self._paths["features"])
-        return ImageSupply(cache=self.options["cache"], augment=self.options["augment"])
+    def _further(self) -> list[Part]:
+        return further_parts(self.options, self.corpus) if self.options["also"] else []
 
-    def _unlabelled(self) -> list[Example]:
-        """What `predict` captions: every photo in the folder, or every image that has regions."""
-        if folder := self._paths.get("images") or self._paths.get("root"):
+    @cached_property
+    def _regions(self) -> RegionCache | None:
+        return RegionCache(path) if (path := self._path("features")) else None
+
+    def _all_examples(self, split: str) -> list[Example]:
+        further = self._further if split == "train" else []
+        return self._own_examples(split) + [example for part in further for example in part.examples]
+
+    def _own_examples(self, split: str) -> list[Example]:
+        """`predict` captions every photo in the folder, or every image that has regions."""
+        if split == "predict" and (folder := self._path("images", "root")):
             if note := unread_pictures_note(folder):
                 log.warning(note)
             return read_unlabelled(folder)
-        return self._supply.examples() if "features" in self._paths else self._split("test")  # type: ignore[union-attr]
-
-    def _split(self, split: str) -> list[Example]:
         if split == "predict":
-            return self._unlabelled()
+            return self._regions.examples() if self._regions else self._own_examples("test")
         if not self.corpus.splits[split]:
-            source = self._paths.get("splits") or self._paths.get("captions") or self._paths.get("root")
+            source = self._path("splits", "captions", "root")
             raise CapzooError(f"The {split} split of {source} is empty. Name images for it with --data.splits.")
         return self.corpus.splits[split]
 
-    def _select_examples(self, splits: Sequence[str]) -> Iterator[None]:
-        """Keep the examples that have an image or regions. Report the others at once."""
-        problems: list[CapzooError] = []
+    def _select_examples(self, splits: Sequence[str]) -> None:
+        """Keep the examples that have an image or regions."""
+        found, regions, root = {}, self._regions, self.options["root"]
         for split in splits:
-            examples = self._split(split)
-            name = "" if split == "predict" else self.corpus.name
-            own = Part(name, examples, (yield from self._supply.find(examples)))
-            if not own.usable():
+            name, examples = "" if split == "predict" else self.corpus.name, self._own_examples(split)
+            own = regions.part(name, examples) if regions else checked_part(name, examples, root)[0]
+            if len(own.problems) == len(examples):
                 raise CapzooError(
-                    f"None of the {len(examples):,} {split} images can be used. The first: {own.found[0]}\n"
+                    f"None of the {len(examples):,} {split} images can be used. The first: {own.problems[0]}\n"
                     "Check --data.root, or name their place with --data.images or --data.features."
                 )
-            self._parts[split] = parts = [own, *(self._also if split == "train" else [])]
-            self.examples[split] = [example for part in parts for example, _ in part.usable()]
-            problems += [found for part in parts for found in part.found if isinstance(found, CapzooError)]
-        if problems and not self.options["skip_bad_images"]:
-            listing = "".join(f"\n  {escaped(problem)}" for problem in problems)
-            remedy = "Mend them, or leave them out with --data.skip_bad_images true"
-            raise CapzooError(f"{len(problems):,} of the images cannot be used. {remedy}:{listing}")
-        if problems:
-            log.warning(f"Leaving out {len(problems):,} of the images:")
-        for problem in problems:
-            log.warning(f"  {problem}")
+            found[split] = [own, *(self._further if split == "train" else [])]
+        report_problems(list(chain(*found.values())), skip=self.options["skip_bad_images"])
+        for split, parts in found.items():
+            self._parts[split] = [part.without(part.problems) for part in parts]
+            self.examples[split] = [example for part in self._parts[split] for example in part.examples]
 
-    def _report_training_text(self, vocabulary: Vocabulary) -> None:
-        text = self.text("train", vocabulary)
-        unknown = (text.ids(vocabulary) >= len(vocabulary)).sum() / max(1, len(text.tokens))
-        images, captions = len(text.image_starts) - 1, len(text.caption_starts) - 1
-        names = " + ".join(part.name for part in self._parts["train"])
-        log.info(f"{names}: {images:,} training images, {captions:,} captions, {len(vocabulary.ids):,} known words")
-        for part in self._also:
-            log.info(f"  {part.name}: {len(part.usable()):,} of them, with weight {part.weight:g}")
-        if unknown > 0.9 and "vocabulary" in self._paths:
-            raise CapzooError(
-                f"{self._paths['vocabulary']} lacks {unknown:.0%} of the training captions' words. "
-                "It should have one lower-case word on each line, and nothing else."
-            )
-        if len(text.tokens) < 1.5 * captions:
-            log.warning("Most captions are one word. Check --data.caption_column and --data.tokenizer.")
-        if warning := text.cut_warning(self.options["max_words"]):
-            log.warning(warning)
-        if unknown > 0.1:
-            log.warning(
-                f"Words outside the vocabulary make up {unknown:.0%} of the training captions, and the model cannot "
-                f"write them. Lower --data.min_count from {self.options['min_count']} or, when starting from a stored "
-                "model, add --extend_vocabulary."
-            )
-
-
-def _work_briefly(work: Iterator[None], seconds: float = 1.0) -> bool:
-    """Advance the work for a moment, and say whether it is finished."""
-    deadline = time.monotonic() + seconds
-    return all(time.monotonic() < deadline for _ in work)
+    def _feed(self, inputs: Inputs, split: str, device: torch.device) -> Feed:
+        options, paths = self.options, [example.path for example in self.examples[split]]
+        keys = np.concatenate([part.keys for part in self._parts[split]])
+        encoder: Any = inputs.encoder
+        if self._regions:
+            return self._regions.feed(keys)
+        if split == "train" and (options["augment"] or self._transform):
+            transform = imported(self._transform) if self._transform else None
+            return PixelFeed(paths, encoder.preprocessing, options["augment"], transform)
+        if split == "predict" or not (options["cache"] and encoder.cacheable) or encoder.finetune or options["augment"]:
+            return PixelFeed(paths, encoder.preprocessing)
+        return BackboneCache(encoder, inputs.features).feed(keys, paths, device)
 
 
 def _unchanged(batch: Any) -> Any:

@@ -3,15 +3,21 @@
 Feeds travel to loader workers. They hold tensors, which workers share, and map the cache's files only once there.
 """
 
+import random
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
+from lightning.pytorch.utilities.seed import isolate_rng
 
-from capzoo.data.store import FeatureStore, map_values
+from capzoo.data.store import FeatureStore, Keys, map_values
+from capzoo.datasets.images import Photo, load_image
 from capzoo.encoders.base import Features
 from capzoo.encoders.config import Preprocessing
-from capzoo.encoders.pixels import read_pixels, stack_pixels
+from capzoo.encoders.pixels import stack_pixels, to_pixels
+from capzoo.errors import CapzooError
 
 Feed = Callable[[np.ndarray], Features]  # from the images' positions in their split
 
@@ -19,7 +25,7 @@ Feed = Callable[[np.ndarray], Features]  # from the images' positions in their s
 class _Table:
     """Some images' rows of one store."""
 
-    def __init__(self, store: FeatureStore, keys: Sequence[bytes]) -> None:
+    def __init__(self, store: FeatureStore, keys: Keys) -> None:
         self.path = store.values
         self.width = store.width
         self.spans = torch.from_numpy(store.spans(keys))
@@ -40,9 +46,7 @@ class _Table:
 
 
 class ActivationFeed:
-    def __init__(
-        self, stores: dict[str, FeatureStore], shapes: dict[str, tuple[int, ...]], keys: Sequence[bytes]
-    ) -> None:
+    def __init__(self, stores: dict[str, FeatureStore], shapes: dict[str, tuple[int, ...]], keys: Keys) -> None:
         self.tables = {name: _Table(store, keys) for name, store in stores.items()}
         self.shapes = shapes
 
@@ -51,9 +55,9 @@ class ActivationFeed:
 
 
 class RegionFeed:
-    def __init__(self, regions: FeatureStore, boxes: FeatureStore, keys: Sequence[bytes]) -> None:
+    def __init__(self, regions: FeatureStore, boxes: FeatureStore, keys: Keys) -> None:
         self.tables = {"regions": _Table(regions, keys)}
-        if all(key in boxes for key in keys):
+        if not boxes.lacks(keys).any():
             self.tables["boxes"] = _Table(boxes, keys)
 
     def __call__(self, indices: np.ndarray) -> Features:
@@ -62,9 +66,26 @@ class RegionFeed:
         return {**activations, "mask": torch.arange(activations["regions"].shape[1]) < counts}
 
 
+@dataclass
 class PixelFeed:
-    def __init__(self, paths: Sequence[str], preprocessing: Preprocessing, *, augment: bool) -> None:
-        self.paths, self.preprocessing, self.augment = paths, preprocessing, augment
+    photos: Sequence[Photo]
+    preprocessing: Preprocessing
+    augment: bool = False
+    transform: Callable[..., Any] | None = None
 
     def __call__(self, indices: np.ndarray) -> Features:
-        return stack_pixels([read_pixels(self.paths[i], self.preprocessing, self.augment) for i in indices])
+        pictures = (self._transformed(load_image(self.photos[i], self.preprocessing.size)) for i in indices)
+        return stack_pixels([to_pixels(picture, self.preprocessing, augment=self.augment) for picture in pictures])
+
+    def _transformed(self, picture: Any) -> Any:
+        if self.transform is None:
+            return picture
+        seed = int(torch.randint(2**31, ()))
+        with isolate_rng(include_cuda=False):  # a resume repeats it, whichever of these generators it draws from
+            for reseed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+                reseed(seed)
+            result = self.transform(picture)
+        try:
+            return load_image(result)
+        except CapzooError as error:
+            raise CapzooError(f"--data.transform must return a picture, and returned {error}.") from None

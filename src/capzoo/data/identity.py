@@ -10,7 +10,7 @@ import hashlib
 import os
 import re
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -31,9 +31,8 @@ class Identity(NamedTuple):
     matches: tuple[int, ...]  # the keys in a set that mean this photo
 
 
-def identify(example: Example, content: bytes | None, dataset: str) -> Identity:
-    """`content` is a hash of the file. Precomputed regions have none, so they go by their dataset's name and id."""
-    content = content or hashlib.sha256(ascii((dataset, example.id)).encode()).digest()
+def identify(example: Example, content: bytes, dataset: str) -> Identity:
+    """`content` is a hash of the file or, for precomputed regions, of their dataset's name and their id."""
     own = _BYTES + int.from_bytes(content[:5])
     stem = os.path.splitext(os.path.basename(example.path))[0]
     if (number := coco_id(stem)) is not None:
@@ -77,17 +76,16 @@ def thumbnail(image: Image.Image) -> bytes:
     return image.resize((8, 8), Image.Resampling.BILINEAR).tobytes()
 
 
-def look_alike(thumbnails: Sequence[bytes], others: Sequence[bytes]) -> list[bool]:
+def look_alike(thumbnails: np.ndarray, others: np.ndarray) -> list[bool]:
     """Whether each thumbnail is one of the others, to within a tenth of its own contrast and 2.5 grey levels.
 
     Of 500 COCO photos, copies at 224 pixels differed by at most 0.05 of the contrast, and other photos by 0.3 or more.
     """
-    ours, theirs = (
-        np.frombuffer(b"".join(each), np.uint8).reshape(-1, THUMBNAIL_BYTES) - np.float32(128)
-        for each in (thumbnails, others)
-    )
+    ours, theirs = (each.view(np.uint8).reshape(-1, THUMBNAIL_BYTES) for each in (thumbnails, others))
+    theirs = theirs - np.float32(128)
     found: list[bool] = []
-    for chunk in np.split(ours, range(1024, len(ours), 1024)):
+    for start in range(0, len(ours), 1024):
+        chunk = ours[start : start + 1024] - np.float32(128)
         squared = ((theirs**2).sum(1) - 2 * chunk @ theirs.T).min(1, initial=np.inf) + (chunk**2).sum(1)
         variance = chunk.reshape(-1, 64, 3).var(1).mean(1)
         found += (squared.clip(0) / THUMBNAIL_BYTES < np.minimum(0.1**2 * variance, 2.5**2)).tolist()

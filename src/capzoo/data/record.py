@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any, TypedDict
 
 from capzoo.data.identity import pack, unpack
@@ -25,6 +26,16 @@ class DataRecord(TypedDict, total=False):
     split: StoredSplit  # only one that capzoo drew
 
 
+def data_record(corpus: Corpus, further: Sequence[Any], options: dict[str, Any], *, scenes: bool) -> DataRecord:
+    record = DataRecord(name=corpus.name, scenes=scenes, options=dict(options), images=images_digest(corpus))
+    for part in further:
+        sizes = {"photos": len(part.examples), "weight": part.weight}
+        record.setdefault("also", []).append({"name": part.name, **sizes, "images": _ids_digest(part.examples)})
+    if corpus.made_split:
+        record["split"] = {name: [example.id for example in split] for name, split in corpus.splits.items()}
+    return record
+
+
 def data_difference(then: DataRecord, now: DataRecord) -> str | None:
     """What keeps a run on the data of `then` from going on with that of `now`. What either lacks is not compared."""
     also = [[(each["images"], each["weight"]) for each in record.get("also", [])] for record in (then, now)]
@@ -37,10 +48,10 @@ def data_difference(then: DataRecord, now: DataRecord) -> str | None:
 
 def images_digest(corpus: Corpus) -> str:
     """Tells one split of a dataset from another."""
-    return ids_digest(corpus.splits["train"], corpus.splits["val"])
+    return _ids_digest(corpus.splits["train"], corpus.splits["val"])
 
 
-def ids_digest(*splits: list[Example]) -> str:
+def _ids_digest(*splits: list[Example]) -> str:
     ids = [[example.id for example in split] for split in splits]
     return hashlib.sha256(json.dumps(ids).encode()).hexdigest()[:16]
 
@@ -65,9 +76,7 @@ def split_ids(split: StoredSplit, corpus: Corpus) -> dict[str, list[ImageId]]:
     """A stored split as ids. Hashes give those of this corpus that match."""
 
     def matching(name: str, hashes: set[int]) -> list[ImageId]:
-        return [
-            each.id for examples in corpus.splits.values() for each in examples if _id_hash(each.id, name) in hashes
-        ]
+        return [each.id for each in chain(*corpus.splits.values()) if _id_hash(each.id, name) in hashes]
 
     return {name: matching(name, unpack(ids)) if isinstance(ids, str) else ids for name, ids in split.items()}
 

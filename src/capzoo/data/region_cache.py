@@ -1,15 +1,17 @@
 """Convert precomputed region features once, streaming, into the feature cache."""
 
 import hashlib
-import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from filelock import Timeout
 
-from capzoo.data.store import KEY_BYTES, FeatureStore, claim, require_space
+from capzoo.data.feeds import RegionFeed
+from capzoo.data.parts import Part
+from capzoo.data.store import KEY, FeatureStore, Keys, key_of, require_space
+from capzoo.datasets.corpus import Example, ImageId
+from capzoo.datasets.formats.names import id_order, image_id
 from capzoo.datasets.readers.regions import (
     ARRAY_SUFFIXES,
     Regions,
@@ -18,15 +20,16 @@ from capzoo.datasets.readers.regions import (
     region_files,
     region_key,
 )
+from capzoo.encoders.base import Encoder
 from capzoo.errors import CapzooError
-from capzoo.files import cache_folder, file_stamp, write_bytes
+from capzoo.files import cache_folder, file_stamp, locked, write_bytes
 from capzoo.progress import progress_bar
 
 _CHUNK = 128
 
 
 def store_key(name: str | int) -> bytes:
-    return hashlib.sha256(region_key(name).encode(errors="surrogatepass")).digest()[:KEY_BYTES]
+    return hashlib.sha256(region_key(name).encode(errors="surrogatepass")).digest()[: KEY.itemsize]
 
 
 class RegionCache:
@@ -48,16 +51,44 @@ class RegionCache:
     def names(self) -> list[str]:
         return self._names.read_text(encoding="utf-8", errors="surrogatepass").split("\n")
 
-    def fill(self) -> Iterator[None]:
-        """One process converts, and any other waits for it."""
-        while not self._complete():
+    def examples(self) -> list[Example]:
+        """Every image that has regions, without captions."""
+        ids = sorted((image_id(region_key(name)) for name in self.names()), key=id_order)
+        return [Example(image, "", ()) for image in ids]
+
+    def fill(self, encoders: Sequence[Encoder]) -> None:
+        """Refuse models that cannot read these regions. Then one process converts them, and any other waits."""
+        for encoder in encoders:
+            encoder.check_regions(self.width, self.source)
+        if not self._complete():
+            with locked(self.folder / "convert.lock"):
+                if not self._complete():
+                    self._convert()
+
+    def key(self, *names: ImageId) -> bytes:
+        """Of an image, by the first of its names (its id, its file) that the features go by."""
+        for key in map(store_key, names):
+            if self.regions.spans([key]).any():
+                return key
+        raise CapzooError(f"{names[0]}: not in {self.source}")
+
+    def part(self, name: str, examples: list[Example]) -> Part:
+        contents = np.array([key_of(name, example.id) for example in examples], KEY)
+        part = Part(name, examples, contents, np.zeros(len(examples), KEY), {})
+        for i, example in enumerate(examples):
             try:
-                with claim(self.folder / "convert.lock"):
-                    if not self._complete():
-                        yield from self._convert()
-            except Timeout:
-                time.sleep(0.2)
-                yield
+                part.keys[i] = self.key(example.id, example.path)
+            except CapzooError as error:
+                part.problems[i] = error
+        return part
+
+    def feed(self, keys: Keys) -> RegionFeed:
+        return RegionFeed(self.regions, self.boxes, keys)
+
+    def sample(self, keys: Keys) -> str:
+        """A hash of the values of some images, which stand for all: many gigabytes would delay every start."""
+        values = self.feed(keys)(np.arange(0, len(keys), len(keys) // 64 + 1))["regions"]
+        return hashlib.sha256(values.numpy().tobytes()).hexdigest()
 
     def _complete(self) -> bool:
         finished = self._names.exists()
@@ -68,7 +99,7 @@ class RegionCache:
     def _read(self) -> Iterator[Regions]:
         return (record for file in self._files for record in read_regions(file))
 
-    def _convert(self) -> Iterator[None]:
+    def _convert(self) -> None:
         one_each = self._files[0].suffix.lower() in ARRAY_SUFFIXES
         values = count_values(self._files, self._first)
         require_space(self.folder, values - max(0, file_stamp(self.regions.values)[0]) // 2)
@@ -84,7 +115,6 @@ class RegionCache:
                 self.boxes.append(list(boxed), list(boxed.values()))
                 self.regions.append(keys, [record.features for record in chunk])
                 bar.update(len(chunk))
-                yield
         write_bytes(self._names, "\n".join(names.values()).encode(errors="surrogatepass"))
 
     def _check(self, record: Regions, earlier: str | None) -> None:

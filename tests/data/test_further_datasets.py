@@ -15,8 +15,8 @@ from PIL import Image
 import capzoo
 from capzoo.cli.main import main
 from capzoo.cli.settings import Settings
-from capzoo.data.batches import BatchPlan
 from capzoo.data.identity import identify, keys_of, pack, unpack
+from capzoo.data.loader import BatchPlan
 from capzoo.datasets.corpus import Example
 from support.datasets import SMALL_RUN, SPLITS, prepared
 from support.ranks import on_two_processes
@@ -76,7 +76,7 @@ def test_a_weight_is_the_share_seen_in_an_epoch_drawn_afresh(processes):
     def epoch(number):
         also, counts = [(40, 0.25), (4, 2.5)], Counter()
         for rank in range(processes):
-            plan = BatchPlan(5, 6 // processes, shuffle=True, seed=1, rank=rank, processes=processes, also=also)
+            plan = BatchPlan(5, 6 // processes, seed=1, rank=rank, processes=processes, also=also)
             plan.set_epoch(number)
             assert len(plan) == 5
             counts.update(chain(*(request.indices.tolist() for request in plan if not request.filler)))

@@ -3,11 +3,11 @@ from itertools import chain
 import numpy as np
 import pytest
 
-from capzoo.data.batches import BatchPlan
+from capzoo.data.loader import BatchPlan
 
 
 def plan(images, batch_size, rank=0, processes=1, epoch=0, seed=0):
-    made = BatchPlan(images, batch_size, shuffle=True, seed=seed, rank=rank, processes=processes)
+    made = BatchPlan(images, batch_size, seed=seed, rank=rank, processes=processes)
     made.set_epoch(epoch)
     return made
 
