@@ -24,20 +24,6 @@ from capzoo.text.vocabulary import Vocabulary
 from support.datasets import BACKBONE, SPLITS, karpathy_dataset, prepared, region_folder
 
 
-@pytest.fixture
-def root(tmp_path, monkeypatch):
-    monkeypatch.setenv("CAPZOO_CACHE", str(tmp_path / "cache"))
-    return karpathy_dataset(tmp_path / "data")
-
-
-@pytest.fixture
-def extracted(monkeypatch):
-    """The size of each batch that a backbone is run on."""
-    sizes, extract = [], Backbone.extract
-    monkeypatch.setattr(Backbone, "extract", lambda self, x, layers: sizes.append(len(x)) or extract(self, x, layers))
-    return sizes
-
-
 def test_a_batch_is_images_with_all_their_captions(root):
     data, inputs = prepared(root, splits=["val"], max_words=5, min_count=5)
     (batch,) = data.loader("val")
