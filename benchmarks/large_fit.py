@@ -21,8 +21,8 @@ import numpy as np
 from PIL import Image
 
 FIT = (
-    "fit --config zoo/xlan.yaml --model.width 16 --model.heads 2 --backbone.name test_resnet --backbone.pretrained false "
-    "--backbone.image_size 32 --trainer.accelerator cpu --trainer.max_steps 1 --trainer.limit_val_batches 0"
+    "fit --config zoo/xlan.yaml --model.width 16 --model.heads 2 --backbone.name test_resnet --backbone.image_size 32 "
+    "--backbone.pretrained false --trainer.accelerator cpu --trainer.max_steps 1 --trainer.limit_val_batches 0"
 )
 WORDS, IN_A_FOLDER = 10_000, 10_000
 

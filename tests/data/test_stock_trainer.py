@@ -18,6 +18,7 @@ from capzoo.data.inputs import Inputs
 from capzoo.data.loader import BatchLoader, BatchPlan
 from capzoo.decoding.options import Decoding
 from capzoo.models.show_and_tell import ShowAndTell
+from capzoo.training.recipe import Recipe
 from support.datasets import BACKBONE, COLOURS, SMALL_RUN, prepared
 from support.training import checkpoint, run_in, watching
 
@@ -39,7 +40,7 @@ def test_an_own_dataset_trains_validates_and_predicts():
     torch.manual_seed(0)
     pairs = [(Image.new("RGB", (20, 20), value), f"a {name} square") for name, value in COLOURS.items()]
     model = small_model(Inputs.for_photos([caption for _, caption in pairs], BACKBONE, min_count=1))
-    model.recipe = capzoo.Recipe(lr=0.03, warmup_steps=0, weight_averaging=0)
+    model.recipe = Recipe(lr=0.03, warmup_steps=0, weight_averaging=0)
     loader, trainer = DataLoader(pairs, 3, collate_fn=Collate(model)), Trainer(max_epochs=4, **QUIET)
     trainer.fit(model, DataLoader(pairs * 20, 4, shuffle=True, collate_fn=Collate(model)), loader)
     assert trainer.callback_metrics["val/rouge_l"] == pytest.approx(1)
@@ -67,7 +68,7 @@ def test_overfit_batches_repeats_the_same_batches(root):
 
 
 def test_the_tuner_scales_the_batch_size(root, tmp_path):
-    data, model = data_and_model(root)
+    data, model = data_and_model(root, batch_size=1)
     trainer = Trainer(max_epochs=1, default_root_dir=tmp_path, **QUIET)
     found = Tuner(trainer).scale_batch_size(model, datamodule=data, init_val=1, max_trials=2, steps_per_trial=1)
     with watching() as seen:

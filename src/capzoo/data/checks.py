@@ -51,7 +51,7 @@ class CheckedPhotos:
 
     def _key(self, i: int) -> bytes:
         """A photo keeps its key, and with it its features, until a new version decodes it to other pixels."""
-        version = load_image(self._paths[i], 64).info.get("decoding_version", DECODING_VERSION)
+        version = load_image(self._paths[i], 64).info.get("decoding_version", 1)
         content = self.contents[i : i + 1].tobytes()
         return content if version == 1 else key_of(content, version)
 
