@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,8 +14,10 @@ from capzoo.data import checks
 from capzoo.data.checks import CheckedPhotos
 from capzoo.data.datamodule import CaptionDataModule
 from capzoo.data.extraction import BackboneCache
+from capzoo.datasets import shards
 from capzoo.encoders.backbone import Backbone
-from support.datasets import BACKBONE, photo_file, prepared, tar_shard
+from support.datasets import BACKBONE, prepared
+from support.shards import parquet_shard, photo_file, tar_shard
 
 
 @pytest.fixture
@@ -94,6 +97,16 @@ def test_released_features_are_reused_unless_the_photo_now_decodes_differently(r
         feed = BackboneCache(backbone, ["pooled"]).feed(CheckedPhotos(paths).keys, paths, torch.device("cpu"))
         assert (feed(np.arange(6))["pooled"] == 7).all(1).tolist() == [True] * 3 + [False] * 3
         assert sum(extracted) == 3
+
+
+def test_parquet_is_read_group_by_group_however_its_photos_are_named(tmp_path, monkeypatch):
+    names = np.random.default_rng(0).permutation(60)
+    rows = [{"image": {"bytes": photo_file(n), "path": f"p{n}.png"}, "caption": f"a {n}"} for n in names.tolist()]
+    parquet_shard(tmp_path / "photos.parquet", rows)  # in 20 groups
+    monkeypatch.setattr(checks, "ThreadPoolExecutor", lambda: ThreadPoolExecutor(1))
+    before = shards._row_group.cache_info().misses
+    prepared(tmp_path, ["pooled"])
+    assert shards._row_group.cache_info().misses - before <= 4 * 20  # to split, hash, decode and extract
 
 
 def test_predict_fills_no_cache(root):

@@ -37,7 +37,8 @@ def dataset(folder, photos, word, splits=None):
             shutil.copy(source, folder / name)
         else:
             (photo(source) if isinstance(source, int) else source).save(folder / name)
-        rows.append({"file_name": name, "caption": f"a {word} here"} | ({"split": splits[number]} if splits else {}))
+        caption = f"a {word} {['here', 'there', 'again'][number % 3]}"
+        rows.append({"file_name": name, "caption": caption} | ({"split": splits[number]} if splits else {}))
     (folder / "captions.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     return folder
 
@@ -64,7 +65,7 @@ def test_only_their_training_photos_join_the_roots_under_one_vocabulary(sets):
     folders = {split: Counter(Path(e.path).parent.name for e in examples) for split, examples in data.examples.items()}
     assert folders == {"train": {"root": 6, "unsplit": 10, "split": 3}, "val": {"root": 3}, "test": {"root": 3}}
     assert len({example.id for example in data.examples["train"]}) == 19
-    assert inputs.vocabulary.ids.keys() == {"a", "here", "dog", "cat", "owl"}
+    assert inputs.vocabulary.ids.keys() == {"a", "here", "there", "again", "dog", "cat", "owl"}
     for batch in data.loader("train"):
         assert [inputs.vocabulary.text(words) for words in batch.words] == [
             data.examples["train"][i].captions[0] for i in batch.request.indices
@@ -174,25 +175,20 @@ def test_a_model_remembers_its_photos_through_also_export_and_init_from(capzoo_c
     trained = [sets["root"] / "0.jpg", sets["unsplit"] / "9.jpg", own / "1.jpg"]
     unseen = [sets["root"] / "11.jpg", sets["split"] / "3.jpg", own / "2.jpg", 400]
     exam = dataset(tmp_path / "exam", {f"{n}.jpg": x for n, x in enumerate(unseen + trained)}, "dog", ["test"] * 7)
-    model, expected = run_in(tmp_path), "3 of 7 photos were in this model's training data"
-    assert expected in capzoo_cli("test", "--ckpt_path", model, "--data.root", exam, "--output", "out").err
-    assert json.loads(Path("out/scores.json").read_text())["seen_in_training"] == 3
-    assert expected in capzoo_cli("report", model, "--data.root", exam).err
-    assert "3 of 7 photos" in Path("report.html").read_text()
-    capzoo_cli("export", model, "zoo", "--name", "child", "--scores", "out")
-    assert "3 of the test photos were" in Path("zoo/child/README.md").read_text()
+    model = run_in(tmp_path)
+    assert "3 of 7 photos" in capzoo_cli("test", "--ckpt_path", model, "--data.root", exam, "--output", "out").err
+    assert json.loads(Path("out/scores.json").read_text())["left_out"] == ["4.jpg", "5.jpg", "6.jpg"]
     assert "training data" not in capzoo_cli("validate", "--ckpt_path", model, "--output", "out").err
     assert json.loads(Path("out/scores.json").read_text())["seen_in_training"] == 0
 
 
-def test_a_checkpoint_without_the_record_is_warned_of_by_its_datasets_name(capzoo_cli, sets):
+def test_a_checkpoint_without_the_record_is_judged_by_its_datasets_name(capzoo_cli, sets):
     old = torch.load(sets["run"] / "checkpoints/best.ckpt")
     del old["capzoo"]["provenance"]["trained_on"]
     torch.save(old, "old.ckpt")
     Path("split.json").write_text(json.dumps({"train": ["8.jpg"], "val": ["9.jpg"], "test": ["0.jpg", "1.jpg"]}))
-    said = capzoo_cli("test", "--ckpt_path", "old.ckpt", "--data.splits", "split.json", "--output", "out").err
-    assert "may have trained" in said
-    assert json.loads(Path("out/scores.json").read_text())["seen_in_training"] is None
+    test = ["test", "--ckpt_path", "old.ckpt", "--data.splits", "split.json", "--output", "out"]
+    assert "All 2 photos count as training data" in capzoo_cli(*test, fails=True).err
     capzoo_cli("fit", "--init_from", "old.ckpt", "--trainer.max_steps", 1, "--trainer.accelerator", "cpu")
     capzoo_cli("validate", "--output", "out")
     assert json.loads(Path("out/scores.json").read_text())["seen_in_training"] is None  # its parent's are unknown

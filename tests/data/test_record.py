@@ -14,7 +14,8 @@ from capzoo.data.datamodule import CaptionDataModule
 from capzoo.data.identity import identify, keys_of, pack, unpack
 from capzoo.data.record import data_difference, hashed_split, split_ids
 from capzoo.datasets.corpus import Corpus, Example
-from support.datasets import karpathy_dataset, photo_file, prepared, region_folder
+from support.datasets import karpathy_dataset, prepared, region_folder
+from support.shards import photo_file
 
 
 def record(root, **options):

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from support.datasets import SMALL_RUN, parquet_shard, photo_file, tar_shard
+from support.datasets import SMALL_RUN
 from support.ranks import on_two_processes
+from support.shards import parquet_shard, photo_file, tar_shard
 from support.training import assert_same_run, checkpoint, run_in, watching
 
 NUMBERS = {"train": range(8), "val": range(8, 11), "test": range(11, 14)}

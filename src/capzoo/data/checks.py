@@ -1,6 +1,7 @@
 """Decode every photo once before any long work, and remember the outcome for each, so that only new ones are read."""
 
 import hashlib
+import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -16,6 +17,7 @@ from capzoo.files import cache_folder
 from capzoo.progress import progress_bar
 
 _CHUNK = 512
+_PARQUET_ROW = re.compile(r"(.*\.parquet::\d+\+)(\d+)", re.IGNORECASE | re.DOTALL)
 
 
 class CheckedPhotos:
@@ -51,7 +53,7 @@ class CheckedPhotos:
 
     def _key(self, i: int) -> bytes:
         """A photo keeps its key, and with it its features, until a new version decodes it to other pixels."""
-        version = load_image(self._paths[i], 64).info.get("decoding_version", 1)
+        version = load_image(self._paths[i], 64).info["decoding_version"]
         content = self.contents[i : i + 1].tobytes()
         return content if version == 1 else key_of(content, version)
 
@@ -72,6 +74,7 @@ class CheckedPhotos:
             return i not in self.problems
 
         todo = np.setdiff1d(np.flatnonzero(rows == 0), np.fromiter(self.problems, int))
+        todo = in_reading_order(todo, self._paths)
         with ThreadPoolExecutor() as pool, progress_bar(label, len(todo), delay=1) as bar:
             for chunk in np.split(todo, range(_CHUNK, len(todo), _CHUNK)):
                 if len(done := chunk[list(pool.map(attempt, chunk.tolist()))]):
@@ -79,3 +82,12 @@ class CheckedPhotos:
                         store.append(keys[done], values[done].view("<f2").reshape(len(done), -1))
                 bar.update(len(chunk))
         return values
+
+
+def in_reading_order(positions: np.ndarray, paths: Sequence[str]) -> np.ndarray:
+    """Parquet gives no row without its whole group, so its photos are visited as they are stored."""
+
+    def place(i: int) -> str:
+        return f"{row[1]}{row[2]:0>12}" if "::" in paths[i] and (row := _PARQUET_ROW.match(paths[i])) else ""
+
+    return np.array(sorted(positions.tolist(), key=place), int)

@@ -144,6 +144,7 @@ class CaptionDataModule(LightningDataModule):
             **{name: options[name] for name in ("restval", "split_seed")},
             **{name: str(options[name]) for name in READING_OPTIONS if options[name] is not None},
             need_images=not options["features"],
+            may_draw=same_files,
         )
         if stored and (corpus.made_split or same_files):
             corpus = replace(with_earlier_split(corpus, split_ids(stored, corpus)), made_split=True)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from filelock import Timeout
 
+from capzoo.data.checks import in_reading_order
 from capzoo.data.feeds import ActivationFeed
 from capzoo.data.store import FeatureStore, require_space
 from capzoo.encoders.backbone import Backbone
@@ -37,25 +38,26 @@ class BackboneCache:
     def feed(self, keys: np.ndarray, paths: Sequence[str], device: torch.device) -> ActivationFeed:
         """Extract what is missing. Processes that do so at once divide the work, by claiming chunks with file locks."""
         distinct = np.sort(np.unique(keys, return_index=True)[1])
-        if len(todo := distinct[self._lacks(keys[distinct])]):
-            lacking = {name: int(store.lacks(keys[todo]).sum()) for name, store in self.stores.items()}
-            values = sum(math.prod(self.shapes[name]) * count for name, count in lacking.items())
+        lacking = {name: int(store.lacks(keys[distinct]).sum()) for name, store in self.stores.items()}
+        if values := sum(math.prod(self.shapes[name]) * count for name, count in lacking.items()):
             require_space(self.folder, values, ", or run the backbone in each step with --data.cache false")
-            self._share_out(todo, keys, paths, device)
+            self._share_out(in_reading_order(distinct, paths), keys, paths, device)
         return ActivationFeed(self.stores, self.shapes, keys)
 
-    def _share_out(self, todo: np.ndarray, keys: np.ndarray, paths: Sequence[str], device: torch.device) -> None:
-        chunks = deque(np.split(todo, np.flatnonzero(np.diff(todo // _CHUNK)) + 1))  # alike in a process that is late
-        with progress_bar(f"Extracting {self.backbone.name}", len(todo)) as bar:
+    def _share_out(self, order: np.ndarray, keys: np.ndarray, paths: Sequence[str], device: torch.device) -> None:
+        """The chunks are cut from all the photos, so that they are the same in a process that starts late."""
+        missing = (chunk[self._lacks(keys[chunk])] for chunk in np.split(order, range(_CHUNK, len(order), _CHUNK)))
+        chunks = deque((number, chunk) for number, chunk in enumerate(missing) if len(chunk))
+        with progress_bar(f"Extracting {self.backbone.name}", sum(len(chunk) for _, chunk in chunks)) as bar:
             while chunks:
-                chunk = chunks.popleft()
+                number, chunk = chunks.popleft()
                 try:
-                    with locked(self.folder / "claims" / f"{chunk[0] // _CHUNK % _CLAIMS}.lock", wait=False):
+                    with locked(self.folder / "claims" / f"{number % _CLAIMS}.lock", wait=False):
                         own = chunk[self._lacks(keys[chunk])]  # another process may have finished them
                         self._extract(keys[own], [paths[i] for i in own], device)
                     bar.update(len(chunk))
                 except Timeout:
-                    chunks.append(chunk)
+                    chunks.append((number, chunk))
                     time.sleep(0.05)
 
     def _lacks(self, keys: np.ndarray) -> np.ndarray:
