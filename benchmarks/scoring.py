@@ -18,7 +18,6 @@ from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
-LARGE = 50_000
 KEYS = ("bleu1", "bleu2", "bleu3", "bleu4", "rouge_l", "cider_d")
 
 # Each of these programs takes the two files as its arguments, and ends by printing JSON.
@@ -78,13 +77,13 @@ def run(program: str, files: Sequence[Path], scratch: Path) -> Run:
     return Run(seconds, peak * (1 if sys.platform == "darwin" else 1024) / 1e6, json.loads(printed or "{}"))
 
 
-def enlarged(results: list[dict[str, Any]], annotations: list[dict[str, Any]], folder: Path) -> list[Path]:
-    """Write copies of the images, up to LARGE. Each copy has words of its own, so the n-grams grow as the images do."""
+def enlarged(results: list[dict[str, Any]], annotations: list[dict[str, Any]], size: int, folder: Path) -> list[Path]:
+    """Write copies of the images, up to `size`. Each copy has words of its own, so the n-grams grow as the images do."""
     references = defaultdict(list)
     for row in annotations:
         references[row["image_id"]].append(row["caption"])
     ours, theirs = [], []
-    for image, row in enumerate(islice(cycle(results), LARGE)):
+    for image, row in enumerate(islice(cycle(results), size)):
         prefix = f"q{chr(ord('a') + image // len(results) % 26)}"
         texts = [row["caption"], *references[row["image_id"]]]
         caption, *others = (" ".join(prefix + word for word in text.split()) for text in texts)
@@ -92,7 +91,7 @@ def enlarged(results: list[dict[str, Any]], annotations: list[dict[str, Any]], f
         theirs += [{"image_id": image, "id": len(theirs) + n, "caption": text} for n, text in enumerate(others)]
     files = [folder / "results.json", folder / "references.json"]
     files[0].write_text(json.dumps(ours))
-    files[1].write_text(json.dumps({"images": [{"id": image} for image in range(LARGE)], "annotations": theirs}))
+    files[1].write_text(json.dumps({"images": [{"id": image} for image in range(size)], "annotations": theirs}))
     return files
 
 
@@ -107,6 +106,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("results", type=Path)
     parser.add_argument("references", type=Path)
     parser.add_argument("--repeats", type=int, default=3, help="turns for each side (default 3)")
+    parser.add_argument("--large", type=int, default=50_000, help="images in the last row (default 50,000)")
     options = parser.parse_args(argv)
     if options.repeats < 1:
         parser.error("--repeats must be at least 1")
@@ -118,7 +118,7 @@ def main(argv: list[str] | None = None) -> None:
             run(program, files, scratch)
         turns = [[run(each, files, scratch) for each in (COMMAND, IN_MEMORY, PEER)] for _ in range(options.repeats)]
         results, references = (json.loads(path.read_bytes()) for path in files)
-        large = run(COMMAND, enlarged(results, references["annotations"], scratch), scratch)
+        large = run(COMMAND, enlarged(results, references["annotations"], options.large, scratch), scratch)
 
     command, in_memory, peer = zip(*turns, strict=True)
     whole = times(*([each.seconds for each in side] for side in (command, peer)))
@@ -129,7 +129,7 @@ def main(argv: list[str] | None = None) -> None:
     print(f"|---{'|--:' * 6}|")
     print(f"| Scoring alone | {len(results):,} | {scoring} | - | - |")
     print(f"| The whole process | {len(results):,} | {whole} | {ours:,.0f} | {theirs:,.0f} |")
-    print(f"| The whole process | {LARGE:,} | {large.seconds:.2f} | - | - | {large.megabytes:,.0f} | - |")
+    print(f"| The whole process | {options.large:,} | {large.seconds:.2f} | - | - | {large.megabytes:,.0f} | - |")
     print(f"\nNo score differs by more than {gap:.0e}.")
 
 

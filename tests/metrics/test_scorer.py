@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from pycocoevalcap.bleu.bleu import Bleu
@@ -100,21 +102,19 @@ def test_references_are_tokenised_once(monkeypatch):
 
 
 def test_keys_and_signature():
-    signature = (
-        f"tok:none|images:3|refs:1-2|hash:{scorer_module.digest(REFERENCES.values())}|df:scored|capzoo:{__version__}"
-    )
-    assert Scorer(REFERENCES, "none").score(RESULTS, ["cider_d"]) == {
-        "cider_d": pytest.approx((3.994857 + 6.096508 + 7.5) / 3),
-        "signature": signature,
-    }
+    scores = Scorer(REFERENCES, "none").score(RESULTS, ["cider_d"])
+    signature = re.sub("hash:[0-9a-f]{8}", "hash", scores.pop("signature"))
+    assert signature == f"tok:none|images:3|refs:1-2|hash|df:scored|capzoo:{__version__}"
+    assert scores == {"cider_d": pytest.approx((3.994857 + 6.096508 + 7.5) / 3)}
 
 
-def test_the_signature_tells_references_apart_but_not_their_order():
+def test_the_signature_tells_references_apart_but_not_their_order_or_case():
     def signature(references, **options):
         return Scorer(references, **options).score(RESULTS)["signature"]
 
     assert signature({image: texts[::-1] for image, texts in reversed(REFERENCES.items())}) == signature(REFERENCES)
-    other = REFERENCES | {3: ["two cats play"]}
+    assert signature(REFERENCES | {3: ["Two cats sleep."]}) == signature(REFERENCES)
+    other = REFERENCES | {3: ["cats two sleep"]}
     assert signature(other) != signature(REFERENCES)
     assert signature(REFERENCES, frequencies_from=other) != signature(REFERENCES, frequencies_from=REFERENCES)
 

@@ -8,7 +8,7 @@ import numpy as np
 from capzoo.metrics.arrays import Sentences, batches, find, owners, pair_keys, ranked, spans
 
 ORDERS = 4
-BATCH_WORDS = 2**15  # of references. The arrays for this many stay in the processor's cache, and bound the memory.
+BATCH_WORDS = 2**16  # of references. The arrays for this many stay in the processor's cache, and bound the memory.
 _NO_GRAM = -1  # where the sentence ends too soon
 
 
@@ -63,9 +63,12 @@ class NgramTable:
         clipped, cosines = [], []
         for our_grams, grams, idf in zip(_number(candidates, self._look_up), self._grams, self._idf, strict=True):
             ours, theirs = _count(our_grams, our_owners), _count(grams[places], their_owners)
-            wanted = pair_keys(pair_candidate[theirs.sentence], theirs.gram)
+            used = np.zeros(len(idf), bool)  # most of their n-grams are in no candidate at all, and need no search
+            used.put(ours.gram, True, mode="clip")
+            maybe = np.flatnonzero(used[theirs.gram])
+            wanted = pair_keys(pair_candidate[theirs.sentence[maybe]], theirs.gram[maybe])
             shared, place = find(pair_keys(ours.sentence, ours.gram), wanted)
-            pair, gram, times = (column[shared] for column in theirs)
+            pair, gram, times = (column[maybe[shared]] for column in theirs)
             common = np.minimum(ours.times[place], times)
 
             most = np.zeros_like(ours.times)
