@@ -21,7 +21,7 @@ from capzoo.models.stored import StoredModel
 from capzoo.runs import best_checkpoint
 
 _RESULTS_SUFFIXES = (*JSON, *BINARY, ".csv", ".tsv", ".txt")
-_READING = ("captions", "splits", "split_seed", "restval", *READING_OPTIONS)
+_READING = ("captions", "images", "splits", "split_seed", "restval", *READING_OPTIONS)
 SavedCaptions = dict[Path, dict[str, str]]  # by results file and id
 
 
@@ -45,8 +45,9 @@ def data_modules(stored: Sequence[StoredModel], given: dict[str, Any]) -> list[C
     features = [None if each.backbone else given.get("features") or recorded_regions(each, shared) for each in stored]
     if "features" in given and not any(features):
         raise CapzooError("None of these models reads precomputed regions. Leave out --data.features.")
-    shared["earlier_split"] = next((record["split"] for record in records if "split" in record), None)
     modules = {path: CaptionDataModule(**dict[str, Any](shared, features=path)) for path in set(features)}
+    for module in modules.values():
+        module.keep_split_of(next((record for record in records if "split" in record), records[0]))
     return [modules[path] for path in features]
 
 

@@ -49,7 +49,7 @@ class Subject:
             require_seeds(run.name, [each.record for each in self.runs if each.name == run.name])
         seen: dict[str, set[Any]] = {}
         for (run, stored, data), model in zip(self._models, built, strict=True):
-            list(data.prepare(model.all_inputs, [self.split], model.to(device).device))
+            data.prepare(model.all_inputs, [self.split], model.to(device).device)
             seen.setdefault(run.name, set()).update(seen_photos([stored.provenance], data, self.split) or ())
             if not include_seen:
                 require_unseen(data.examples[self.split], set().union(*seen.values()))
