@@ -78,7 +78,7 @@ def run(program: str, files: Sequence[Path], scratch: Path) -> Run:
 
 
 def enlarged(results: list[dict[str, Any]], annotations: list[dict[str, Any]], size: int, folder: Path) -> list[Path]:
-    """Write copies of the images, up to `size`. Each copy has words of its own, so the n-grams grow as the images do."""
+    """Write `size` images, by copying. Each copy has words of its own, so the n-grams grow as the images do."""
     references = defaultdict(list)
     for row in annotations:
         references[row["image_id"]].append(row["caption"])

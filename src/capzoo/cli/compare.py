@@ -30,7 +30,9 @@ def main(argv: list[str]) -> None:
     saved = {name: [SavedResults.find(Path(p).expanduser(), options.split) for p in own] for name, own in named.items()}
     every = [each for own in saved.values() for each in own]
     recorded = shared_tokenizer(every, options.tokenizer)
-    references = references_for(every, options.references, options.split, **data_options(options))
+    references = references_for(
+        every, options.references, options.split, images=options.images, **data_options(options)
+    )
     captions = read_alike(every, references)
     texts = [text for entry in references.entries for text in entry.captions]
     written = [text for own in captions.values() for text in own.values()]

@@ -6,6 +6,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from capzoo.allocator import keep_freed_memory
 from capzoo.cli.parsing import command_parser
 from capzoo.metrics.names import DEFAULT_METRICS, METRIC_OPTIONS, METRICS_HELP, listed_metrics, require_computed
 
@@ -38,6 +39,7 @@ def main(argv: list[str]) -> None:
     if options.per_image and options.per_image.resolve() in [Path(path).resolve() for path in inputs if path]:
         parser.error(f"--per_image would overwrite the input {options.per_image}; name a new file")
 
+    keep_freed_memory()
     gc.disable()  # importing and reading make many objects and no garbage, which it would walk again and again
     try:
         _score(options)

@@ -67,11 +67,12 @@ def score(
         images: The folder of the photos, or {id: photo}. The default is the dataset folder that holds the references.
         clip_model, siglip_model: Other models for the image-text scores, by their Hub names or folders.
     """
+    layout = {"captions": captions, "splits": splits, "restval": restval, "split_seed": split_seed}
+    layout["images"] = images if isinstance(images, str | PathLike) else None  # a drawn split keeps copies together
     if images is None and isinstance(references, str | PathLike) and Path(references).expanduser().is_dir():
         images = references
     metrics = parse_metrics(metrics, photos=images is not None)
     columns: dict[str, Any] = {"image_column": image_column, "caption_column": caption_column, "encoding": encoding}
-    layout = {"captions": captions, "splits": splits, "restval": restval, "split_seed": split_seed}
     needing = [name for name in NEED_REFERENCES if name in metrics]
     needing += ["--split"] * bool(split) + ["--frequencies_from"] * bool(frequencies_from)
     if references is None and needing:

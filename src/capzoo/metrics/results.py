@@ -77,14 +77,14 @@ def read_results(path: Path, options: Options | None = None) -> dict[str, str]:
 
 def _references_of_mapping(references: Mapping[Any, Any]) -> Captions:
     """As in a file, a caption with no letter or digit is none, and an image that has none is left out."""
-    checked, kept, bare = checked_references(references), [], []
+    checked, images = checked_references(references), []
     for id in references:
         texts = [text for text in checked.get(id, ()) if any(map(str.isalnum, text))]
-        image = CaptionedImage(id if isinstance(id, str) else literal_id(id_key(id)), id_key(id), Path(), None)
-        image.captions = texts
-        (kept if texts else bare).append(image)
+        own_id = id if isinstance(id, str) else literal_id(id_key(id))
+        images.append(CaptionedImage(own_id, id_key(id), Path(), None, captions=texts))
+    bare = [image for image in images if not image.captions]
     notes = [f"Left out {len(bare):,} images that have no references: {some([e.id for e in bare], 3)}."] if bare else []
-    return Captions(kept, bare, notes, "")
+    return Captions([image for image in images if image.captions], bare, notes, "")
 
 
 def _results_of_records(records: Any, options: Options) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import logging
 import re
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from capzoo.errors import CapzooError, some
 from capzoo.text.tokenizer import TokenizerName, tokenize
@@ -52,11 +52,6 @@ def choose_tokenizer(
     elif better != tokenizer:
         logger.info("The captions %s, so the tokenizer is %s.", reason, better)
     return asked or better
-
-
-def text_warnings(texts: Mapping[str, Sequence[str]], tokenizer: TokenizerName, option: str) -> list[str]:
-    choose_tokenizer(texts["captions"], tokenizer, option=option)
-    return []
 
 
 def _sample(captions: Sequence[str]) -> list[str]:

@@ -154,7 +154,7 @@ class SavedScoring(Scoring, Callback):
 
     def _score(self, trainer: Any, tokenizer: TokenizerName) -> dict[str, float]:
         scorer, seen = self._prepared(trainer, tokenizer), self._seen(trainer)
-        record = run_record(self.stored, trainer.lightning_module) | {
+        record: dict[str, Any] = run_record(self.stored, trainer.lightning_module) | {
             "dataset": trainer.datamodule.corpus.name,
             "split": _SPLITS[trainer.state.fn.value],
             "references": digest(example.captions for example in self._captioned),
