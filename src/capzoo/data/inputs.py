@@ -4,14 +4,17 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+from capzoo.datasets.corpus import Example
 from capzoo.encoders import hub
-from capzoo.encoders.backbone import encoder_from
+from capzoo.encoders.backbone import Backbone, encoder_from
 from capzoo.encoders.base import Encoder, Features, PrecomputedRegions
+from capzoo.encoders.config import BackboneConfig
 from capzoo.encoders.taps import Stage
 from capzoo.errors import CapzooError
 from capzoo.layers.pretrained import freeze_and_leave_out
 from capzoo.text.subwords import Subwords
-from capzoo.text.vocabulary import Vocabulary
+from capzoo.text.suitability import choose_tokenizer
+from capzoo.text.vocabulary import TokenizedCaptions, Vocabulary
 
 
 class Inputs:
@@ -31,6 +34,17 @@ class Inputs:
     def for_regions(cls, words: Iterable[str], width: int) -> "Inputs":
         """Make inputs for region features of this width, without a dataset. Four special tokens precede `words`."""
         return cls(Vocabulary(words), PrecomputedRegions(width))
+
+    @classmethod
+    def for_photos(
+        cls, captions: Iterable[str], backbone: BackboneConfig | str | None = None, min_count: int = 5
+    ) -> "Inputs":
+        """Make inputs without a DataModule: a backbone, and the words that occur `min_count` times in `captions`."""
+        example = Example(0, "", tuple(captions))
+        tokenizer = choose_tokenizer(example.captions, option="CaptionDataModule's tokenizer")
+        words = TokenizedCaptions.of([example], Vocabulary([], tokenizer)).common_words(min_count)
+        config = BackboneConfig(backbone) if isinstance(backbone, str) else backbone or BackboneConfig()
+        return cls(Vocabulary(words, tokenizer), Backbone.from_config(config))
 
     @property
     def vocab_size(self) -> int:

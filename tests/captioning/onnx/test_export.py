@@ -13,10 +13,14 @@ import capzoo
 from capzoo.captioning.onnx import caption, export
 from capzoo.captioning.onnx.export import export_onnx
 from capzoo.decoding.options import Decoding
+from capzoo.encoders.backbone import Backbone
+from capzoo.encoders.config import BackboneConfig
 from capzoo.encoders.pixels import read_pixels
 from capzoo.errors import CapzooError
 from capzoo.layers.captions import Captions
 from capzoo.models.ensemble import Ensemble
+from capzoo.text.vocabulary import Vocabulary
+from support.language_models import save_smolvlm
 from support.models import CPU, TINY, tiny_model
 
 FILES = ["backbone.onnx", "caption.py", "captioner.json", "decoder.onnx", "encoder.onnx"]
@@ -166,3 +170,17 @@ def test_every_model_exports(name, photos, tmp_path):
         return exported.run("decoder", tensors | {"words": np.ones((len(pixels), 1), np.int64)})["log_probs"]
 
     np.testing.assert_allclose(first_step(pixels), np.concatenate([first_step(x[None]) for x in pixels]), atol=2e-3)
+
+
+def test_a_pretrained_decoder_runs_without_torch(photos, tmp_path):
+    save_smolvlm(tmp_path / "smolvlm")
+    backbone = Backbone.from_config(BackboneConfig(str(tmp_path / "smolvlm")))
+    model = capzoo.SmolVLM(capzoo.Inputs(Vocabulary([]), backbone), lora_rank=2).eval()
+    for weight in (weight for weight in model.parameters() if weight.requires_grad):
+        torch.nn.init.normal_(weight, std=0.1)
+    model.decoding = Decoding(beam_size=2, max_length=8, no_repeat_words=True)
+    expected = model.caption(photos)
+    export_onnx(model, tmp_path / "onnx")
+    command = [sys.executable, "-c", WITHOUT_TORCH, tmp_path / "onnx" / "caption.py", "--json", *photos]
+    records = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert [record["caption"] for record in records] == expected and len(set(expected)) > 1

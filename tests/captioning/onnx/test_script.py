@@ -106,6 +106,8 @@ PHOTOS = {
     "bilevel.png": (noise().convert("1"), {}),
     "16-bit.png": (noise(top=65536, dtype=np.uint16), {}),
     "dark-16-bit.png": (noise(dtype=np.uint16), {}),
+    "12-bit.png": (noise(top=4096, dtype=np.uint16), {}),
+    "white-logo.png": (Image.merge("LA", [Image.new("L", noise().size, 255), noise()]), {}),
     "32-bit.tif": (noise(top=60000, dtype=np.int32), {}),
     "float.tif": (noise(top=1, dtype=np.float32), {}),
     "profile.jpg": (noise(3), {"icc_profile": swapped_profile()}),

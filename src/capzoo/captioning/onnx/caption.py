@@ -1,5 +1,6 @@
 """Caption photos with the model in this folder. It needs only `pip install onnxruntime numpy pillow`.
 
+If the folder has a tokenizer.json, also install `tokenizers`.
 From a shell, run `python caption.py PHOTO_OR_FOLDER... [--json]`. From Python, call `Captioner().caption("dog.jpg")`.
 The vocabulary, the preprocessing and the decoding options are in captioner.json, where you may change the options.
 """
@@ -16,11 +17,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # its official builds report their use, with a device id
+
 import numpy as np
 import onnxruntime
 from PIL import ExifTags, Image, ImageCms
 
-PAD, START, END, UNKNOWN = range(4)
+PAD, START, END, UNKNOWN, FIRST_WORD = range(5)
 SUFFIXES = ".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .gif .avif .heic .heif .hif".split()
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF")  # some of Pillow's others start outside programs
 LITTER = (".", "~$", "__MACOSX", "@eaDir", "$RECYCLE.BIN")
@@ -40,6 +43,11 @@ class Captioner:
             name: onnxruntime.InferenceSession(Path(folder, f"{name}.onnx"), options, ["CPUExecutionProvider"])
             for name in ("backbone", "encoder", "decoder")
         }
+        self.tokenizer = None
+        if "words" not in self.settings["vocabulary"]:
+            from tokenizers import Tokenizer
+
+            self.tokenizer = Tokenizer.from_file(str(Path(folder, "tokenizer.json")))
 
     def caption(self, photo: Any) -> str:
         """The caption of a photo, given as a path or an open binary file. Several threads may call this at once."""
@@ -47,12 +55,16 @@ class Captioner:
 
     def caption_with_score(self, photo: Any) -> tuple[str, float]:
         """The caption and its log-probability. The photo may also be an upright PIL image."""
-        image = photo if isinstance(photo, Image.Image) else read_photo(photo, self.settings["preprocessing"]["size"])
-        pixels = resized(image, self.settings["preprocessing"])
+        pixels = read_pixels(photo, self.settings["preprocessing"])
         words, score = self.search(self.run("backbone", {"pixels": pixels[None]}))
         options = self.settings["decoding"]
         length = min(len(words) + 1, options["max_length"])
-        return join_words(words, self.settings["vocabulary"]), score * length ** options["length_penalty"]
+        return self.text(words), score * length ** options["length_penalty"]
+
+    def text(self, words: list[int]) -> str:
+        if self.tokenizer:
+            return " ".join(self.tokenizer.decode([word - FIRST_WORD for word in words]).split())
+        return join_words(words, self.settings["vocabulary"])
 
     def search(self, features: Tensors) -> tuple[list[int], float]:
         tensors = self.run("encoder", features)
@@ -115,14 +127,14 @@ def join_words(words: list[int], vocabulary: Any) -> str:
     return re.sub(vocabulary["remove"], "", text)
 
 
-def resized(image: Image.Image, preprocessing: Any) -> np.ndarray:
-    """The whole photo, as (S, S, 3)."""
+def read_pixels(photo: Any, preprocessing: Any) -> np.ndarray:
+    """The whole photo, upright, and resized to (S, S, 3)."""
     size, method = preprocessing["size"], Image.Resampling[preprocessing["interpolation"].upper()]
+    image = photo if isinstance(photo, Image.Image) else open_upright(photo, size)
     return np.asarray(to_srgb(image).resize((size, size), method))
 
 
-def read_photo(photo: Any, size: int) -> Image.Image:
-    """The photo upright, for resizing to `size`."""
+def open_upright(photo: Any, size: int) -> Image.Image:
     formats = [name for name in FORMATS if name in Image.registered_extensions().values()]
     image: Image.Image
     with Image.open(photo, formats=formats) as image:
@@ -135,12 +147,13 @@ def read_photo(photo: Any, size: int) -> Image.Image:
 
 
 def to_srgb(image: Image.Image) -> Image.Image:
-    """In 8 bits, and on white where it is transparent."""
+    """In 8 bits, and on a background where it is transparent."""
     profile = image.info.get("icc_profile")
-    if image.mode == "F" or image.mode.startswith("I"):  # Pillow would clip deep grey
+    if image.mode == "F" or image.mode.startswith("I"):  # Pillow would clip deep grey, which may have 10 to 16 bits
         values = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
-        peak, whites = float(values.max()), (65535,) if image.mode.startswith("I;16") else (1, 255, 65535)
-        white = next((white for white in whites if peak <= 1.05 * white), peak)
+        values = values - values.min() if values.min() < -0.25 * values.max() else values
+        peak = float(values.max()) / (1.05 if image.mode == "F" else 1)
+        white = next((white for white in (1, 255, 1023, 4095, 16383, 65535) if peak <= white), peak)
         image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
     alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
     if alpha or image.mode not in ("RGB", "L", "CMYK"):
@@ -150,7 +163,15 @@ def to_srgb(image: Image.Image) -> Image.Image:
             srgb = ImageCms.createProfile("sRGB")
             image = ImageCms.buildTransform(io.BytesIO(profile), srgb, image.mode, "RGB").apply(image)
     image = image.convert("RGB")
-    return Image.composite(image, Image.new("RGB", image.size, "white"), alpha) if alpha else image
+    return Image.composite(image, Image.new("RGB", image.size, background(image, alpha)), alpha) if alpha else image
+
+
+def background(image: Image.Image, alpha: Image.Image) -> str:
+    """White, or grey where much of the outline is white too, as that of a white logo is."""
+    padded = np.pad(opacity := np.asarray(alpha), 1, "edge")
+    around = np.minimum.reduce([padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]])
+    outline = np.asarray(image.convert("L"))[(opacity > 32) & (around < 224)]
+    return "grey" if outline.size and (outline > 225).mean() > 0.25 else "white"
 
 
 def find_photos(path: Path) -> list[Path]:

@@ -19,14 +19,17 @@ from capzoo.errors import CapzooError, some
 from capzoo.files import write_json
 from capzoo.models.captioner import Captioner
 from capzoo.models.module import CaptionModule
+from capzoo.models.prefix import PrefixCaptioner
+from capzoo.text.subwords import Subwords
 from capzoo.text.vocabulary import Vocabulary
 from capzoo.version import __version__
 
 log = logging.getLogger(__name__)
 
-SETTINGS, SCRIPT = "captioner.json", "caption.py"
+SETTINGS, SCRIPT, TOKENIZER = "captioner.json", "caption.py", "tokenizer.json"
+GRAPHS = ("backbone", "encoder", "decoder")
 # A graph of over 1.5 GB keeps its weights in a second file.
-FILES = (SETTINGS, SCRIPT, *(f"{g}.onnx{end}" for g in ("backbone", "encoder", "decoder") for end in ("", ".data")))
+FILES = (SETTINGS, SCRIPT, TOKENIZER, *(f"{g}.onnx{end}" for g in GRAPHS for end in ("", ".data")))
 SCRIPT_OPTIONS = ("beam_size", "max_length", "min_length", "length_penalty", "no_repeat_ngram_size", "no_repeat_words")
 
 
@@ -48,25 +51,30 @@ def export_onnx(model: CaptionModule, folder: Path, *, int8: bool = False) -> No
             "vocabulary": describe_vocabulary(model.vocabulary),
         }
         write_json(staging / SETTINGS, settings)
-        log.info("Exporting the graphs, which can take a minute.")
+        if isinstance(model.vocabulary, Subwords):
+            model.vocabulary.pretrained.backend_tokenizer.save(str(staging / TOKENIZER))
+        log.info("Exporting the graphs, which can take a few minutes.")
         graphs = trace(model, backbone)
+        large = GRAPHS if isinstance(model, PrefixCaptioner) else GRAPHS[:1]
         for limits in (FLOAT32, INT8) if int8 else (FLOAT32,):
             for name, program in graphs.items():
                 if limits is INT8:
-                    (quantise if name == "backbone" else halve)(program.model.graph)
+                    (quantise if name in large else halve)(program.model.graph)
                 (staging / f"{name}.onnx.data").unlink(missing_ok=True)
                 program.save(staging / f"{name}.onnx")
             found = check(staging, model, backbone, Decoding(**options), limits)
     log.info(
         f"The export passed its check. On a test picture, the features differ from PyTorch's by {found.features:.2%} "
-        f"(the limit is {limits.features:.1%}), and the words' probabilities by {found.probabilities:.2%}.\n"
-        f"To caption a photo, run the folder's script: python {folder / 'caption.py'} PHOTO"
+        f"(the limit is {limits.features:.1%}), and the words' probabilities by {found.probabilities:.2%}."
     )
+    log.info(f"To caption a photo, run the folder's script: python {folder / SCRIPT} PHOTO")
 
 
 def describe_vocabulary(vocabulary: Vocabulary) -> dict[str, Any]:
     separator, remove = vocabulary.joining
     repeatable = [i for word, i in vocabulary.ids.items() if not vocabulary.content[i]]
+    if isinstance(vocabulary, Subwords):
+        return {"repeatable": repeatable}
     return {"separator": separator, "remove": remove, "repeatable": repeatable, "words": vocabulary.words}
 
 

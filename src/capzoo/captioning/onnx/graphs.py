@@ -18,7 +18,7 @@ from capzoo.errors import CapzooError, first_line
 from capzoo.layers.fast.switch import plain_forms
 from capzoo.layers.rows import Rows
 from capzoo.models.captioner import Captioner
-from capzoo.text.tokens import START
+from capzoo.text.tokens import FIRST_WORD, START
 
 OPSET = 20
 PHOTOS, BEAMS = 2, 3  # in the example inputs; the exporter would take a size of 0 or 1 to be fixed
@@ -49,19 +49,26 @@ class EncoderGraph(nn.Module):
 class DecoderGraph(nn.Module):
     def __init__(self, model: Captioner) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.unsaid = model, torch.zeros(len(model.vocabulary))
+        self.unsaid[[i for i in model.vocabulary.unsaid if i >= FIRST_WORD]] = -torch.inf
 
     def forward(self, words: Tensor, memory: Memory, state: State) -> tuple[Tensor, State]:
         """Words are (B, K), which tells the graph how many beams each photo has."""
         rows = Rows.regular(words.shape[0], words.shape[1], words.device)
         step = self.model.step(words.flatten(), state, memory, rows)
-        return step.logits.log_softmax(-1), {name: step.state[name] for name in state}
+        return step.logits.log_softmax(-1) + self.unsaid, {name: step.state[name] for name in state}
 
 
 @torch.no_grad()
 @plain_forms()
 def trace(model: Captioner, backbone: Backbone) -> dict[str, ONNXProgram]:
-    """The graphs, by name. Each takes any number of photos, of beams, and of earlier words."""
+    """The graphs, by name. Each takes any number of photos, of beams, and of earlier words.
+
+    Any LoRA adapters are merged into the model, which should then not be trained further.
+    """
+    for layer in (layer for layer in model.modules() if hasattr(layer, "get_delta_weight") and not layer.merged):
+        layer.merge()  # type: ignore[operator]
+    backbone.network.float()
     first, second, third = BackboneGraph(backbone, model.inputs.features), EncoderGraph(model), DecoderGraph(model)
     size = backbone.preprocessing.size
     pixels, words = torch.zeros(PHOTOS, size, size, 3, dtype=torch.uint8), torch.full((PHOTOS, BEAMS), START)

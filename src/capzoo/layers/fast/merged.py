@@ -56,4 +56,5 @@ def _packed(layer: Any) -> nn.Module | None:
     base = layer.get_base_layer() if adapted else layer
     if not isinstance(base, nn.Linear) or base.weight.dtype != torch.float32:
         return layer if adapted else None
-    return _PackedLinear(base.weight + layer.get_delta_weight("default") if adapted else base.weight, base.bias)
+    change = layer.get_delta_weight("default") if adapted and not layer.merged else 0
+    return _PackedLinear(base.weight + change, base.bias)
