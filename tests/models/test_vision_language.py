@@ -1,12 +1,14 @@
 import json
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 from PIL import Image
 
 import capzoo
+from capzoo.decoding.generation import _EndAfterSentence
 from capzoo.models.vision_language import DEFAULT_PROMPT
 from support.datasets import karpathy_dataset
 from support.image_text import noisy_photos, save_captioner
@@ -132,3 +134,13 @@ def test_other_models_are_refused_and_their_code_never_runs(tmp_path, config):
     with pytest.raises(capzoo.CapzooError, match="image-to-text model"):
         capzoo.load(tmp_path, trust_code=True)
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("text, first", [("it is 2.5 m. It is", "it is 2.5 m."), ("a dog.\nMore", "a dog.")])
+def test_the_default_answer_ends_with_its_first_sentence(text, first):
+    tokenizer = SimpleNamespace(batch_decode=lambda rows: ["".join(map(chr, row)) for row in rows.tolist()])
+    rule, said = _EndAfterSentence(tokenizer, 1, 0), [ord(">")]
+    for letter in text:
+        if token := rule(torch.tensor([said]), torch.eye(128)[[ord(letter)]]).argmax().item():
+            said.append(token)
+    assert "".join(map(chr, said[1:])) == first

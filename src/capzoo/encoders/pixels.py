@@ -11,8 +11,8 @@ from capzoo.datasets.images import load_image
 from capzoo.encoders.config import Preprocessing
 
 
-def read_pixels(path: str, preprocessing: Preprocessing, augment: bool = False) -> Tensor:
-    return to_pixels(load_image(path, preprocessing.size), preprocessing, augment=augment)
+def read_pixels(path: str, preprocessing: Preprocessing) -> Tensor:
+    return to_pixels(load_image(path, preprocessing.size), preprocessing)
 
 
 def to_pixels(image: Image.Image, preprocessing: Preprocessing, *, augment: bool = False) -> Tensor:

@@ -152,16 +152,6 @@ class TokenizedCaptions:
         ranked = sorted((-n, word) for word, n in zip(self.words, counts, strict=True) if n >= min_count)
         return [word for _, word in ranked if word not in (*_BRACKETS, *SPECIAL_WORDS)]
 
-    def cut_warning(self, max_words: int) -> str | None:
-        """A warning if over a tenth of the captions are too long. Public datasets have a few that are."""
-        lengths = np.diff(self.caption_starts)
-        if (share := (lengths > max_words).sum() / max(len(lengths), 1)) <= 0.1:
-            return None
-        return (
-            f"{share:.0%} of the training captions are cut at {max_words} words, and the model does not learn how they "
-            f"end. --data.max_words {np.percentile(lengths, 95, method='higher')} keeps 95% of them whole."
-        )
-
     def ids(self, vocabulary: Vocabulary) -> np.ndarray:
         """The tokens as ids. Each unknown word gets its own id past the vocabulary, so the reward tells them apart."""
         unknown = count(len(vocabulary))
