@@ -99,15 +99,6 @@ def test_a_checkpoint_with_the_state_of_its_training(run_import, old_format):
     assert largest_difference("meshed_memory") < 1e-4
 
 
-def test_x_lan_is_recognised_too(shared, capzoo_cli):
-    folder = shared / "reference" / "xlan-official"
-    for command in ("import", "import-xlan"):
-        capzoo_cli(
-            command, folder / "caption_model_1.pth", "--vocabulary", folder / "vocabulary.txt", "--output", command
-        )
-    assert Path("import/model.json").read_bytes() == Path("import-xlan/model.json").read_bytes()
-
-
 def test_an_imported_model_captions_and_explains_its_own_regions(run_import):
     run_import(their_weights("meshed_memory"), VOCAB, "--heads", 2)
     Path("features").mkdir()

@@ -10,7 +10,7 @@ import capzoo
 from capzoo.datasets.scenes import scenes_corpus
 from capzoo.registry.publish import publish
 from support.models import tiny_model
-from support.registry import Server, files_under, isolate, measurement, stored
+from support.registry import Server, decoded, files_under, isolate, measurement, stored
 
 CPU = ("--trainer.accelerator", "cpu")
 
@@ -64,7 +64,7 @@ def test_exported_served_and_pulled_gives_the_same_captions(capzoo_cli, trained_
 def test_fine_tuning_a_registry_model_on_new_words(capzoo_cli, trained_run, built_in):
     capzoo_cli("export", trained_run, built_in, "--half")
     Path("own").mkdir()
-    examples = scenes_corpus(40, 0, 0).splits["train"]
+    examples = scenes_corpus(0, 0, 40).splits["test"]
     for example in examples:
         Path("own", example.id).write_bytes(Path(example.path).read_bytes())
     Path("own/captions.csv").write_text("image,caption\n" + "".join(f"{e.id},one zebra grazes\n" for e in examples))
@@ -78,6 +78,7 @@ def test_fine_tuning_a_registry_model_on_new_words(capzoo_cli, trained_run, buil
 
     capzoo_cli("export", "runs/xlan/version_0", "shared", "--name", "zebras")
     assert "| Started from | xlan-scenes |" in Path("shared/zebras/README.md").read_text()
+    assert not any(e.id.encode() in content for content in files_under(Path("shared")).values() for e in examples)
     assert "--data.root" in capzoo_cli("test", "--ckpt_path", "shared/zebras", fails=True).err
     capzoo_cli("test", "--ckpt_path", "shared/zebras", "--data.root", "own", "--output", "out", *CPU)
     tested = {record["image_id"] for record in read("out/captions.json")}
@@ -91,25 +92,48 @@ def test_fine_tuning_a_registry_model_on_new_words(capzoo_cli, trained_run, buil
         ("zoo --name TINY", "letter case"),
         ("zoo/tiny", "is a bundle"),
         ("site", "not the index of a capzoo registry"),
-        ("zoo --scores nowhere", "there is no nowhere"),
+        ("zoo --scores nowhere", "nowhere is not from `capzoo test`"),
         ("zoo --scores site/index.json", "not from `capzoo test`"),
+        ("zoo --scores others.json", "not known to be of these weights"),
+        ("zoo --scores unsigned.json", "not known to be of these weights"),
+        ("zoo --scores scores.json --half", "not known to be of these weights"),
+        ("zoo --name other", "add --overwrite"),
         ("zoo --scores scores.json scores.json", "second result"),
     ],
 )
 def test_a_refused_export_writes_nothing(capzoo_cli, tmp_path, words, message):
-    publish(stored(tiny_model("xlan")), Path("zoo"), "tiny")
+    tiny, other = (stored(tiny_model("xlan", seed=seed)) for seed in (0, 1))
+    publish(tiny, Path("zoo"), "tiny")
+    publish(other, Path("zoo"), "other")
     Path("site").mkdir()
     Path("site/index.json").write_text('{"pages": []}')
-    Path("scores.json").write_text(json.dumps(measurement()))
+    Path("site/.lock").touch()
+    for name, model in (("scores", tiny), ("others", other)):
+        Path(f"{name}.json").write_text(json.dumps(measurement(fingerprint=model.fingerprint)))
+    Path("unsigned.json").write_text(json.dumps(measurement()))
     before = files_under(tmp_path)
     assert message in capzoo_cli("export", "zoo/tiny", *words.split(), fails=True).err
     assert files_under(tmp_path) == before
 
 
-def test_an_empty_list_says_what_to_do(capzoo_cli):
-    output = capzoo_cli("list", "--json")
-    assert json.loads(output.out) == []
-    assert "CAPZOO_REGISTRY" in output.err
+def test_overwrite_replaces_another_model(capzoo_cli):
+    publish(stored(tiny_model("xlan")), Path("zoo"), "a")
+    publish(stored(other := tiny_model("xlan", seed=1)), Path("zoo"), "b")
+    capzoo_cli("export", "zoo/b", "zoo", "--name", "a", "--overwrite")
+    assert decoded(capzoo.load("zoo/a")) == decoded(other)
+
+
+def test_seen_photos_and_chair_show_on_the_card_and_in_the_list(capzoo_cli, built_in):
+    publish(model := stored(tiny_model("xlan")), built_in, "tiny")
+    for split, more in (("test", {"seen_in_training": 3, "chair_s": 0.07}), ("val", {"left_out": ["private.jpg"]})):
+        Path(f"{split}.json").write_text(json.dumps(measurement(split, fingerprint=model.fingerprint, **more)))
+    capzoo_cli("export", "tiny", built_in, "--scores", "test.json", "val.json")
+    card, listed = (built_in / "tiny" / "README.md").read_text(encoding="utf-8"), capzoo_cli("list").out
+    assert "| CIDEr-D | 50.0 (47.0 to 54.0) | 50.0‡ (47.0 to 54.0) |" in card and "| CHAIRs |  | 7.0‡ |" in card
+    assert card.count("--include_seen") == 1 and "cider_d,chair --include_seen" in card and "1 val photos" in card
+    assert listed.splitlines()[1].split()[-3:] == ["50.0", "50.0‡", "7.0‡"] and "CHAIRs" in listed
+    assert all("‡ marks a score" in text for text in (card, listed))
+    assert not any(b"private" in content for content in files_under(built_in).values())
 
 
 def test_list_imports_no_torch(monkeypatch):

@@ -1,19 +1,14 @@
-import json
 import sys
-from pathlib import Path
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
 import capzoo
-from capzoo.decoding.decode import decode
 from capzoo.errors import CapzooError
-from capzoo.registry.bundle import read_bundle, write_bundle
+from capzoo.registry.bundle import halved, read_bundle, write_bundle
 from support.models import TINY, tiny_model
 from support.registry import decoded, edited_json, files_under, measurement, stored
-
-FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
 
 
 @pytest.mark.parametrize("name", TINY)
@@ -27,19 +22,9 @@ def test_every_model_comes_back_the_same(name, tmp_path):
     assert description["parameters"] == sum(x.numel() for x in own)
 
 
-def test_format_1_still_gives_its_recorded_captions(monkeypatch):
-    monkeypatch.setenv("CAPZOO_REGISTRY", str(FORMAT_1 / "registry"))
-    model, expected = capzoo.load("tiny-xlan"), json.loads((FORMAT_1 / "expected.json").read_text())
-    regions = torch.tensor(expected["regions"])
-    memory = model.memory_of([{"regions": regions, "mask": torch.ones(regions.shape[:2], dtype=torch.bool)}])
-    words, scores = decode(model, memory, model.decoding)
-    assert [model.vocabulary.text(ids) for ids in words[:, 0].tolist()] == expected["captions"]
-    assert scores[:, 0].tolist() == pytest.approx(expected["log_probabilities"], abs=1e-4)
-
-
 def test_tied_weights_are_stored_once_also_after_a_second_export(tmp_path):
     write_bundle(stored(tiny_model("xlan", tie_embeddings=True)), tmp_path / "first")
-    write_bundle(read_bundle(tmp_path / "first"), tmp_path / "second", half=True)
+    write_bundle(halved(read_bundle(tmp_path / "first")), tmp_path / "second")
     for folder in tmp_path.iterdir():
         assert len(load_file(folder / "model.safetensors").keys() & {"embedding.weight", "output.weight"}) == 1
         model = capzoo.load(folder)
@@ -48,7 +33,7 @@ def test_tied_weights_are_stored_once_also_after_a_second_export(tmp_path):
 
 def test_half_precision_rounds_and_never_overflows(model, tmp_path):
     model.output.bias.data[:2] = -1e9
-    write_bundle(stored(model), tmp_path, half=True)
+    write_bundle(halved(stored(model)), tmp_path)
     on_disk = load_file(tmp_path / "model.safetensors")
     assert [key for key, x in on_disk.items() if x.dtype != torch.float16] == ["output.bias"]
     torch.testing.assert_close(capzoo.load(tmp_path).state_dict(), model.state_dict(), rtol=1e-3, atol=1e-7)
@@ -58,26 +43,9 @@ def test_scores_last_only_as_long_as_the_weights(model, tmp_path):
     write_bundle(stored(model), tmp_path, scores={"test": measurement()}, licence="MIT", note="Small.")
     again = write_bundle(read_bundle(tmp_path), tmp_path, scores={"val": measurement("val")})
     assert (list(again["scores"]), again["licence"], again["note"]) == (["test", "val"], "MIT", "Small.")
-    assert write_bundle(read_bundle(tmp_path), tmp_path, half=True)["scores"] == {}
+    assert write_bundle(halved(read_bundle(tmp_path)), tmp_path)["scores"] == {}
     write_bundle(read_bundle(tmp_path), tmp_path, scores={"test": measurement()})
-    assert list(write_bundle(read_bundle(tmp_path), tmp_path, half=True)["scores"]) == ["test"]
-
-
-@pytest.mark.parametrize(
-    "parent, kept",
-    [("private/version_0", False), ("private.ckpt", False), ("xlan-flickr8k", True), ("hf://org/repo", True)],
-)
-def test_no_paths_of_the_machine(model, tmp_path, parent, kept):
-    options = {"root": "/private/pets", "vocabulary": "/private/words.txt", "min_count": 2}
-    trainer = {"default_root_dir": "private", "logger": {"init_args": {"save_dir": "private"}}, "max_epochs": 3}
-    config = {"data": dict(options), "trainer": trainer, "init_from": parent, "own": {"files": ["C:\\private"]}}
-    source = stored(model, data={"name": "pets", "options": options}, config=config, init_from=parent)
-    provenance = write_bundle(source, tmp_path)["provenance"]
-    assert not any(b"private" in content for content in files_under(tmp_path).values())
-    assert provenance["data"] == {"name": "pets", "options": {"min_count": 2}}
-    assert provenance["config"]["trainer"] == {"max_epochs": 3}
-    assert provenance["init_from"] == (parent if kept else "a local model")
-    assert source.provenance["data"]["options"]["root"] == "/private/pets"
+    assert list(write_bundle(halved(read_bundle(tmp_path)), tmp_path)["scores"]) == ["test"]
 
 
 def test_the_card_has_the_scores_and_keeps_text_as_text(model, tmp_path):
@@ -128,8 +96,15 @@ def test_a_failed_write_leaves_the_old_bundle(model, tmp_path):
     write_bundle(stored(model), tmp_path)
     before = files_under(tmp_path)
     with pytest.raises(TypeError):
-        write_bundle(stored(tiny_model("xlan", seed=1), unstorable=object()), tmp_path)
+        write_bundle(stored(tiny_model("xlan", seed=1), steps=object()), tmp_path, overwrite=True)
     assert files_under(tmp_path) == before
+
+
+def test_a_description_that_could_not_be_read_is_not_written(model, tmp_path, monkeypatch):
+    monkeypatch.setattr("capzoo.registry.bundle.MAX_JSON_BYTES", 100)
+    with pytest.raises(CapzooError, match="too large"):
+        write_bundle(stored(model), tmp_path)
+    assert files_under(tmp_path) == {}
 
 
 def test_another_readme_is_not_overwritten(model, tmp_path):

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from capzoo.errors import CapzooError
-from capzoo.registry.catalogue import best_for_photos, catalogue, locate
+from capzoo.registry.catalogue import DEFAULT_MODEL, catalogue, default_model, locate
 from capzoo.registry.publish import publish
 from support.models import tiny_model
 from support.registry import measurement, stored
@@ -24,12 +24,18 @@ def test_exports_at_once_are_all_listed(model, built_in):
     assert list(catalogue()) == names
 
 
-def test_an_added_registry_comes_before_the_built_in_one(model, registry, built_in, monkeypatch):
-    for name in ("tiny", "other"):
+def test_an_added_registry_takes_no_built_in_name_and_not_the_default(model, registry, built_in, monkeypatch, caplog):
+    seeing = tiny_model("show_tell", regions=False)
+    for name in (DEFAULT_MODEL, "other"):
         publish(stored(model), built_in, name)
-    assert locate("tiny") == built_in / "tiny"
+    monkeypatch.setenv("CAPZOO_REGISTRY", str(built_in))
+    assert locate("other") == built_in / "other" and "own model" not in caplog.text  # a mirror
+    for name in (DEFAULT_MODEL, "other", "better"):
+        publish(stored(seeing), registry, name, scores={"val": measurement("val", 9.0)})
     monkeypatch.setenv("CAPZOO_REGISTRY", str(registry))
-    assert (locate("tiny"), locate("other")) == (registry / "tiny", built_in / "other")
+    assert default_model() == locate(DEFAULT_MODEL) == built_in / DEFAULT_MODEL
+    assert (locate("other"), locate("better")) == (built_in / "other", registry / "better")
+    assert f"For the other, give {registry}/" in caplog.text
 
 
 def test_paths_to_a_bundle(model, registry):
@@ -63,14 +69,3 @@ def test_a_changed_file_of_a_folder_registry_is_refused(model, built_in):
     (publish(stored(model), built_in, "tiny") / "model.json").write_text("{}")
     with pytest.raises(CapzooError, match=r"model\.json is cut short"):
         locate("tiny")
-
-
-def test_the_default_is_the_best_on_validation_that_reads_photos(model, built_in):
-    publish(stored(model), built_in, "regions", scores={"val": measurement("val", 0.9)})
-    with pytest.raises(CapzooError, match="give --model"):
-        best_for_photos()
-    seeing = tiny_model("show_tell", regions=False)
-    publish(stored(seeing), built_in, "a", scores={"val": measurement("val", 0.5), "test": measurement("test", 0.8)})
-    publish(stored(seeing, validation={"cider_d": 0.6}), built_in, "b")
-    publish(stored(seeing, validation={"cider_d": 0.7}), built_in, "c", scores={"val": measurement("val", 0.4)})
-    assert best_for_photos() == built_in / "b"

@@ -5,11 +5,15 @@ import json
 from pathlib import Path
 
 import pytest
+from huggingface_hub import metadata_load
 
 from capzoo.data.identity import identify, unpack
 from capzoo.datasets.corpus import Example
 from capzoo.datasets.readers import read_corpus
 from capzoo.files import zoo_folder
+from capzoo.registry.bundle import read_bundle
+from capzoo.registry.catalogue import DEFAULT_MODEL
+from capzoo.registry.portable import portable
 
 MODELS = json.loads((zoo_folder() / "pretrained" / "index.json").read_text())["models"]
 
@@ -27,9 +31,9 @@ def test_each_recognises_dogs(shared, pretrained, name):
 
 
 def test_caption_needs_no_options(capzoo_cli, shared, pretrained):
-    pretrained("everyday")
+    pretrained(DEFAULT_MODEL)
     said = capzoo_cli("caption", shared / "data/flickr8k/Flicker8k_Dataset/3385593926_d3e9c21170.jpg")
-    assert "dogs" in said.out and "Model: everyday" in said.err
+    assert "dogs" in said.out and f"Model: {DEFAULT_MODEL}" in said.err
     assert not list(Path().iterdir())
 
 
@@ -42,3 +46,12 @@ def test_each_knows_flickr8ks_training_photos_by_name_and_by_bytes(shared, name)
         content = hashlib.sha256(Path(examples[0].path).read_bytes()).digest()
         by_bytes = not keys.isdisjoint(identify(Example(1, "1.jpg", ()), content, "renamed").matches)
         assert by_name == {by_bytes} == {split == "train"}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_each_holds_only_what_an_export_keeps_and_names_its_licences(name):
+    stored = read_bundle(zoo_folder() / "pretrained" / name)
+    assert portable(stored.description) == stored.description
+    assert MODELS[name]["licences"] and "not stated" not in MODELS[name]["licences"].values()
+    header = metadata_load(stored.path / "README.md")
+    assert (header["license"] == "other") == (MODELS[name]["dataset"] == "flickr8k")

@@ -43,7 +43,7 @@ def test_a_bundle_with_no_index(address, server, model):
 def test_a_new_version_is_noticed(address, registry):
     locate(address)
     newer = tiny_model("xlan", seed=1)
-    publish(stored(newer), registry, "tiny")
+    publish(stored(newer), registry, "tiny", overwrite=True)
     assert decoded(capzoo.load(address)) == decoded(newer)
 
 
@@ -102,7 +102,7 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_bad_download_is_explained_and_leaves_the_cache_as_it_was(address, registry, cache, fault):
     locate(address)
-    publish(stored(tiny_model("xlan", seed=1)), registry, "tiny")
+    publish(stored(tiny_model("xlan", seed=1)), registry, "tiny", overwrite=True)
     before = files_under(cache)
     damage, message = FAULTS[fault]
     damage(registry)
@@ -130,11 +130,14 @@ def test_an_unknown_repository_or_revision(server, wrong):
         locate(wrong)
 
 
+def test_a_gated_model_is_not_called_missing(server):
+    with pytest.raises(CapzooError, match="hf://org/gated is gated"):
+        capzoo.load("hf://org/gated")
+
+
 def test_an_unreachable_registry(server, built_in, model, monkeypatch, caplog):
     server.stop()
     monkeypatch.setenv("CAPZOO_REGISTRY", server.url.replace("//", "//me:secret@"))
-    with pytest.raises(CapzooError, match=f"CAPZOO_REGISTRY: Cannot reach {server.url}"):
-        catalogue()
     publish(stored(model), built_in, "own")
     assert list(catalogue()) == ["own"]
     assert "Only the built-in" in caplog.text

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from capzoo.decoding.decode import decode
 from capzoo.models.stored import StoredModel
+from capzoo.registry.index import write_index
 from support.models import random_layers
 
 COMMIT = "c0ffee" + "0" * 34
@@ -47,6 +48,7 @@ def files_under(folder):
 def isolate(tmp_path, monkeypatch):
     """Empty the built-in registry, and return its folder."""
     monkeypatch.setattr("capzoo.registry.catalogue.zoo_folder", lambda: tmp_path / "built-in")
+    write_index(tmp_path / "built-in" / "pretrained" / "index.json", {})
     return tmp_path / "built-in" / "pretrained"
 
 
@@ -62,14 +64,16 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.requests.append(self.path)
         hub = re.fullmatch(r"/([^/]+/[^/]+)/resolve/([^/]+)/(.+)", self.path)
         path = self.server.folder / (hub[3] if hub else self.path[1:])
-        if hub and hub[1] != REPOSITORY:
+        if hub and hub[1] == "org/gated":
+            missing = "GatedRepo"
+        elif hub and hub[1] != REPOSITORY:
             missing = "RepoNotFound"
         elif hub and hub[2] not in ("main", COMMIT):
             missing = "RevisionNotFound"
         else:
             missing = None if path.is_file() else "EntryNotFound"
         body = b"" if missing else path.read_bytes()
-        self.send_response(404 if missing else 200)
+        self.send_response({None: 200, "GatedRepo": 403}.get(missing, 404))
         if missing and not getattr(self.server, "is_mirror", False):
             self.send_header("X-Error-Code", missing)
         self.send_header("X-Repo-Commit", COMMIT)

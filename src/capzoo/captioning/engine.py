@@ -176,7 +176,7 @@ def is_export(model: object) -> bool:
 
 def locate_models(names: list[str]) -> list[Any]:
     """Where each model is, or else the default one. This is quick, so a wrong name fails before the slow imports."""
-    from capzoo.registry.catalogue import best_for_photos
+    from capzoo.registry.catalogue import default_model
     from capzoo.registry.foreign import locate_any
 
     folders = [absolute_path(name) for name in names]
@@ -184,7 +184,7 @@ def locate_models(names: list[str]) -> list[Any]:
         if len(folders) > 1:
             raise CapzooError("An ONNX export cannot be part of an ensemble. Name it alone.")
         return folders
-    models = [locate_any(name) for name in names] or [best_for_photos()]
+    models = [locate_any(name) for name in names] or [default_model()]
     return [model.absolute() if isinstance(model, Path) else model for model in models]
 
 

@@ -16,7 +16,7 @@ import capzoo
 from capzoo.data.inputs import Inputs
 from capzoo.decoding.options import Decoding
 from capzoo.errors import CapzooError
-from capzoo.formats import FORMAT, require_known_format
+from capzoo.formats import FORMAT, require_known_format, upgrade
 from capzoo.training.checkpoints import load_checkpoint
 from capzoo.training.provenance import DESCRIPTION_KEY, Provenance
 
@@ -50,6 +50,7 @@ class StoredModel:
         require_known_format(found, self.path)
         if found.get("format") != FORMAT or not all(isinstance(found.get(name), dict) for name in _SECTIONS):
             raise CapzooError(f"{self.path} is not a capzoo model. For other projects' files, see `capzoo import`.")
+        self.description = upgrade(found)
 
     @property
     def provenance(self) -> Provenance:
@@ -58,7 +59,7 @@ class StoredModel:
     @property
     def fingerprint(self) -> str:
         """A hash of what decides the captions, apart from decoding options. An export in full precision keeps it."""
-        parts = {name: self.description.get(name) for name in ("model", "vocabulary", "pretrained")}
+        parts = {name: self.description[name] for name in ("model", "vocabulary", "pretrained")}
         encoder = {name: self.description["encoder"].get(name) for name in ("fingerprint", "preprocessing", "grid")}
         digest = hashlib.sha256(json.dumps([parts, encoder], sort_keys=True).encode())
         for name in sorted(self.weights):

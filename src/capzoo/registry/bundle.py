@@ -1,7 +1,8 @@
 """A bundle: a folder with a model's weights, its description and its card. Reading one runs no code from it."""
 
 import json
-import logging
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,12 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from capzoo.errors import CapzooError
-from capzoo.files import atomic_path, remove_abandoned, utf8
+from capzoo.files import atomic_path, utf8
 from capzoo.models.stored import StoredModel
 from capzoo.registry.card import model_card
-from capzoo.registry.layout import BUNDLE_FILES, CARD, DESCRIPTION, WEIGHTS, Checksum, read_object
-from capzoo.registry.portable import portable
-
-log = logging.getLogger(__name__)
+from capzoo.registry.layout import CARD, DESCRIPTION, MAX_JSON_BYTES, WEIGHTS, Checksum, read_object
+from capzoo.registry.licences import pretrained_licences
+from capzoo.registry.portable import portable, with_places
 
 _RUNNING_STATISTICS = (".running_mean", ".running_var")
 
@@ -35,39 +35,25 @@ def read_bundle(folder: Path) -> StoredModel:
         tied = {alias: weights[name] for alias, name in stored.description["weights"]["tied"].items()}
     except (SafetensorError, KeyError, TypeError, AttributeError) as error:
         raise CapzooError(f"{path} does not hold the weights that {DESCRIPTION} describes ({error}).") from error
-    stored.weights = weights | tied
-    return stored
+    return StoredModel(folder, with_places(stored.description, folder), weights | tied)
 
 
 def write_bundle(
     stored: StoredModel,
     folder: Path,
     *,
-    name: str | None = None,
-    half: bool = False,
     scores: dict[str, dict[str, Any]] | None = None,
+    name: str | None = None,
     licence: str | None = None,
     note: str | None = None,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Write the three files, and return the description. What is not given is kept from `stored`, if it is a bundle.
-
-    Args:
-        name: What the card calls the model. By default, the folder's name.
-        half: Store the weights as float16.
-        scores: The contents of `scores.json`, by split.
-    """
+    """Write the three files, and return the description. What is not given is kept from `stored`, if it is a bundle."""
     if (folder / CARD).exists() and not (folder / DESCRIPTION).exists():
         raise CapzooError(f"{folder} has a {CARD} that is not a model's card, and it would be lost. Use a new folder.")
-    weights, tied = _untied(stored.weights)
-    earlier = stored.description
-    kept_scores = earlier.get("scores", {})
-    if half and any(_can_halve(x) for x in weights.values()):
-        weights = {key: x.half() if _can_halve(x) else x for key, x in weights.items()}
-        if kept_scores.keys() - (scores or {}).keys():
-            log.warning("Leaving out the scores that were measured at full precision. Test the new bundle again.")
-        kept_scores = {}
-    for file in BUNDLE_FILES:
-        remove_abandoned(folder / file)
+    if any((folder / file).exists() for file in (DESCRIPTION, WEIGHTS)) and not (overwrite or _holds(folder, stored)):
+        raise CapzooError(f"{folder} holds another model. Choose another name, or add --overwrite to replace it.")
+    (weights, tied), earlier = _untied(stored.weights), stored.description
     with (
         atomic_path(folder / CARD) as card_file,
         atomic_path(folder / DESCRIPTION) as description_file,
@@ -75,17 +61,37 @@ def write_bundle(
     ):  # all three are written before any replaces an older one
         weights_file.write_bytes(safetensors.torch.save(weights))
         is_half = any(x.dtype == torch.float16 for x in weights.values())
-        description = earlier | {
-            "provenance": portable(stored.provenance),
+        description = portable(earlier) | {
             "weights": Checksum.of(weights_file)._asdict() | {"half": is_half, "tied": tied},
             "parameters": _count_parameters(weights),
-            "scores": kept_scores | (scores or {}),
+            "scores": earlier.get("scores", {}) | (scores or {}),
             "licence": earlier.get("licence") if licence is None else licence,
+            "licences": pretrained_licences(earlier),
             "note": earlier.get("note") if note is None else note,
         }
-        description_file.write_bytes(utf8(json.dumps(description, indent=1, ensure_ascii=False) + "\n"))
+        text = json.dumps(description, indent=1, ensure_ascii=False) + "\n"
+        if description_file.write_bytes(utf8(text)) > MAX_JSON_BYTES:
+            raise CapzooError(f"This model's {DESCRIPTION} would be too large to read. Share its checkpoint instead.")
         card_file.write_bytes(utf8(model_card(name or folder.absolute().name, description)))
     return description
+
+
+def halved(stored: StoredModel) -> StoredModel:
+    """In float16, but for a tensor that would overflow. Scores that were measured before the rounding are dropped."""
+    weights, tied = _untied(stored.weights)
+    wide = {key: x.half() for key, x in weights.items() if x.dtype in (torch.float32, torch.float64)}
+    if not (rounded := {key: x for key, x in wide.items() if x.isfinite().all()}):
+        return stored
+    weights |= rounded
+    weights |= {alias: weights[name] for alias, name in tied.items()}
+    return replace(stored, description=stored.description | {"scores": {}}, weights=weights)
+
+
+def _holds(folder: Path, stored: StoredModel) -> bool:
+    """Whether a bundle is this same model, in either precision."""
+    with suppress(CapzooError, OSError):
+        return halved(read_bundle(folder)).fingerprint == halved(stored).fingerprint
+    return False
 
 
 def _is_complete(description: dict[str, Any]) -> bool:
@@ -107,11 +113,6 @@ def _untied(weights: dict[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, st
     names = {key: first.setdefault((x.data_ptr(), x.shape, x.stride(), x.dtype), key) for key, x in weights.items()}
     own = {key: weights[key].detach().cpu().clone(memory_format=torch.contiguous_format) for key in first.values()}
     return own, {key: name for key, name in names.items() if key != name}
-
-
-def _can_halve(x: Tensor) -> bool:
-    """A tensor with a value that float16 would turn into infinity stays as it is."""
-    return x.dtype in (torch.float32, torch.float64) and bool(x.half().isfinite().all())
 
 
 def _count_parameters(weights: dict[str, Tensor]) -> int:

@@ -1,50 +1,28 @@
 """A registry's index: its models by name, each with a summary and the checksum of every file."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from capzoo.errors import CapzooError
 from capzoo.files import write_json
-from capzoo.formats import FORMAT, require_known_format
-from capzoo.metrics.table import LABELS
-from capzoo.registry import card
-from capzoo.registry.layout import (
-    BUNDLE_FILES,
-    DESCRIPTION,
-    WEIGHTS,
-    Checksum,
-    is_name,
-    read_object,
-)
+from capzoo.formats import FORMAT
+from capzoo.registry.layout import BUNDLE_FILES, DESCRIPTION, WEIGHTS, Checksum, is_name, read_object
 
 
 @dataclass(frozen=True)
-class Entry:
+class Listing:
     files: dict[str, Checksum]
-    architecture: str = ""
+    architecture: str = ""  # empty for a bundle that lies at the top of its source, with no index to summarise it
     backbone: str | None = None  # None for precomputed regions
     parameters: int = 0
     dataset: str | None = None
     licence: str | None = None
-    scores: dict[str, dict[str, float]] | None = None  # by split
+    scores: dict[str, dict[str, float]] = field(default_factory=dict)  # by split
+    licences: dict[str, str] = field(default_factory=dict)  # of the pretrained networks that it is built on
 
     @classmethod
-    def of_bundle(cls, folder: Path, description: dict[str, Any]) -> "Entry":
-        provenance = description["provenance"]
-        measured = {"val": provenance.get("validation")} | description["scores"]  # training's own, if there is no other
-        return cls(
-            {name: Checksum.of(folder / name) for name in BUNDLE_FILES},
-            card.architecture(description),
-            card.backbone(description),
-            description["parameters"],
-            provenance.get("data", {}).get("name"),
-            description["licence"],
-            {split: {key: each[key] for key in LABELS if key in each} for split, each in measured.items() if each},
-        )
-
-    @classmethod
-    def parse(cls, value: Any, where: str) -> "Entry":
+    def parse(cls, value: Any, where: str) -> "Listing":
         match value:
             case {
                 "files": dict(files),
@@ -55,25 +33,19 @@ class Entry:
                 "licence": str() | None as licence,
                 "scores": dict() | None as scores,
             } if all(map(_are_scores, (scores or {}).values())):
+                bases = value["licences"] if isinstance(value.get("licences"), dict) else {}
                 if foreign := [name for name in files if name not in BUNDLE_FILES]:
-                    raise CapzooError(
-                        f"{where} lists the file {foreign[0]!r}, which is outside the bundle. "
-                        f"A bundle holds only {', '.join(BUNDLE_FILES)}."
-                    )
+                    raise CapzooError(f"{where} lists the file {foreign[0]!r}, which is outside the bundle.")
                 checksums = {name: Checksum.parse(files.get(name), where) for name in (WEIGHTS, DESCRIPTION, *files)}
-                return cls(checksums, architecture, backbone, parameters, dataset, licence, scores)
+                return cls(checksums, architecture, backbone, parameters, dataset, licence, scores or {}, bases)
         raise CapzooError(f"{where} is damaged. Write it again with `capzoo export`.")
 
     @property
-    def is_lone(self) -> bool:
-        """Whether it stands for a bundle that lies at the top of its source, with no index to summarise it."""
-        return not self.architecture
+    def megabytes(self) -> float:
+        return sum(checksum.bytes for checksum in self.files.values()) / 1e6
 
     def plain(self) -> dict[str, Any]:
         return asdict(self) | {"files": {name: checksum._asdict() for name, checksum in self.files.items()}}
-
-    def cider_d(self, split: str) -> float | None:
-        return (self.scores or {}).get(split, {}).get("cider_d")
 
     def problem(self, folder: Path) -> str | None:
         """The first file that is not as it is listed, and what is wrong with it."""
@@ -81,18 +53,16 @@ class Entry:
         return next((f"{name} {problem}" for name, problem in found if problem), None)
 
 
-Index = dict[str, Entry]
+Index = dict[str, Listing]
 
 
 def read_index(path: Path, where: object = None) -> Index:
     where = where or path
-    document = read_object(path, where)
-    require_known_format(document, where)
-    match document:
+    match read_object(path, where):
         case {"format": 1, "models": dict(models)}:
             if bad := [name for name in models if not is_name(name)]:
                 raise CapzooError(f"{where} lists {bad[0]!r}, which is not a model's name. Export the model again.")
-            return {name: Entry.parse(value, f"The entry {name} of {where}") for name, value in models.items()}
+            return {name: Listing.parse(value, f"The entry {name} of {where}") for name, value in models.items()}
     raise CapzooError(f"{where} is not the index of a capzoo registry. `capzoo export` writes one in a new folder.")
 
 

@@ -2,11 +2,9 @@
 
 import os
 import re
-import shutil
 from abc import ABC, abstractmethod
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from capzoo.errors import CapzooError, first_line
@@ -30,8 +28,8 @@ class Source(ABC):
         self.address = address
 
     @abstractmethod
-    def fetch(self, file: str, target: Path, most_bytes: int) -> None:
-        """Download a file, unchecked. A source that can do so stops soon after `most_bytes`."""
+    def fetch(self, file: str, folder: Path, most_bytes: int) -> Path:
+        """Download a file, unchecked, into `folder`. A source that can do so stops soon after `most_bytes`."""
 
 
 class Web(Source):
@@ -39,10 +37,10 @@ class Web(Source):
         self._url = address.rstrip("/")
         super().__init__(re.sub(r"//[^/]*@", "//", self._url, count=1))  # messages must not show a password
 
-    def fetch(self, file: str, target: Path, most_bytes: int) -> None:
+    def fetch(self, file: str, folder: Path, most_bytes: int) -> Path:
         import requests
 
-        where = f"{self.address}/{file}"
+        where, target = f"{self.address}/{file}", folder / Path(file).name
         try:
             with requests.get(f"{self._url}/{file}", stream=True, timeout=TIMEOUTS) as response:
                 if (status := response.status_code) != 200:
@@ -61,6 +59,7 @@ class Web(Source):
         except requests.RequestException as error:
             reason = type(error).__name__
             raise UnreachableError(f"Cannot reach {where} ({reason}). Check the address and the connection.") from error
+        return target
 
 
 class Hub(Source):
@@ -69,28 +68,27 @@ class Hub(Source):
         self._repository, self._revision = repository, revision
         self.pinned = bool(re.fullmatch(r"[0-9a-f]{40}", revision or ""))
 
-    def fetch(self, file: str, target: Path, most_bytes: int) -> None:
+    def fetch(self, file: str, folder: Path, most_bytes: int) -> Path:
         from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url
 
-        # Into a folder of its own, so that a file that fails our checks does not stay in the Hub's cache.
-        with TemporaryDirectory(dir=target.parent) as folder:
-            try:
-                # This fails at once when offline, where the download would keep trying. It also fixes the commit, so
-                # that all files are of one version.
-                found = get_hf_file_metadata(hf_hub_url(self._repository, file, revision=self._revision))
-                self._revision = found.commit_hash or self._revision
-                path = hf_hub_download(self._repository, file, revision=self._revision, local_dir=folder)
-            except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError) as error:
-                raise CapzooError(
-                    f"There is no {self.address} on the Hub, or it is private. Check the address, or `hf auth login`."
-                ) from error
-            except Exception as error:  # the Hub's client lets those of its HTTP and Xet clients through
-                # The status decides, because a mirror of the Hub does not say which kind of 404 it gives.
-                if isinstance(error, errors.HfHubHTTPError) and error.response.status_code == 404:
-                    raise MissingError(f"{self.address} has no file {file}. Upload the whole folder.") from error
-                reason = first_line(error).rstrip(".")
-                raise UnreachableError(f"Cannot download {file} from {self.address}: {reason}.") from error
-            shutil.move(path, target)
+        try:
+            # This fails at once when offline, where the download would keep trying. It also fixes the commit, so that
+            # all files are of one version.
+            found = get_hf_file_metadata(hf_hub_url(self._repository, file, revision=self._revision))
+            self._revision = found.commit_hash or self._revision
+            return Path(hf_hub_download(self._repository, file, revision=self._revision, local_dir=folder))
+        except errors.GatedRepoError as error:
+            raise CapzooError(f"{self.address} is gated. Ask for access on its page, and `hf auth login`.") from error
+        except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError) as error:
+            raise CapzooError(
+                f"There is no {self.address} on the Hub, or it is private. Check the address, or `hf auth login`."
+            ) from error
+        except Exception as error:  # the Hub's client lets those of its HTTP and Xet clients through
+            # The status decides, because a mirror of the Hub does not say which kind of 404 it gives.
+            if isinstance(error, errors.HfHubHTTPError) and error.response.status_code == 404:
+                raise MissingError(f"{self.address} has no file {file}. Upload the whole folder.") from error
+            reason = first_line(error).rstrip(".")
+            raise UnreachableError(f"Cannot download {file} from {self.address}: {reason}.") from error
 
 
 class Artifact(Source):
@@ -108,19 +106,14 @@ class Artifact(Source):
 
         return wandb.Api().artifact(self._name)
 
-    def fetch(self, file: str, target: Path, most_bytes: int) -> None:
-        with TemporaryDirectory(dir=target.parent) as folder:
-            try:
-                entry = self._artifact.manifest.entries.get(file)
-                path = entry and self._artifact.get_entry(file).download(folder, skip_cache=True)
-            except Exception as error:  # wandb does not tell a missing artifact from a missing connection by type
-                reason = first_line(error).rstrip(".")
-                raise UnreachableError(
-                    f"Cannot download {self.address}: {reason}. Check the address, or `wandb login`."
-                ) from error
-            if not path:
-                raise MissingError(f"{self.address} has no file {file}. Only bundles can be loaded from W&B.")
-            shutil.move(path, target)
+    def fetch(self, file: str, folder: Path, most_bytes: int) -> Path:
+        try:
+            if file in self._artifact.manifest.entries:
+                return Path(self._artifact.get_entry(file).download(str(folder), skip_cache=True))
+        except Exception as error:  # wandb does not tell a missing artifact from a missing connection by type
+            reason = first_line(error).rstrip(".")
+            raise UnreachableError(f"Cannot download {self.address}: {reason}. Check it, or `wandb login`.") from error
+        raise MissingError(f"{self.address} has no file {file}. Only bundles can be loaded from W&B.")
 
 
 def is_address(text: str) -> bool:

@@ -4,15 +4,15 @@ from dataclasses import replace
 
 from capzoo.data.inputs import Inputs
 from capzoo.models.meshed_memory import MeshedMemory
-from capzoo.registry.importers.tensors import Theirs, Weights
-from capzoo.registry.importers.words import TheirWords
+from capzoo.registry.importers.tensors import StateDictReader, Weights
+from capzoo.registry.importers.words import WordList
 
 THEIR_STEPS = 20
 THEIR_REGIONS = 50
 THEIR_SPECIALS = ["<unk>", "<pad>", "<bos>", "<eos>"]
 
 
-def meshed_memory(theirs: Theirs, vocabulary: TheirWords) -> MeshedMemory:
+def meshed_memory(theirs: StateDictReader, vocabulary: WordList) -> MeshedMemory:
     for name in [name for name in theirs.left if ".running_" in name]:  # their decoder's caches
         del theirs.left[name]
     (width, feature_width), (size, _) = theirs.sides("encoder.fc.weight"), theirs.sides("decoder.fc.weight")
@@ -56,7 +56,7 @@ def meshed_memory(theirs: Theirs, vocabulary: TheirWords) -> MeshedMemory:
     return theirs.fill(model, weights, THEIR_STEPS)
 
 
-def _attention(theirs: Theirs, name: str, ours: str, norm: str, width: int, **layers: str) -> Weights:
+def _attention(theirs: StateDictReader, name: str, ours: str, norm: str, width: int, **layers: str) -> Weights:
     """`layers` gives each of our input layers the letters of their projections that it joins."""
     weights = theirs.layer(f"{name}.layer_norm", norm, width)
     for layer, letters in (layers | {"output": "o"}).items():

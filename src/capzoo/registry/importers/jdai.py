@@ -6,14 +6,14 @@ from capzoo.data.inputs import Inputs
 from capzoo.layers.transformer import sinusoids
 from capzoo.models.x_transformer import XTransformer
 from capzoo.models.xlan import XLAN
-from capzoo.registry.importers.tensors import Theirs, Weights
-from capzoo.registry.importers.words import TheirWords
+from capzoo.registry.importers.tensors import StateDictReader, Weights
+from capzoo.registry.importers.words import WordList
 
 THEIR_STEPS = 17  # 16 words and the end
 THEIR_REGIONS = 50  # of X-Transformer
 
 
-def xlan(theirs: Theirs, vocabulary: TheirWords) -> XLAN:
+def xlan(theirs: StateDictReader, vocabulary: WordList) -> XLAN:
     theirs.sides("att_lstm.weight_hh")
     width, feature_width, head = _sizes(theirs, "attention.layers.0.encoder_attn")
     blocks = theirs.count("encoder_layers.layer_norms.{}.bias")
@@ -34,7 +34,7 @@ def xlan(theirs: Theirs, vocabulary: TheirWords) -> XLAN:
     return theirs.fill(model, weights, THEIR_STEPS)
 
 
-def x_transformer(theirs: Theirs, vocabulary: TheirWords) -> XTransformer:
+def x_transformer(theirs: StateDictReader, vocabulary: WordList) -> XTransformer:
     width, feature_width, head = _sizes(theirs, "decoder.layers.0.word_attn")
     inner_width, _ = theirs.sides("encoder.layers.0.ff_layer.fc1.weight")
     encoders = theirs.count("encoder.layers.{}.ff_layer.fc1.weight")
@@ -81,7 +81,7 @@ def x_transformer(theirs: Theirs, vocabulary: TheirWords) -> XTransformer:
     return theirs.fill(model, weights, THEIR_STEPS)
 
 
-def _sizes(theirs: Theirs, attention: str) -> tuple[int, int, int]:
+def _sizes(theirs: StateDictReader, attention: str) -> tuple[int, int, int]:
     """The widths of the model, of the features, and of a head."""
     width, feature_width = theirs.sides("att_embed.0.weight")
     head, _ = theirs.sides(f"{attention}.attn_net.attention_last2.weight")
@@ -90,7 +90,7 @@ def _sizes(theirs: Theirs, attention: str) -> tuple[int, int, int]:
     return width, feature_width, head
 
 
-def _attention(theirs: Theirs, name: str, ours: str, width: int, head: int) -> Weights:
+def _attention(theirs: StateDictReader, name: str, ours: str, width: int, head: int) -> Weights:
     """Their four embeddings become our two pairs: those of the query, and those of the regions."""
     weights = {}
     for pair, parts in (("query", ("q", "v1")), ("key_value", ("k", "v2"))):

@@ -3,14 +3,14 @@
 from capzoo.data.inputs import Inputs
 from capzoo.models.aoanet import AoANet
 from capzoo.models.up_down import UpDown
-from capzoo.registry.importers.tensors import Theirs, Weights
-from capzoo.registry.importers.words import TheirWords
+from capzoo.registry.importers.tensors import StateDictReader, Weights
+from capzoo.registry.importers.words import WordList
 
 THEIR_STEPS = 20
 _UNSEEN_OPTIONS = ("norm_att_feat", "use_box", "out_res")  # they change the function, and leave no tensor of their own
 
 
-def up_down(theirs: Theirs, vocabulary: TheirWords) -> UpDown:
+def up_down(theirs: StateDictReader, vocabulary: WordList) -> UpDown:
     inputs, width, word_width, weights = _shared(theirs, vocabulary, "embed_regions.0")
     attention_width, _ = theirs.sides("ctx2att.weight")
     weights |= theirs.layer("fc_embed.0", "embed_mean.0", *weights["embed_regions.0.weight"].shape)
@@ -24,7 +24,7 @@ def up_down(theirs: Theirs, vocabulary: TheirWords) -> UpDown:
     return theirs.fill(UpDown(inputs, width, word_width, attention_width, embed_inputs=True), weights, THEIR_STEPS)
 
 
-def aoanet(theirs: Theirs, vocabulary: TheirWords) -> AoANet:
+def aoanet(theirs: StateDictReader, vocabulary: WordList) -> AoANet:
     inputs, width, word_width, weights = _shared(theirs, vocabulary, "project")
     heads = theirs.heads(width, vocabulary.options.get("num_heads"))
     layers = theirs.count("refiner.layers.{}.sublayer.0.norm.a_2")
@@ -44,7 +44,7 @@ def aoanet(theirs: Theirs, vocabulary: TheirWords) -> AoANet:
     return theirs.fill(AoANet(inputs, width, word_width, heads, layers), weights, THEIR_STEPS)
 
 
-def _shared(theirs: Theirs, vocabulary: TheirWords, projection: str) -> tuple[Inputs, int, int, Weights]:
+def _shared(theirs: StateDictReader, vocabulary: WordList, projection: str) -> tuple[Inputs, int, int, Weights]:
     """What both models have: the inputs, the two widths, the word layers and the regions' projection."""
     if used := [name for name in _UNSEEN_OPTIONS if vocabulary.options.get(name)]:
         raise theirs.refusal(f"it was trained with {used[0]}, which our model does not have")
@@ -56,7 +56,7 @@ def _shared(theirs: Theirs, vocabulary: TheirWords, projection: str) -> tuple[In
     return Inputs.for_regions(words, feature_width), width, word_width, weights
 
 
-def _norm(theirs: Theirs, name: str, ours: str, width: int) -> Weights:
+def _norm(theirs: StateDictReader, name: str, ours: str, width: int) -> Weights:
     """They divide by the sample standard deviation, which is larger than LayerNorm's by a constant factor."""
     gain = theirs.take(f"{name}.a_2", width) * ((width - 1) / width) ** 0.5
     return {f"{ours}.weight": gain, f"{ours}.bias": theirs.take(f"{name}.b_2", width)}

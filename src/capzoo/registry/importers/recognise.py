@@ -6,20 +6,11 @@ from pathlib import Path
 from capzoo.models.captioner import Captioner
 from capzoo.models.stored import StoredModel
 from capzoo.registry.importers import aimagelab, jdai, luo
-from capzoo.registry.importers.tensors import Theirs
-from capzoo.registry.importers.words import TheirWords, read_their_words
-from capzoo.training.provenance import Provenance
+from capzoo.registry.importers.tensors import StateDictReader
+from capzoo.registry.importers.words import WordList, read_words
 
-KNOWN = (
-    "It takes X-LAN and X-Transformer of JDAI-CV/image-captioning, Up-Down and AoANet of "
-    "ruotianluo/ImageCaptioning.pytorch, and aimagelab/meshed-memory-transformer."
-)
-ONLY_XLAN = (
-    "It takes a caption_model_N.pth of the authors' X-LAN, not of X-Transformer or another model. "
-    "`capzoo import` takes more."
-)
 # A tensor that only this model has: the model's importer, and whose format it is.
-_KINDS: dict[str, tuple[Callable[[Theirs, TheirWords], Captioner], str]] = {
+_KINDS: dict[str, tuple[Callable[[StateDictReader, WordList], Captioner], str]] = {
     "att2ctx.0.weight": (jdai.xlan, "the X-LAN authors' format"),
     "decoder.wbil1.0.weight": (jdai.x_transformer, "the X-LAN authors' format"),
     "core.lang_lstm.weight_hh": (luo.up_down, "the format of ImageCaptioning.pytorch"),
@@ -28,20 +19,15 @@ _KINDS: dict[str, tuple[Callable[[Theirs, TheirWords], Captioner], str]] = {
 }
 
 
-def import_model(
-    checkpoint: Path, vocabulary: Path, *, heads: int | None = None, only_xlan: bool = False
-) -> StoredModel:
+def import_model(checkpoint: Path, vocabulary: Path, heads: int | None = None) -> StoredModel:
     """`heads` is for the models whose tensors do not show their number."""
-    theirs = Theirs(checkpoint, ONLY_XLAN if only_xlan else KNOWN, heads, plain=only_xlan)
-    marks = list(_KINDS)[:1] if only_xlan else _KINDS
-    if (mark := next((name for name in marks if name in theirs.left), None)) is None:
+    theirs = StateDictReader(checkpoint, heads)
+    if (mark := next((name for name in _KINDS if name in theirs.left), None)) is None:
         raise theirs.refusal("its tensors are those of no model that this command knows")
     build, origin = _KINDS[mark]
-    model = build(theirs, read_their_words(vocabulary))
+    model = build(theirs, read_words(vocabulary))
     if heads not in (None, own := model.hparams.get("heads", "no")):
         raise theirs.refusal(f"it has {own} heads, so leave out --heads")
-    provenance = Provenance(
-        imported_from=f"{checkpoint.name}, in {origin}",
-        data={"options": {"max_words": model.decoding.max_length - 1}},
-    )
-    return StoredModel(checkpoint, model.describe() | {"provenance": provenance}, model.state_dict())
+    options = {"max_words": model.decoding.max_length - 1}
+    model.provenance = {"imported_from": f"{checkpoint.name}, in {origin}", "data": {"options": options}}
+    return StoredModel(checkpoint, model.describe(), model.state_dict())

@@ -19,21 +19,22 @@ Model = TypeVar("Model", bound=Captioner)
 USUAL_HEADS = 8
 
 
-class Theirs:
-    """`known` ends each refusal. With `plain`, the file must be a state dict, and not a checkpoint that holds one."""
-
-    def __init__(self, path: Path, known: str, heads: int | None, *, plain: bool) -> None:
-        self.path, self._known, self._heads = path, known, heads
+class StateDictReader:
+    def __init__(self, path: Path, heads: int | None) -> None:
+        self.path, self._heads = path, heads
         if not path.is_file():
             raise CapzooError(f"There is no file {path}. Give the other project's weights, such as model-best.pth.")
         found = read_weights(path)
-        found = found if plain else found.get("state_dict", found)
+        found = found.get("state_dict", found)
         if not (found and isinstance(found, dict) and all(isinstance(x, Tensor | None) for x in found.values())):
             raise self.refusal("it is not a plain state dict")
         self.left = {str(name).removeprefix("module."): x for name, x in found.items() if x is not None}
 
     def refusal(self, reason: str) -> CapzooError:
-        return CapzooError(f"{self.path} cannot be imported: {reason}.\n{self._known}")
+        return CapzooError(
+            f"{self.path} cannot be imported: {reason}.\nIt takes X-LAN and X-Transformer of JDAI-CV/image-captioning, "
+            "Up-Down and AoANet of ruotianluo/ImageCaptioning.pytorch, and aimagelab/meshed-memory-transformer."
+        )
 
     def sides(self, name: str) -> tuple[int, int]:
         if name not in self.left or self.left[name].ndim != 2 or not self.left[name].numel():
@@ -49,9 +50,7 @@ class Theirs:
         """For tensors that do not show it: the number that the training run recorded, or else the user's."""
         heads = recorded if isinstance(recorded, int) else USUAL_HEADS if self._heads is None else self._heads
         if self._heads is None and not isinstance(recorded, int):
-            log.warning(
-                f"The tensors do not show the number of heads. Taking the authors' {heads}; --heads changes it."
-            )
+            log.warning(f"The tensors do not show the number of heads. Taking {heads}; --heads changes it.")
         if heads < 1 or width % (2 * heads):
             raise self.refusal(f"its width of {width} does not split into {heads} even heads. Check --heads")
         return heads

@@ -9,7 +9,7 @@ from torch import Tensor
 from capzoo.datasets.formats.text import parse_json, read_text
 from capzoo.errors import CapzooError
 from capzoo.registry.importers.pickles import attributes, read_pickle
-from capzoo.registry.importers.tensors import Theirs, Weights
+from capzoo.registry.importers.tensors import StateDictReader, Weights
 from capzoo.text.tokens import END, FIRST_WORD, START, UNKNOWN
 from capzoo.text.vocabulary import read_word_list
 
@@ -17,12 +17,12 @@ NEVER = -100.0  # the output bias of a token that they lack: no share of the sof
 
 
 @dataclass
-class TheirWords:
+class WordList:
     path: Path
     words: list[str]  # in the order of their ids
     options: dict[Any, Any] = field(default_factory=dict)  # of the training run, where the file records them
 
-    def require(self, count: int, theirs: Theirs) -> None:
+    def require(self, count: int, theirs: StateDictReader) -> None:
         if count != len(self.words):
             raise CapzooError(
                 f"{theirs.path} was trained with {count:,} words, and {self.path} has {len(self.words):,}. "
@@ -30,7 +30,7 @@ class TheirWords:
             )
 
     def with_zero_as_end(
-        self, theirs: Theirs, embedding: str, output: str, word_width: int, width: int
+        self, theirs: StateDictReader, embedding: str, output: str, word_width: int, width: int
     ) -> tuple[list[str], Weights]:
         """Our words, embedding and output layer, where their id 0 is both start and end, and word n has id n."""
         size, _ = theirs.sides(f"{output}.weight")
@@ -51,12 +51,12 @@ class TheirWords:
         }
 
 
-def read_their_words(path: Path) -> TheirWords:
+def read_words(path: Path) -> WordList:
     """From a word list, ImageCaptioning.pytorch's infos.pkl or cocotalk.json, or Meshed-Memory's vocab.pkl."""
     with path.open("rb") as file:
         pickled = file.read(1) == b"\x80" or path.suffix.lower() in (".pkl", ".pickle")
     if not pickled and path.suffix.lower() != ".json":
-        return TheirWords(path, read_word_list(path))
+        return WordList(path, read_word_list(path))
     found = attributes(read_pickle(path) if pickled else parse_json(read_text(path), path))
     words = found.get("itos") or found.get("vocab") or found.get("ix_to_word")
     if isinstance(words, dict):
@@ -66,4 +66,4 @@ def read_their_words(path: Path) -> TheirWords:
             f"{path} holds no vocabulary. Give a list with one word on each line, "
             "ImageCaptioning.pytorch's infos_*.pkl or cocotalk.json, or Meshed-Memory's vocab.pkl."
         )
-    return TheirWords(path, words, attributes(found.get("opt")))
+    return WordList(path, words, attributes(found.get("opt")))

@@ -33,7 +33,7 @@ def write_karpathy(splits):
 def official(shared, capzoo_cli):
     folder = shared / "reference" / "xlan-official"
     weights, words = folder / "caption_model_1.pth", folder / "vocabulary.txt"
-    capzoo_cli("import-xlan", weights, "--vocabulary", words, "--output", "imported")
+    capzoo_cli("import", weights, "--vocabulary", words, "--output", "imported")
     return folder
 
 
@@ -139,7 +139,7 @@ def run_import(capzoo_cli):
     def run(weights, words, **options):
         torch.save(weights, "theirs.pth")
         Path("words.txt").write_text("\n".join(words))
-        return capzoo_cli("import-xlan", "theirs.pth", "--vocabulary", "words.txt", "--output", "imported", **options)
+        return capzoo_cli("import", "theirs.pth", "--vocabulary", "words.txt", "--output", "imported", **options)
 
     return run
 
@@ -186,13 +186,16 @@ class _Code:
 @pytest.mark.parametrize(
     "change, message",
     [
-        (lambda w: {name.replace("att_lstm", "decoder.layers.0"): x for name, x in w.items()}, "not of X-Transformer"),
+        (
+            lambda w: {name.replace("att_lstm", "decoder.layers.0"): x for name, x in w.items()},
+            "no matrix att_lstm.weight_hh",
+        ),
         (lambda w: w | {"attention.layers.1.x": torch.ones(1)}, "no place for attention.layers.1.x"),
         (lambda w: {name: x for name, x in w.items() if name != "logit.bias"}, "no tensor logit.bias"),
         (lambda w: w | {"att2ctx.0.bias": torch.ones(3)}, "att2ctx.0.bias has the shape (3,)"),
         (lambda w: w | {"logit.bias": torch.full((6,), torch.nan)}, "not finite"),
         (lambda w: their_checkpoint(WORDS[:3]), "trained with 3 words, and words.txt has 5"),
-        (lambda w: {"state_dict": w, "epoch": 3}, "not a plain state dict"),
+        (lambda w: {"model": w, "epoch": 3}, "not a plain state dict"),
         (lambda w: w | {"code": _Code()}, "holds more than weights"),
     ],
 )
