@@ -45,11 +45,9 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# ARGS names the peers. With DATA it also times captioning, and with SCORE scoring: see docs/speed.md.
+# make bench DATA=path/to/photos. ARGS names the peers: see docs/speed.md.
 bench: install
-	$(BIN)/python -m benchmarks.speed $(ARGS)
-	$(if $(DATA),$(BIN)/python benchmarks/deploy.py "$(DATA)" $(DATA_ARGS))
-	$(if $(SCORE),$(BIN)/python benchmarks/scoring.py $(SCORE))
+	$(BIN)/python -m benchmarks.table "$(or $(DATA),$(error Say where some photos are: make bench DATA=path/to/photos))" $(ARGS)
 
 # make ablations DATA=path/to/flickr8k
 ablations: install

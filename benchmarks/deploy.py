@@ -19,27 +19,11 @@ from capzoo.datasets.readers.assemble import read_corpus
 from capzoo.metrics.api import score
 
 CAPZOO = [sys.executable, "-c", "import sys, capzoo.cli.main; sys.exit(capzoo.cli.main.main())"]
-SMOLVLM = "hf://HuggingFaceTB/SmolVLM-256M-Instruct"
-SIGLIP_ALONE = """
-import itertools, sys, torch, transformers
-from PIL import Image
-name, paths = "google/siglip-base-patch16-224", iter(sys.argv[1:])
-tower = transformers.SiglipVisionModel.from_pretrained(name, dtype=torch.float32)
-processor = transformers.AutoImageProcessor.from_pretrained(name)
-while photos := [Image.open(path).convert("RGB") for path in itertools.islice(paths, 16)]:
-    with torch.inference_mode():
-        tower(**processor(images=photos, return_tensors="pt"))
-print("[]")
-"""
-PYTORCH, FLOAT32, INT8 = "`capzoo caption`, float32", "ONNX, float32", "ONNX, int8"
-SIGLIP, VLM = "SigLIP alone, float32 `transformers`", "SmolVLM-256M"
-GLIED, EARLIER = "`glied-flickr8k`", "`glied-flickr8k`, earlier checkout"
 
 
 class Side(NamedTuple):
     command: list[str]  # the photos follow it
     timed: int  # how many photos are timed, after the first
-    scored: bool = False  # whether it also captions the whole split
     files: str = ""  # their size
 
 
@@ -70,7 +54,6 @@ def parse() -> argparse.Namespace:
     add("--photos", type=int, help="score only the split's first so many")
     add("--timed", type=int, default=48, help="photos in each timed turn (default 48)")
     add("--repeats", type=int, default=3, help="turns for each side (default 3)")
-    add("--release", type=Path, help="a checkout of an earlier capzoo, whose start-up is timed beside this one's")
     add("--exports", type=Path, help="keep the exports in this folder, and use those that it has")
     add("--python", default=sys.executable, help="runs the exports, such as that of an environment without torch")
     options = parser.parse_args()
@@ -85,35 +68,18 @@ def sides(options: argparse.Namespace, exports: Path, timed: int) -> dict[str, S
     has_bfloat16 = {"avx512_bf16", "amx_bf16"} & set(Path("/proc/cpuinfo").read_text().split())
     for precision in ("float32", "bfloat16") if has_bfloat16 else ("float32",):
         command = [*caption, options.model, "--backbone.precision", precision]
-        found[f"`capzoo caption`, {precision}"] = Side(command, timed, scored=True)
+        found[f"`capzoo caption`, {precision}"] = Side(command, timed)
     for weights, flags in (("float32", []), ("int8", ["--int8"])):
         if not (folder := exports / weights).exists():
             subprocess.run([*CAPZOO, "export", options.model, folder, "--onnx", *flags], check=True, stdout=sys.stderr)
         size = sum(file.stat().st_size for file in folder.iterdir()) / 1e6
         command = [options.python, str(folder / "caption.py"), "--threads", os.environ.get("OMP_NUM_THREADS", "0")]
-        found[f"ONNX, {weights}"] = Side([*command, "--json"], timed, scored=True, files=f"{size:.0f}")
-    found[SIGLIP] = Side([sys.executable, "-c", SIGLIP_ALONE], timed)
-    found[VLM] = Side([*caption, SMOLVLM], min(timed, 7))  # with the first photo, one full batch
-    found[GLIED] = Side([*caption, "glied-flickr8k"], 0)
-    if options.release:
-        earlier = ["env", f"PYTHONPATH={options.release.resolve() / 'src'}", *caption, "glied-flickr8k"]
-        found[EARLIER] = Side(earlier, 0)
+        found[f"ONNX, {weights}"] = Side([*command, "--json"], timed, files=f"{size:.0f}")
     return found
 
 
 def spread(values: list[float]) -> str:
     return f"{median(values):.2f} ({min(values):.2f} to {max(values):.2f})" if values else ""
-
-
-def print_ratios(firsts: dict[str, list[float]], rates: dict[str, list[float]]) -> None:
-    print("\n| Measure | Side | Beside | Times better (range) |\n|---|---|---|--:|")
-    for own, other in ((FLOAT32, PYTORCH), (INT8, PYTORCH), (GLIED, EARLIER)):
-        if other in firsts:
-            ratios = [theirs / ours for ours, theirs in zip(firsts[own], firsts[other], strict=True)]
-            print(f"| First caption | {own} | {other} | {spread(ratios)} |")
-    for other in (SIGLIP, VLM):
-        ratios = [ours / theirs for ours, theirs in zip(rates[INT8], rates[other], strict=True)]
-        print(f"| Photos a second | {INT8} | {other} | {spread(ratios)} |")
 
 
 def main(options: argparse.Namespace, exports: Path) -> None:
@@ -123,10 +89,8 @@ def main(options: argparse.Namespace, exports: Path) -> None:
     firsts, rates, peaks = defaultdict(list), defaultdict(list), defaultdict(list)
     for _ in range(options.repeats):
         for name, side in chosen.items():
-            longest = one = run([*side.command, photos[0]])
-            if side.timed:
-                longest = run([*side.command, *photos[: side.timed + 1]])
-                rates[name].append(side.timed / (longest.seconds - one.seconds))
+            one, longest = run([*side.command, photos[0]]), run([*side.command, *photos[: side.timed + 1]])
+            rates[name].append(side.timed / (longest.seconds - one.seconds))
             firsts[name].append(one.seconds)
             peaks[name].append(longest.megabytes)
 
@@ -135,17 +99,14 @@ def main(options: argparse.Namespace, exports: Path) -> None:
     print("|---|" + "--:|" * 6)
     wanted: list[str] = []
     for name, side in chosen.items():
-        quality = " | "
-        if side.scored:
-            whole = run([*side.command, *photos])
-            wanted = wanted or whole.captions
-            same = sum(a == b for a, b in zip(whole.captions, wanted, strict=True)) / len(wanted)
-            cider = score(dict(enumerate(whole.captions)), references, "cider_d")["cider_d"]
-            quality = f"{same:.1%} | {100 * cider:.1f}"
-            peaks[name].append(whole.megabytes)
+        whole = run([*side.command, *photos])
+        wanted = wanted or whole.captions
+        same = sum(a == b for a, b in zip(whole.captions, wanted, strict=True)) / len(wanted)
+        cider = score(dict(enumerate(whole.captions)), references, "cider_d")["cider_d"]
+        quality = f"{same:.1%} | {100 * cider:.1f}"
+        peaks[name].append(whole.megabytes)
         cells = name, spread(firsts[name]), spread(rates[name]), f"{max(peaks[name]):,.0f}", side.files, quality
         print(f"| {' | '.join(cells)} |", flush=True)
-    print_ratios(firsts, rates)
 
 
 if __name__ == "__main__":

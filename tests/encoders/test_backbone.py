@@ -102,7 +102,7 @@ def test_threads_that_share_a_backbone_get_their_own_maps():
 
 @pytest.mark.parametrize("native", [True, False])
 def test_bfloat16_is_recorded_keys_the_cache_and_needs_the_processor(native, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native}, raising=False)
+    monkeypatch.setattr("capzoo.encoders.networks.abilities", lambda: {"avx512_bf16": native})
     exact, reduced = (random_backbone("test_vit", 64, precision=name) for name in ("float32", "bfloat16"))
     assert exact.cache_key != reduced.cache_key == encoder_from(reduced.describe()).cache_key
     ours, theirs = (each.extract(pictures(exact)[0], ["map"])["map"] for each in (reduced, exact))

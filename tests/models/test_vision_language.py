@@ -141,6 +141,7 @@ def test_the_default_answer_ends_with_its_first_sentence(text, first):
     tokenizer = SimpleNamespace(batch_decode=lambda rows: ["".join(map(chr, row)) for row in rows.tolist()])
     rule, said = _EndAfterSentence(tokenizer, 1, 0), [ord(">")]
     for letter in text:
-        if token := rule(torch.tensor([said]), torch.eye(128)[[ord(letter)]]).argmax().item():
-            said.append(token)
+        if not (token := rule(torch.tensor([said]), torch.eye(128)[[ord(letter)]]).argmax().item()):
+            break
+        said.append(token)
     assert "".join(map(chr, said[1:])) == first

@@ -57,11 +57,11 @@ class VisionLanguageModel(CaptionModule):
 
     @property
     def saved_with_scores(self) -> dict[str, Any]:
-        precision = str(self._dtype).removeprefix("torch.")
+        precision = str(self._compute_dtype).removeprefix("torch.")
         return {"model": self.name, "revision": self.revision, "prompt": self.decoding.prompt, "precision": precision}  # type: ignore[attr-defined]
 
     @property
-    def _dtype(self) -> torch.dtype:
+    def _compute_dtype(self) -> torch.dtype:
         """Weights that were published in 16 bits keep that size where the device computes in bfloat16."""
         return compute_dtype(self._precision, self.device)
 
@@ -72,10 +72,11 @@ class VisionLanguageModel(CaptionModule):
         one_sentence = self._is_chat and options.prompt == DEFAULT_PROMPT
         for start in range(0, len(pictures), size):
             with _generating, hub.quiet(bars=False):
-                network = self.network if self.network.dtype == self._dtype else self.network.to(self._dtype)
+                for weight in self.network.parameters():  # and not the buffers: rotary frequencies need float32
+                    weight.data = weight.data.to(self._compute_dtype)
                 try:
-                    inputs = self._inputs(pictures[start : start + size], options).to(self.device, self._dtype)
-                    results += generate(network, self._tokenizer, inputs, options, self._ends(), one_sentence)
+                    inputs = self._inputs(pictures[start : start + size], options).to(self.device, self._compute_dtype)
+                    results += generate(self.network, self._tokenizer, inputs, options, self._ends(), one_sentence)
                 except (ValueError, TypeError, IndexError) as error:
                     raise CapzooError(
                         f"{self.name} cannot caption with these options: {first_line(error)}\n"

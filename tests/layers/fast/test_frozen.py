@@ -21,6 +21,7 @@ def test_the_fused_activation_equals_the_plain_one(rows):
 def test_attention_by_head_equals_the_fused_one_and_leaves_masks_to_it(options, monkeypatch):
     torch.manual_seed(0)
     inputs, calls, by_head = torch.randn(3, 2, 4, 9, 8).bfloat16(), [], frozen._attention_by_head
+    monkeypatch.setattr(frozen, "_is_long_bfloat16", lambda _: True)
     monkeypatch.setattr(frozen, "_attention_by_head", lambda *x: calls.append(1) or by_head(*x))
     with torch.no_grad(), frozen.FastProducts():
         found = F.scaled_dot_product_attention(*inputs, **options)

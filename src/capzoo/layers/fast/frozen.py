@@ -8,8 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from capzoo.layers.fast.cpu import fast_linear, has_onednn, onednn_linear
+from capzoo.layers.fast.cpu import abilities, fast_linear, has_onednn, onednn_linear
 from capzoo.layers.fast.switch import is_plain
+
+MANY_TOKENS = 512
 
 
 def _applies(x: Tensor) -> bool:
@@ -17,17 +19,21 @@ def _applies(x: Tensor) -> bool:
 
 
 class FastProducts(TorchFunctionMode):
-    """Inside it, any library's network gets `fast_linear`, and attention in bfloat16 goes head by head."""
+    """Inside it, any library's network gets `fast_linear`, and long attention in bfloat16 goes head by head."""
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func is F.linear and not kwargs and _applies(args[0]):
             return fast_linear(*args)
-        if func is F.scaled_dot_product_attention and len(args) == 3 and args[0].dtype == torch.bfloat16:
+        if func is F.scaled_dot_product_attention and len(args) == 3 and _is_long_bfloat16(args[0]):
             others = (value for name, value in kwargs.items() if name != "scale")
             if _applies(args[0]) and all(not isinstance(value, Tensor) and not value for value in others):
                 return _attention_by_head(*args, kwargs.get("scale"))
         return func(*args, **kwargs)
+
+
+def _is_long_bfloat16(queries: Tensor) -> bool:
+    return queries.dtype == torch.bfloat16 and queries.shape[-2] >= MANY_TOKENS and not abilities().get("amx_bf16")
 
 
 def _attention_by_head(queries: Tensor, keys: Tensor, values: Tensor, scale: float | None = None) -> Tensor:
