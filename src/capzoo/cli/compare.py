@@ -33,7 +33,7 @@ def main(argv: list[str]) -> None:
     references = references_for(
         every, options.references, options.split, images=options.images, **data_options(options)
     )
-    captions = read_alike(every, references)
+    captions = read_alike(every, references, options.results_column)
     texts = [text for entry in references.entries for text in entry.captions]
     written = [text for own in captions.values() for text in own.values()]
     tokenizer = choose_tokenizer(texts, options.tokenizer, results=written, usual=recorded)

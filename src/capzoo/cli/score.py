@@ -26,7 +26,6 @@ def main(argv: list[str]) -> None:
     add = parser.add_argument
     add("results", metavar="RESULTS", type=Path, help="the captions to score: a caption file, or one caption per line")
     add("references", metavar="REFERENCES", type=Path, nargs="?", help="the true captions: a file or a dataset folder")
-    add("--results_column", metavar="NAME", help="the column of the results that holds the model's captions")
     add("--frequencies_from", metavar="REFERENCES", type=Path, help="take CIDEr-D's n-gram weights from this corpus")
     add("--baseline", metavar="RESULTS", type=Path, help="test whether the difference from these results is chance")
     add("--intervals", action="store_true", help="add 95%% bootstrap confidence intervals")
@@ -86,6 +85,7 @@ def add_scoring_options(parser: argparse.ArgumentParser) -> None:
     """Those of the metrics, and those of `fit` that say how references are read."""
     add_metric_options(parser)
     add = parser.add_argument
+    add("--results_column", metavar="NAME", help="the column of the results that holds the model's captions")
     add("--images", metavar="DIR", type=Path, help="the photos, for image-text metrics (default: the dataset folder)")
     add("--split", metavar="train|val|test", help="use only this split of the references, as `capzoo test` does")
     add = parser.add_argument_group("reading the references").add_argument

@@ -50,10 +50,10 @@ class SavedResults:
         """The photos that have no caption here, because the model trained on them."""
         return set(map(str, self.record.get("left_out", ())))
 
-    def read(self, references: Captions) -> dict[str, str]:
+    def read(self, references: Captions, column: str | None) -> dict[str, str]:
         """One caption for each image, under the references' ids."""
         try:
-            captions = load_results(self.path, references, Options())
+            captions = load_results(self.path, references, Options(caption_column=None if self.record else column))
         except CapzooError as error:
             raise CapzooError(str(error) if str(self.path) in str(error) else f"{self.path}: {error}") from error
         known = {str(entry.id) for entry in references.entries}
@@ -100,10 +100,13 @@ def scene_references(split: str) -> Captions:
     return Captions(entries, [], [], "")
 
 
-def read_alike(results: Sequence[SavedResults], references: Captions) -> dict[Path, dict[str, str]]:
+def read_alike(
+    results: Sequence[SavedResults], references: Captions, column: str | None = None
+) -> dict[Path, dict[str, str]]:
     """Each file's captions, under the references' ids, less the photos that any of the models trained on."""
     seen = set().union(*(each.left_out for each in results))
-    captions = {each.path: {k: v for k, v in each.read(references).items() if k not in seen} for each in results}
+    whole = {each.path: each.read(references, column) for each in results}
+    captions = {path: {image: own[image] for image in own if image not in seen} for path, own in whole.items()}
     if not any(captions.values()):
         raise CapzooError("One model or another trained on every photo. Test on others, or with --include_seen.")
     if seen:
