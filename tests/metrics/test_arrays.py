@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from capzoo.metrics.arrays import batches, find, pair_keys, ranked, starts_of
+from capzoo.metrics.arrays import find, pair_keys, ranked
 
 
 @pytest.mark.parametrize("count", [0, 1, 500, 30_000])
@@ -15,12 +15,3 @@ def test_ranking_and_finding_pairs_act_as_a_dict(count, largest):
     assert (keys.tolist(), ranks.tolist()) == (list(places), [places[key] for key in wanted[:count].tolist()])
     expected = [(index, places[key]) for index, key in enumerate(wanted.tolist()) if key in places]
     assert list(zip(*find(keys, wanted), strict=True)) == expected
-
-
-@pytest.mark.parametrize("size", [1, 5, 40, 1000])
-def test_batches_cover_every_run_once_and_stay_small(size):
-    starts = starts_of(np.random.default_rng(size).choice([0, 0, 1, 4, 30], 60))
-    found = batches(starts, size)
-    assert [run for first, end in found for run in range(first, end)] == list(range(60))
-    assert all(first < end and starts[end - 1] - starts[first] < size for first, end in found)
-    assert len(found) <= starts[-1] // size + 1

@@ -86,7 +86,7 @@ def test_the_lowest_is_the_best_in_a_comparison(capzoo_cli):
         (instances(LABELS | {3: ["aeroplane"]}), REFERENCES, "labels aeroplane"),
         (instances(LABELS, area=5), None, "objects that the references name"),
         (json.dumps({"images": [], "annotations": [{"image_id": 1, "caption": "a"}]}), REFERENCES, "categories"),
-        ("[1, ", REFERENCES, "is not JSON"),
+        ("[1, ", REFERENCES, "JSONDecodeError"),
     ],
 )
 def test_unusable_labels_are_refused(content, references, message):

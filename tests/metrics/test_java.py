@@ -54,13 +54,6 @@ def test_missing_corenlp_is_refused_up_front(stand_in_java, monkeypatch):
         parse_metrics("spice")
 
 
-@pytest.mark.parametrize(("version", "warned"), [("1.8.0", False), ("17.0.1", True)])
-def test_spice_warns_of_a_new_java(stand_in_java, corenlp, caplog, version, warned):
-    stand_in_java(SPICE, version)
-    assert parse_metrics("spice") == ("spice",)
-    assert ("Put Java 8" in caplog.text) == warned
-
-
 def test_spice_is_sent_tokenised_text_and_read_by_id(stand_in_java, corenlp):
     stand_in_java(SPICE)
     evaluation = Scorer(REFERENCES).evaluate(RESULTS, "spice")

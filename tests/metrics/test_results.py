@@ -84,7 +84,7 @@ REFERENCES = {
     ],
 )
 def test_ids_match_with_or_without_folder_and_suffix(name, image):
-    assert list(score([{"image": name, "caption": "a"}], REFERENCES, per_image=True)["per_image"]) == [image]
+    assert list(score([{"image_id": name, "caption": "a"}], REFERENCES, per_image=True)["per_image"]) == [image]
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,6 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
 from capzoo.errors import CapzooError
-from capzoo.metrics import ngrams
-from capzoo.metrics import scorer as scorer_module
 from capzoo.metrics.names import parse_metrics
 from capzoo.metrics.scorer import Scorer
 from capzoo.metrics.word_ids import WordIds
@@ -37,19 +35,6 @@ def assert_equals_pycocoevalcap(scorer, results, tokenised_results, tokenised_re
 def test_random_corpora_equal_pycocoevalcap(random_corpus, seed):
     results, references = random_corpus(seed)
     assert_equals_pycocoevalcap(Scorer(references), results, results, references)
-
-
-@pytest.mark.parametrize("seed", range(10))
-@pytest.mark.parametrize("fixed", [False, True])
-def test_batches_change_no_bit_of_a_score(random_corpus, monkeypatch, seed, fixed):
-    results, references = random_corpus(seed, images=12)
-    references |= {0: [""], 5: [""], 11: [""]}
-    corpus = random_corpus(seed + 1)[1] if fixed else None
-    expected = Scorer(references, frequencies_from=corpus).evaluate(results).per_image()
-    for size in (1, 7, 100):
-        for module in (ngrams, scorer_module):
-            monkeypatch.setattr(module, "BATCH_WORDS", size)
-        assert Scorer(references, frequencies_from=corpus).evaluate(results).per_image() == expected
 
 
 @pytest.mark.parametrize("length", [62, 63, 64, 65, 130])

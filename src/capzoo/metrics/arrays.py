@@ -1,7 +1,6 @@
 """Operations on flat arrays that are cut into runs: run i is values[starts[i]:starts[i + 1]]."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +12,9 @@ class Sentences(NamedTuple):
     words: np.ndarray
     starts: np.ndarray
 
-    def part(self, first: int, end: int) -> "Sentences":
-        starts = self.starts[first : end + 1]
-        return Sentences(self.words[starts[0] : starts[-1]], starts - starts[0])
+    def take(self, chosen: np.ndarray) -> "Sentences":
+        places, starts = spans(self.starts, chosen)
+        return Sentences(self.words[places], starts)
 
 
 def starts_of(lengths: np.ndarray | Sequence[int]) -> np.ndarray:
@@ -36,12 +35,6 @@ def spans(starts: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarra
 def owners(starts: np.ndarray) -> np.ndarray:
     """For each element, the number of the run that holds it."""
     return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-
-
-def batches(starts: np.ndarray, size: int) -> list[tuple[int, int]]:
-    """The first and the end of each batch of whole runs. Without its last run, a batch has under `size` elements."""
-    _, firsts = np.unique(starts[:-1] // size, return_index=True)
-    return list(pairwise([*firsts.tolist(), len(starts) - 1]))
 
 
 def pair_keys(high: np.ndarray, low: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ import numpy as np
 
 from capzoo.datasets.formats.names import clean_name, image_id
 from capzoo.errors import CapzooError, some
+from capzoo.metrics.inputs import id_key
 from capzoo.text.tokenizer import tokenize
 
 _ANIMALS = "bird cat dog horse sheep cow elephant bear zebra giraffe animal cub".split()
@@ -28,43 +29,46 @@ class ObjectLabels:
     """The objects in each photo. The files are read in turn, and only until every photo is found."""
 
     def __init__(self, files: Sequence[Path]) -> None:
-        self._files, self._unread = files, list(files)
+        self._unread = list(files)
         self._objects: dict[str, set[str]] = {}
-        self.need_references = False
+        self._partial = False  # COCO's own files lack the objects that only the references name
 
-    def of(self, images: Sequence[Any]) -> list[set[str]]:
+    def of(self, images: Sequence[Any], *, alone: bool = False) -> list[set[str]]:
+        """`alone` says that no references will add to them."""
         keys = [str(image_id(clean_name(str(image)))) for image in images]
         while missing := [image for image, key in zip(images, keys, strict=True) if key not in self._objects]:
             if not self._unread:
-                raise CapzooError(f"{some(self._files)} has no object labels for image {some(missing)}. {_REMEDY}")
+                raise CapzooError(f"There are no object labels for image {some(missing)}. {_REMEDY}")
             self._read(self._unread.pop(0))
+        if alone and self._partial:
+            raise CapzooError("chair also counts the objects that the references name. Give them after the results.")
         return [self._objects[key] for key in keys]
 
     def _read(self, path: Path) -> None:
         try:  # most of the file is outlines, which would take gigabytes
             file = json.loads(path.read_bytes(), object_hook=lambda row: {k: row[k] for k in _FIELDS if k in row})
-            names = {row["id"]: row["name"].lower() for row in file["categories"]}
+            names = {row["id"]: row["name"].strip().lower() for row in file["categories"]}
             objects: dict[Any, set[str]] = {row["id"]: set() for row in file["images"]}
             for row in file["annotations"]:
                 objects[row["image_id"]].add(names[row["category_id"]])
-        except (ValueError, KeyError, TypeError, AttributeError):
-            raise CapzooError(f"{path} is not JSON with images, categories and annotations. {_REMEDY}") from None
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise CapzooError(f"{path} has no COCO labels ({type(error).__name__}: {error}). {_REMEDY}") from None
         if unknown := sorted(name for name in set().union(*objects.values()) if not _phrases().get(name)):
             raise CapzooError(f"{path} labels {some(unknown)}, and CHAIR knows only COCO's 80 objects. {_REMEDY}")
         for row in file["images"]:
-            own = self._objects[str(row["id"])] = {_phrases()[name] for name in objects[row["id"]]}
+            own = self._objects[id_key(row["id"])] = {_phrases()[name] for name in objects[row["id"]]}
             self._objects.setdefault(str(image_id(clean_name(row.get("file_name", "")))), own)
-        self.need_references |= any("area" in row for row in file["annotations"])  # as in COCO's own files
+        self._partial |= any("area" in row for row in file["annotations"])
 
 
 def find_objects(metrics: Sequence[Any], given: Any, references: Any) -> ObjectLabels | None:
     """If `metrics` has chair: the file that was `given`, or else the instances files beside the references' path."""
     if "chair" not in metrics:
         return None
-    if given is not None and (file := Path(given).expanduser()).is_file():
-        return ObjectLabels([file])
     if given is not None:
-        raise CapzooError(f"--objects {given}: no such file. {_REMEDY}")
+        if not (file := Path(given).expanduser()).is_file():
+            raise CapzooError(f"--objects {given}: no such file. {_REMEDY}")
+        return ObjectLabels([file])
     if isinstance(references, str | os.PathLike):
         folder = path if (path := Path(references).expanduser()).is_dir() else path.parent
         if files := [*folder.glob("instances*.json"), *folder.glob("annotations/instances*.json")]:

@@ -1,13 +1,13 @@
 """From per-image statistics to corpus scores, confidence intervals and significance."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from capzoo.datasets.corpus import ImageId
 from capzoo.metrics.bleu import bleu
-from capzoo.metrics.inputs import require_same_images
 from capzoo.metrics.meteor import meteor
 from capzoo.metrics.names import SCORE_KEYS
 from capzoo.metrics.statistics import describe
@@ -23,10 +23,10 @@ class Evaluation:
     captions: list[list[str]]  # tokenised
     rows: dict[str, np.ndarray]
     signature: str
-    _draws: dict[tuple[int, int], dict[str, np.ndarray]] = field(default_factory=dict, init=False, repr=False)
 
     def scores(self) -> dict[str, float]:
-        return {key: float(value) for key, value in _scores(_weighted(self.rows, np.ones(len(self.ids)))).items()}
+        totals = {name: rows.sum(axis=0) for name, rows in self.rows.items()}
+        return {key: float(value) for key, value in _scores(totals).items()}
 
     def summary(self, *, intervals: bool = False, statistics: bool = False) -> dict[str, Any]:
         summary: dict[str, Any] = {**self.scores(), "signature": self.signature}
@@ -37,27 +37,22 @@ class Evaluation:
         columns = {key: values.tolist() for key, values in _scores(self.rows).items()}
         return {image: {key: columns[key][row] for key in columns} for row, image in enumerate(self.ids)}
 
-    def intervals(self, resamples: int = RESAMPLES, seed: int = 0) -> dict[str, list[float]]:
+    def intervals(self) -> dict[str, list[float]]:
         """95% percentile intervals, from drawing images with replacement. Document frequencies stay as they are."""
-        return {key: _interval(values) for key, values in self._resampled(resamples, seed).items()}
+        return {key: _interval(values) for key, values in self._resampled().items()}
 
-    def paired_test(
-        self, baseline: "Evaluation", resamples: int = RESAMPLES, seed: int = 0
-    ) -> dict[str, dict[str, Any]]:
+    def paired_test(self, baseline: "Evaluation") -> dict[str, dict[str, Any]]:
         """The gap in each score, with its interval from drawing the same images for both systems.
 
         The p-value is by approximate randomisation: how often swapping their captions at random gives a gap this wide.
         """
-        require_same_images(self.ids, baseline.ids)
-        random, images = np.random.default_rng(seed), len(self.ids)
-        shared = [name for name in self.rows if name in baseline.rows]
-        changes = {name: baseline.rows[name] - self.rows[name] for name in shared}
-        moved = [_weighted(changes, np.zeros(images))]  # draw 0 swaps nothing
-        moved += [_weighted(changes, random.integers(2, size=images)) for _ in range(resamples)]
-        shifts = _stack(moved)
-        ours = _scores({name: self.rows[name].sum(axis=0) + shifts[name] for name in shared})
-        theirs = _scores({name: baseline.rows[name].sum(axis=0) - shifts[name] for name in shared})
-        own_draws, their_draws = self._resampled(resamples, seed), baseline._resampled(resamples, seed)
+        random, images = np.random.default_rng(0), len(self.ids)
+        changes = {name: baseline.rows[name] - self.rows[name] for name in self.rows if name in baseline.rows}
+        swaps = (random.integers(2, size=images) if draw else np.zeros(images) for draw in range(RESAMPLES + 1))
+        shifts = _totals(changes, swaps)  # draw 0 swaps nothing
+        ours = _scores({name: self.rows[name].sum(axis=0) + shifts[name] for name in shifts})
+        theirs = _scores({name: baseline.rows[name].sum(axis=0) - shifts[name] for name in shifts})
+        own_draws, their_draws = self._resampled(), baseline._resampled()
         tests = {}
         for key in ours:
             gaps = ours[key] - theirs[key]
@@ -70,16 +65,14 @@ class Evaluation:
             }
         return tests
 
-    def _resampled(self, resamples: int, seed: int) -> dict[str, np.ndarray]:
-        """The intervals and every paired test share these draws."""
-        if (resamples, seed) not in self._draws:
-            random, images = np.random.default_rng(seed), len(self.ids)
-            counts = (np.bincount(random.integers(images, size=images), minlength=images) for _ in range(resamples))
-            self._draws[resamples, seed] = _scores(_stack([_weighted(self.rows, each) for each in counts]))
-        return self._draws[resamples, seed]
+    def _resampled(self) -> dict[str, np.ndarray]:
+        """The draws are always the same, so those of two systems are paired."""
+        random, images = np.random.default_rng(0), len(self.ids)
+        counts = (np.bincount(random.integers(images, size=images), minlength=images) for _ in range(RESAMPLES))
+        return _scores(_totals(self.rows, counts))
 
 
-def averaged(scores: np.ndarray) -> np.ndarray:
+def averaged(scores: np.ndarray | list[float]) -> np.ndarray:
     """The rows of a metric whose corpus score is the mean over images: each score, and a count of 1."""
     return np.column_stack([scores, np.ones(len(scores))])
 
@@ -88,12 +81,10 @@ def _interval(draws: np.ndarray) -> list[float]:
     return np.percentile(draws, [2.5, 97.5]).tolist()
 
 
-def _weighted(rows: dict[str, np.ndarray], weights: np.ndarray) -> dict[str, np.ndarray]:
-    return {name: weights.astype(np.float64) @ values for name, values in rows.items()}
-
-
-def _stack(draws: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    return {name: np.stack([draw[name] for draw in draws]) for name in draws[0]}
+def _totals(rows: dict[str, np.ndarray], draws: Iterable[np.ndarray]) -> dict[str, np.ndarray]:
+    """(draws, columns) for each metric. A draw has a weight for each image."""
+    totals = [{name: weights.astype(np.float64) @ own for name, own in rows.items()} for weights in draws]
+    return {name: np.stack([draw[name] for draw in totals]) for name in rows}
 
 
 def _scores(totals: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -18,10 +18,9 @@ def package_file(name: str) -> Path:
     raise CapzooError(f"pycocoevalcap/{name} is missing. Run `pip install --force-reinstall pycocoevalcap`.")
 
 
-def require(metric: str) -> str:
-    """Java's version text. Finding `java` is not enough: macOS has one that only says Java is not installed."""
-    remedy = f"Install a Java runtime and put it on PATH, or leave {metric} out of the metrics."
-    return run(metric, ["-version"], timeout=60, remedy=remedy).stderr
+def require(metric: str) -> None:
+    """Finding `java` is not enough: macOS has one that only says Java is not installed."""
+    run(metric, ["-version"], timeout=60, remedy=f"Install Java on PATH, or leave {metric} out of the metrics.")
 
 
 def run(

@@ -1,7 +1,9 @@
 """The metrics that can be asked for, and the scores that each gives."""
 
+import math
 import pkgutil
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from capzoo.errors import CapzooError, first_line
@@ -35,9 +37,9 @@ def parse_metrics(metrics: Metrics, *, photos: bool = False) -> tuple[Metric, ..
         if name in JAVA_METRICS:
             from capzoo.metrics import java, spice  # they bring NumPy, which `--help` and `list` do not need
 
-            version = java.require(str(name))
+            java.require(str(name))
             if name == "spice":
-                spice.require(version)
+                spice.class_path()  # refuses if a jar is missing
         if name in IMAGE_METRICS and not photos:
             raise CapzooError(f"{name} needs the photos. Name their folder with --images, or use `capzoo test`.")
     return listed
@@ -70,6 +72,18 @@ def imported(function: Metric) -> Callable[..., Any]:
     if not callable(found := found() if isinstance(found, type) else found):
         raise CapzooError(f"{function} cannot be called. Name a function, or a class that has __call__.")
     return found
+
+
+def own_scores(
+    function: Callable[..., Any], captions: Sequence[str], references: Iterable[Sequence[str]], **others: Any
+) -> list[float]:
+    """Call a user's metric or reward. It gets copies, so that it cannot change another score."""
+    answer = function(list(captions), list(map(list, references)), **others)
+    with suppress(TypeError, ValueError):
+        if len(scores := list(map(float, answer))) == len(captions) and all(map(math.isfinite, scores)):
+            return scores
+    (name,) = score_keys([function])
+    raise CapzooError(f"{name} gave {answer!r:.60} for {len(captions):,} captions. Return a finite number for each.")
 
 
 def score_keys(metrics: Sequence[Metric]) -> list[str]:

@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from capzoo.metrics.arrays import Sentences, batches, find, owners, pair_keys, ranked, spans
+from capzoo.metrics.arrays import Sentences, find, owners, pair_keys, ranked, spans
 
 ORDERS = 4
-BATCH_WORDS = 2**16  # of references. The arrays for this many stay in the processor's cache, and bound the memory.
 _NO_GRAM = -1  # where the sentence ends too soon
 
 
@@ -42,12 +41,10 @@ class NgramTable:
         self._starts = references.starts
         self._keys: dict[int, np.ndarray] = {}  # by order: the sorted keys, whose places are the grams
         self._grams, self._idf = _number(references, self._learn), []
-        word_starts = references.starts[image_starts]
+        image = owners(references.starts[image_starts])  # of each word that counts
         for grams in self._grams:
-            frequencies = np.zeros(grams.max(initial=0) + 2, np.int64)  # the last stands for all that no reference has
-            for first, end in batches(word_starts, BATCH_WORDS):
-                own = word_starts[first : end + 1]
-                np.add.at(frequencies, _count(grams[own[0] : own[-1]], owners(own)).gram, 1)
+            size = grams.max(initial=0) + 2  # the last entry stands for all the n-grams that no reference has
+            frequencies = np.bincount(_count(grams[: len(image)], image).gram, minlength=size)
             self._idf.append(np.log(len(image_starts) - 1) - np.log(frequencies.clip(min=1)))
 
     def match(self, candidates: Sentences, images: np.ndarray, chosen: np.ndarray, image_starts: np.ndarray) -> Matches:

@@ -1,7 +1,7 @@
 """Reading references and results, and matching the results to the references' images."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -10,7 +10,6 @@ from typing import Any
 from capzoo.datasets.formats.entries import CaptionedImage, CaptionFile, Options
 from capzoo.datasets.formats.names import literal_id
 from capzoo.datasets.formats.read import BINARY, NoImages, text_of
-from capzoo.datasets.formats.records import Record, read_records
 from capzoo.datasets.readers.assemble import Captions, read_captions
 from capzoo.datasets.readers.matching import Finder
 from capzoo.errors import CapzooError, some
@@ -45,7 +44,7 @@ def load_results(source: ResultsSource, references: Captions | None, options: Op
     if isinstance(source, Mapping):
         results = checked_results(source.items())
     elif not isinstance(source, str | PathLike):
-        results = _results_of_records(source, options)
+        results = _results_of_records(source)
     else:
         path = Path(source).expanduser()
         try:
@@ -72,7 +71,10 @@ def read_results(path: Path, options: Options | None = None) -> dict[str, str]:
     read = read_captions(path, replace(options or Options(), results=True))
     for note in read.notes:
         logger.warning("%s", note)
-    return _one_each(read.entries, path)
+    try:
+        return checked_results((entry.id, entry.captions) for entry in read.entries)
+    except CapzooError as error:
+        raise CapzooError(f"{path}: {error} If these are the references, they come second.") from None
 
 
 def _references_of_mapping(references: Mapping[Any, Any]) -> Captions:
@@ -87,13 +89,11 @@ def _references_of_mapping(references: Mapping[Any, Any]) -> Captions:
     return Captions([image for image in images if image.captions], bare, notes, "")
 
 
-def _results_of_records(records: Any, options: Options) -> dict[str, str]:
-    """From a list such as COCO's results, in memory."""
-    if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
-        raise CapzooError('Results are [{"image_id": 42, "caption": "a dog"}, ...] or {42: "a dog", ...}.')
-    file = CaptionFile(Path("the results"), replace(options, results=True))
-    read_records(file, [Record({key: _plain(value) for key, value in record.items()}) for record in records])
-    return _one_each(file.entries.values(), file.path)
+def _results_of_records(records: Any) -> dict[str, str]:
+    try:
+        return checked_results((row.get("image_id", row.get("image")), row["caption"]) for row in records)
+    except (KeyError, TypeError, AttributeError):
+        raise CapzooError('Results are [{"image_id": 42, "caption": "a dog"}, ...] or {42: "a dog", ...}.') from None
 
 
 def _results_of_lines(path: Path, entries: list[CaptionedImage], options: Options) -> dict[str, str]:
@@ -152,15 +152,3 @@ def _aliases(entries: list[CaptionedImage]) -> dict[str, dict[str, CaptionedImag
             images = columns.setdefault(column, {})
             images[value] = entry if images.get(value, entry) is entry else None
     return columns
-
-
-def _one_each(entries: Iterable[CaptionedImage], path: Path) -> dict[str, str]:
-    try:
-        return checked_results((entry.id, entry.captions) for entry in entries)
-    except CapzooError as error:
-        raise CapzooError(f"{path}: {error} If these are the references, they come second.") from None
-
-
-def _plain(value: Any) -> Any:
-    """A number from NumPy or torch as Python's."""
-    return value.item() if getattr(value, "ndim", None) == 0 else value

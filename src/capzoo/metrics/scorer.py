@@ -2,14 +2,14 @@
 
 import logging
 import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from capzoo.errors import CapzooError, some
-from capzoo.metrics.arrays import Sentences, batches, starts_of
+from capzoo.metrics.arrays import Sentences, spans, starts_of
 from capzoo.metrics.bleu import bleu_statistics
 from capzoo.metrics.chair import ObjectLabels, chair_rows
 from capzoo.metrics.cider import cider_d
@@ -17,8 +17,8 @@ from capzoo.metrics.evaluation import Evaluation, averaged
 from capzoo.metrics.image_text import PhotoScorer
 from capzoo.metrics.inputs import checked_references, checked_results, id_key
 from capzoo.metrics.meteor import meteor_statistics
-from capzoo.metrics.names import DEFAULT_METRICS, JAVA_METRICS, Metrics, listed_metrics, score_keys
-from capzoo.metrics.ngrams import BATCH_WORDS, NgramTable
+from capzoo.metrics.names import DEFAULT_METRICS, JAVA_METRICS, Metrics, listed_metrics, own_scores, score_keys
+from capzoo.metrics.ngrams import NgramTable
 from capzoo.metrics.rouge import rouge_l
 from capzoo.metrics.word_ids import WordIds
 from capzoo.text.suitability import choose_tokenizer
@@ -28,6 +28,7 @@ from capzoo.version import __version__
 logger = logging.getLogger(__name__)
 
 Results = Mapping[Any, str]
+_BATCH = 1000  # images. Their arrays stay in the processor's cache, and bound the memory.
 
 
 class Scorer:
@@ -53,7 +54,7 @@ class Scorer:
         self._references = {} if references is None else checked_references(references)
         self.tokenizer = tokenizer or choose_tokenizer(list(chain(*self._references.values())))
         tokenize("", self.tokenizer)  # refuses an unknown name now
-        self.photos, self._objects = photos or PhotoScorer({}), objects
+        self.photos, self._objects = photos or PhotoScorer({}), objects or ObjectLabels([])
         self._ids = {id_key(image): image for image in self._references}
         self._corpus = None if frequencies_from is None else list(checked_references(frequencies_from).values())
         self._index: _Index | None = None
@@ -72,7 +73,8 @@ class Scorer:
         if self._references:
             index = self._indexed(references)
             candidates = index.words.encode(texts)
-            captions, rows = index.words.decode(candidates), index.rows(candidates, metrics)
+            captions = index.words.decode(candidates)
+            rows = {name: own for name, own in index.rows(candidates).items() if name in metrics}
             share = len(keys) if len(keys) == len(self._ids) else f"{len(keys)}/{len(self._ids)}"
             fields = {"tok": self.tokenizer, "images": share, **index.signature}
         else:
@@ -83,7 +85,7 @@ class Scorer:
             logger.warning("CIDEr-D is 0 by definition for one image: its weights compare images with each other.")
 
         if "chair" in metrics:
-            labels = self._labels(ids)
+            labels = self._objects.of(ids, alone=not self._references)
             rows |= chair_rows(texts, references, labels)
             fields["objects"] = digest(labels)
         for name in (name for name in JAVA_METRICS if name in metrics):
@@ -93,7 +95,8 @@ class Scorer:
                 logger.error("%s", error)
         rows |= self.photos.rows(metrics, dict(zip(keys, texts, strict=True)), references)
         for function in filter(callable, metrics):
-            rows |= _own_rows(function, texts, references, ids)
+            (key,) = score_keys([function])
+            rows[key] = averaged(own_scores(function, texts, references, image_ids=list(ids)))
         fields |= {**self.photos.signature(metrics), "capzoo": __version__}
         return Evaluation(ids, captions, rows, "|".join(f"{name}:{value}" for name, value in fields.items()))
 
@@ -117,14 +120,6 @@ class Scorer:
             self._index = _Index(references, self._corpus, self.tokenizer)
         return self._index
 
-    def _labels(self, ids: list[Any]) -> list[set[str]]:
-        if self._objects is None:
-            raise CapzooError("chair needs each photo's objects. Use `capzoo.score` with objects=FILE.")
-        labels = self._objects.of(ids)
-        if self._objects.need_references and not self._references:
-            raise CapzooError("chair also counts the objects that the references name. Give them after the results.")
-        return labels
-
 
 class _Index:
     """The references of the images being scored, as word ids and as a table of n-grams."""
@@ -132,9 +127,9 @@ class _Index:
     def __init__(self, references: list[list[str]], corpus: list[list[str]] | None, tokenizer: TokenizerName) -> None:
         self.texts, self.words = references, WordIds(tokenizer)
         self._image_starts = starts_of(list(map(len, references)))
-        self._first = sum(map(len, corpus or ()))  # the table holds the corpus, and then the references
         sentences = self.words.encode(chain(*corpus or (), *references))
-        self._references = sentences.part(self._first, self._first + self._image_starts[-1])
+        self._first = sum(map(len, corpus or ()))  # the table holds the corpus, and then the references
+        self._references = sentences.take(self._first + np.arange(self._image_starts[-1]))
         counted = starts_of(list(map(len, corpus or references)))
         self._table = NgramTable(self.words.split_at_spaces(sentences), counted)
         sizes = sorted(set(map(len, references)))
@@ -144,24 +139,15 @@ class _Index:
             "df": f"fixed-{len(corpus)}-{self.words.checksum(sentences, counted)}" if corpus else "scored",
         }
 
-    def rows(self, candidates: Sentences, metrics: Sequence[Any]) -> dict[str, np.ndarray]:
-        """The rows of BLEU, ROUGE-L and CIDEr-D, where they are asked for. Each image has one candidate."""
-        parts: dict[str, list[np.ndarray]] = {name: [] for name in DEFAULT_METRICS if name in metrics}
-        split = self.words.split_at_spaces(candidates)
-        for first, end in batches(self._references.starts[self._image_starts], BATCH_WORDS):
-            own = self._image_starts[first : end + 1]
-            starts = own - own[0]
-            if "bleu" in parts or "cider_d" in parts:
-                chosen = self._first + np.arange(own[0], own[-1])
-                matches = self._table.match(split.part(first, end), np.arange(end - first), chosen, starts)
-            if "bleu" in parts:
-                parts["bleu"].append(bleu_statistics(matches))
-            if "rouge_l" in parts:
-                references = self._references.part(own[0], own[-1])
-                parts["rouge_l"].append(averaged(rouge_l(candidates.part(first, end), references, starts)))
-            if "cider_d" in parts:
-                parts["cider_d"].append(averaged(cider_d(matches)))
-        return {name: np.concatenate(rows) for name, rows in parts.items()}
+    def rows(self, candidates: Sentences) -> dict[str, np.ndarray]:
+        """The rows of BLEU, ROUGE-L and CIDEr-D. Each image has one candidate."""
+        split, parts = self.words.split_at_spaces(candidates), []
+        for images in np.array_split(np.arange(len(self.texts)), len(self.texts) // _BATCH + 1):
+            chosen, starts = spans(self._image_starts, images)
+            matches = self._table.match(split.take(images), images - images[0], self._first + chosen, starts)
+            rouge = rouge_l(candidates.take(images), self._references.take(chosen), starts)
+            parts.append([bleu_statistics(matches), averaged(rouge), averaged(cider_d(matches))])
+        return dict(zip(("bleu", "rouge_l", "cider_d"), map(np.concatenate, zip(*parts, strict=True)), strict=True))
 
 
 def digest(groups: Iterable[Iterable[str]]) -> str:
@@ -175,14 +161,3 @@ def _java_rows(name: str, captions: list[str], references: list[list[str]], toke
 
     ours, *theirs = ([" ".join(tokenize(text, tokenizer)) for text in texts] for texts in (captions, *references))
     return meteor_statistics(ours, theirs) if name == "meteor" else averaged(spice_scores(ours, theirs))
-
-
-def _own_rows(
-    function: Callable[..., Any], captions: list[str], references: list[list[str]], ids: list[Any]
-) -> dict[str, np.ndarray]:
-    """The function gets copies, so that it cannot change another metric's score."""
-    (key,), answer = score_keys([function]), function(list(captions), list(map(list, references)), image_ids=list(ids))
-    scores = np.array([float(each) for each in answer] if np.iterable(answer) else [])
-    if len(scores) != len(captions) or not np.isfinite(scores).all():
-        raise CapzooError(f"{key} gave {answer!r:.60} for {len(captions):,} captions. Return a finite number for each.")
-    return {key: averaged(scores)}

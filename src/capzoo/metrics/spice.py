@@ -1,9 +1,7 @@
 """SPICE (Anderson et al., 2016), through its jar and Stanford CoreNLP 3.6.0."""
 
 import json
-import logging
 import os
-import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,19 +12,10 @@ from capzoo.errors import CapzooError
 from capzoo.files import cache_folder, write_json
 from capzoo.metrics import java
 
-logger = logging.getLogger(__name__)
-
 START_SECONDS, SECONDS_PER_CAPTION = 600.0, 1.0
 CORENLP_JARS = ("stanford-corenlp-3.6.0.jar", "stanford-corenlp-3.6.0-models.jar")
 _CORENLP_URL = "https://nlp.stanford.edu/software/stanford-corenlp-full-2015-12-09.zip"
 _REMEDY = "SPICE is built for Java 8 and needs 8 GB of free memory; put Java 8 first on PATH and score again."
-
-
-def require(java_version: str) -> None:
-    _class_path()
-    version = re.search(r'version "(\d+)', java_version)
-    if version and int(version[1]) >= 15:  # which dropped the JavaScript engine that SPICE asks for
-        logger.warning("spice is likely to fail on Java %s. Put Java 8 first on PATH.", version[1])
 
 
 def spice_scores(candidates: Sequence[str], references: Sequence[Sequence[str]]) -> np.ndarray:
@@ -36,7 +25,7 @@ def spice_scores(candidates: Sequence[str], references: Sequence[Sequence[str]])
     with tempfile.TemporaryDirectory(prefix="capzoo-") as folder:
         request, answer = Path(folder, "captions.json"), Path(folder, "scores.json")
         write_json(request, [{"image_id": image, "test": ours, "refs": theirs} for image, (ours, theirs) in pairs])
-        program = ["-Xmx8G", "-cp", _class_path(), "edu.anu.spice.SpiceScorer"]
+        program = ["-Xmx8G", "-cp", class_path(), "edu.anu.spice.SpiceScorer"]
         java.run("spice", [*program, str(request), "-out", str(answer), "-silent"], timeout=timeout, remedy=_REMEDY)
         try:
             scores = {row["image_id"]: row["scores"]["All"]["f"] for row in json.loads(answer.read_bytes())}
@@ -45,7 +34,7 @@ def spice_scores(candidates: Sequence[str], references: Sequence[Sequence[str]])
             raise CapzooError(f"spice: Java did not write a score for each image. {_REMEDY}") from None
 
 
-def _class_path() -> str:
+def class_path() -> str:
     jar = java.package_file("spice/spice-1.0.jar")
     ours = cache_folder() / "spice"
     folders = [jar.parent / "lib", ours]  # pycocoevalcap downloads CoreNLP into the first

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from capzoo.metrics.arrays import Sentences, owners, spans, starts_of
+from capzoo.metrics.arrays import Sentences, owners, starts_of
 from capzoo.text.tokenizer import TokenizerName, chunk_tokens, tokenize
 
 
@@ -45,8 +45,8 @@ class WordIds(dict[str, bytes]):
         if "\xa0" not in "".join(self._ids):
             return sentences
         parts = _unpacked([self._packed(word.split()) for word in list(self._ids)])
-        places, offsets = spans(parts.starts, sentences.words)
-        return Sentences(parts.words[places], offsets[sentences.starts])
+        words, offsets = parts.take(sentences.words)
+        return Sentences(words, offsets[sentences.starts])
 
     def checksum(self, sentences: Sentences, image_starts: np.ndarray) -> str:
         """Identifies each image's words and their places, whatever the order of the images or of their sentences."""

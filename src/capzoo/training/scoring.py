@@ -95,10 +95,8 @@ class Scoring:
             references = {example.id: example.captions for example in self._captioned}
             photos = PhotoScorer({example.id: example.path for example in self._captioned}, **self.judges)  # type: ignore[arg-type]
             chosen = choose_tokenizer(list(chain(*references.values())), usual=tokenizer)
-            self._scorer = (
-                (self._captioned, tokenizer),
-                Scorer(references, chosen, None, photos, self._objects(trainer)),
-            )
+            scorer = Scorer(references, chosen, photos=photos, objects=self._objects(trainer))
+            self._scorer = (self._captioned, tokenizer), scorer
         return self._scorer[1]
 
     def _objects(self, trainer: Any) -> ObjectLabels | None:
