@@ -115,7 +115,7 @@ def test_siglip_score_is_the_cosine_and_needs_no_references(place, siglip, capzo
 
 def test_photos_are_found_by_the_references_file_names(place, siglip, tmp_path):
     images = [{"id": 70 - n, "file_name": image} for n, image in enumerate(RESULTS)]
-    captions = [{"image_id": image["id"], "id": n, "caption": "a dog"} for n, image in enumerate(images)]
+    captions = [{"image_id": image["id"], "id": n, "caption": f"dog {n}"} for n, image in enumerate(images)]
     (tmp_path / "coco.json").write_text(json.dumps({"images": images, "annotations": captions}))
     options = {"metrics": "siglip_score", "images": place / "photos", "siglip_model": str(place / "s")}
     by_number = capzoo.score({70 - n: text for n, text in enumerate(TEXTS)}, tmp_path / "coco.json", **options)

@@ -43,7 +43,7 @@ def test_missing_java_is_refused_up_front(metric, monkeypatch):
 def test_a_java_that_does_not_work_is_refused_up_front(stand_in_java, tmp_path):
     stand_in_java("")
     (tmp_path / "bin" / "java").write_text("#!/bin/sh\necho Unable to locate a Java Runtime >&2\nexit 1\n")
-    with pytest.raises(CapzooError, match=r"Unable to locate.*Install a Java"):
+    with pytest.raises(CapzooError, match=r"Unable to locate.*Install Java"):
         parse_metrics("meteor")
 
 
