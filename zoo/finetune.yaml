@@ -1,5 +1,5 @@
 # Teach a trained model your own photos and words. docs/finetuning.md explains it.
-#   capzoo fit --config zoo/finetune.yaml --init_from everyday --data.root DIR
+#   capzoo fit --config zoo/finetune.yaml --init_from general --data.root DIR
 # The epochs, the warm-up and finetune.keep follow from the data, unless you set them.
 finetune:
   enabled: true

@@ -1,3 +1,6 @@
+from .cli.lightning import CaptionCLI as CaptionCLI
+from .data.batches import Batch as Batch
+from .data.collate import Collate as Collate
 from .data.datamodule import CaptionDataModule as CaptionDataModule
 from .data.inputs import Inputs as Inputs
 from .decoding.results import CaptionResult as CaptionResult
@@ -25,7 +28,10 @@ from .models.smolvlm import SmolVLM as SmolVLM
 from .models.up_down import UpDown as UpDown
 from .models.x_transformer import XTransformer as XTransformer
 from .models.xlan import XLAN as XLAN
+from .registry.finetune import finetune as finetune
+from .registry.init_from import init_from as init_from
 from .registry.load import load as load
+from .report.api import write_report as write_report
 from .report.notebook import explain as explain
 
 __version__: str

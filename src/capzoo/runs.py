@@ -1,14 +1,16 @@
 """Run folders: `runs/<config name>/version_N/`, with `checkpoints/best.ckpt` and `checkpoints/last.ckpt` inside."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import Timeout
 
 from capzoo.errors import CapzooError
-from capzoo.files import writing
+from capzoo.files import locked, writing
 
-CHECKPOINTS, LOCK = "checkpoints", ".lock"
+CHECKPOINTS, LOCK, METRICS_FILE = "checkpoints", ".lock", "metrics.csv"
 
 
 def runs_folder(root: str | Path | None) -> Path:
@@ -29,19 +31,17 @@ def claim_run(parent: Path) -> Path:
         return folder
 
 
-def lock_run(run: Path) -> BaseFileLock:
-    """Take the run for this process. The system frees the lock when the process ends, however it ends."""
-    lock = FileLock(run / LOCK, timeout=0)
-    with writing(run):
+@contextmanager
+def lock_run(run: Path) -> Iterator[None]:
+    """Take the run for this process. The lock is freed when the process ends, however it ends."""
+    with ExitStack() as held:
         try:
-            lock.acquire()
+            held.enter_context(locked(run / LOCK, wait=False))
         except Timeout:
             raise CapzooError(
                 f"Another process is training {run}. Stop it first, or start a new run from this one with --init_from."
             ) from None
-        except NotImplementedError:  # some network disks have no locks, which must not prevent training
-            pass
-    return lock
+        yield
 
 
 def best_checkpoint(run: Path) -> Path | None:

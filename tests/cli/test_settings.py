@@ -10,9 +10,10 @@ import pytest
 import torch
 import yaml
 
-from capzoo.cli.settings import Settings
+from capzoo.cli.main import main
 from capzoo.errors import CapzooError
 from support.datasets import SMALL_RUN, karpathy_dataset
+from support.training import parsed
 
 
 @pytest.fixture(autouse=True)
@@ -20,16 +21,8 @@ def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def parsed(*words):
-    settings = Settings("fit", None, [str(word) for word in words])
-    settings.complete({})
-    return settings.plain()
-
-
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    from capzoo.cli.main import main
-
     folder = tmp_path_factory.mktemp("settings")
     root = karpathy_dataset(folder / "first")
     assert main(["fit", *SMALL_RUN, "--data.root", str(root), "--trainer.default_root_dir", str(folder)]) == 0
@@ -39,12 +32,12 @@ def run(tmp_path_factory):
 def test_a_file_for_the_data_section_names_other_data_in_every_command(capzoo_cli, run, tmp_path):
     karpathy_dataset(tmp_path / "other", ["train", "train", "val", "test"])
     Path("other.yaml").write_text("captions: other/dataset.json\n")
-    capzoo_cli("test", "--ckpt_path", run, "--data", "other.yaml", "--output", "out")
+    capzoo_cli("test", "--ckpt_path", run, "--data", "other.yaml", "--output", "out", "--include_seen")
     assert [each["image_id"] for each in json.loads(Path("out/captions.json").read_text())] == ["3.png"]
     fitted = capzoo_cli("fit", "--init_from", run, "--data=other.yaml", "--trainer.max_steps", 1)
     assert "other: 2 training images" in fitted.err
     Path("other.yaml").write_text("root: other/images\n")
-    capzoo_cli("predict", "--ckpt_path", run, "--data", "other.yaml", "--output", "out")
+    capzoo_cli("predict", "--ckpt_path", run, "--data", "other.yaml", "--output", "out", "--include_seen")
     assert len(json.loads(Path("out/captions.json").read_text())) == 4
 
 
@@ -114,6 +107,12 @@ def test_a_name_that_is_a_file_stays_a_name_and_an_empty_section_is_nothing():
         {"trainer": {"callbacks": "[absent.Hook]"}},
         {"trainer": {"callbacks+": "absent.Hook"}},
         {"trainer.callbacks": "absent.Hook"},
+        {"optimizer": {"class_path": "absent.Hook"}},
+        {"lr_scheduler": "absent.Hook"},
+        {"metrics": ["bleu,absent.hook"]},
+        {"scst": {"reward": "absent.hook"}},
+        {"scst": {"reward": {"absent.hook": 1}}},
+        {"scst": {"reward.absent.hook": 1}},
         {"config": {"trainer": {"callbacks": "absent.Hook"}}},
     ],
 )
@@ -122,26 +121,26 @@ def test_a_resume_imports_no_class_that_its_config_names_in_any_spelling(capzoo_
     checkpoint["capzoo"]["provenance"]["config"] |= entries
     torch.save(checkpoint, "edited.ckpt")
     said = capzoo_cli("fit", "--ckpt_path", "edited.ckpt", fails=True).err
-    assert "add --trust_code" in said or "is not from `capzoo fit`" in said
+    assert "add --trust_code" in said or "cannot be resumed" in said
 
 
 def test_test_prints_its_config_without_a_model(capsys):
     with pytest.raises(SystemExit):
-        Settings("test", None, ["--print_config"])
+        main(["test", "--print_config"])
     assert yaml.safe_load(capsys.readouterr().out)["data"]["batch_size"] == 20
 
 
 @pytest.mark.parametrize("command", ["fit", "test"])
 def test_print_config_takes_its_flags(capsys, command):
     with pytest.raises(SystemExit):
-        Settings(command, None, ["--data.batch_size", "3", "--print_config=skip_default"]).complete({})
+        main([command, "--data.batch_size", "3", "--print_config=skip_default"])
     assert yaml.safe_load(capsys.readouterr().out)["data"] == {"batch_size": 3}
 
 
 def test_a_printed_config_gives_the_same_settings(capsys):
     words = ["--config", "zoo/glied.yaml", "--model.heads", "2", "--trainer.max_epochs", "-1"]
     with pytest.raises(SystemExit):
-        parsed(*words, "--print_config")
+        main(["fit", *words, "--print_config"])
     Path("printed.yaml").write_text(printed := capsys.readouterr().out)
     assert yaml.safe_load(printed)["model"]["init_args"]["heads"] == 2
     assert parsed("--config", "printed.yaml") == parsed(*words)

@@ -5,21 +5,23 @@ import numpy as np
 import pytest
 from pycocoevalcap.bleu.bleu import Bleu
 
+import capzoo
+from capzoo.datasets.corpus import Example
 from capzoo.errors import CapzooError
 from capzoo.metrics.reward import Reward
+from support.image_text import noisy_photos, save_both_towers
 
 END = 2
 
 
+def text(words):
+    return " ".join(f"w{word}" for word in words if word != END)
+
+
 def make_reward(references, **weights):
-    captions = [caption for image in references for caption in image]
-    words = np.array([word for caption in captions for word in caption], np.int32)
-    starts = [np.cumsum([0, *map(len, runs)]) for runs in (captions, references)]
-    return Reward(words, *starts, end=END, **weights)
-
-
-def padded(samples, width=12):
-    return np.array([sample + [0] * (width - len(sample)) for sample in samples])
+    examples = [Example(i, "", tuple(map(text, image))) for i, image in enumerate(references)]
+    reward = Reward(examples, "ptb", weights or {"cider_d": 1})
+    return lambda images, samples: reward(images, list(map(text, samples)), np.array([END in each for each in samples]))
 
 
 def grams(words, n):
@@ -54,23 +56,39 @@ def test_random_batches_equal_the_equations(seed):
     images = rng.integers(1, 6, size=12)
     samples = [sentence([*known, 3, 9]) + [END] * rng.integers(2) for _ in images]
 
-    def text(words):
+    def spelt(words):
         return " ".join(map(str, words))
 
     cider = np.array([plain_cider(sample, image, ended) for sample, image in zip(samples, images, strict=True)])
-    theirs = {row: list(map(text, ended[image])) for row, image in enumerate(images)}
-    bleu = Bleu(4).compute_score(theirs, {row: [text(sample)] for row, sample in enumerate(samples)}, verbose=0)[1][3]
-    assert make_reward(references)(images, padded(samples)) == pytest.approx(cider)
-    mixed = make_reward(references, cider_weight=0.5, bleu_weight=2.0)
-    assert mixed(images, padded(samples)) == pytest.approx(0.5 * cider + 2 * np.array(bleu))
+    theirs = {row: list(map(spelt, ended[image])) for row, image in enumerate(images)}
+    bleu = Bleu(4).compute_score(theirs, {row: [spelt(sample)] for row, sample in enumerate(samples)}, verbose=0)[1][3]
+    assert make_reward(references)(images, samples) == pytest.approx(cider)
+    mixed = make_reward(references, cider_d=0.5, bleu4=2.0)
+    assert mixed(images, samples) == pytest.approx(0.5 * cider + 2 * np.array(bleu))
 
 
-def test_the_end_token_counts_and_what_follows_it_does_not():
-    reward = make_reward([[[4, 5, 6]], [[7, 8]]])
-    samples = padded([[4, 5, 6, END], [4, 5, 6, END, 7, END, 8], [4, 5, 6], []])
-    whole, trailing, unfinished, empty = reward(np.zeros(4, int), samples)
-    assert whole == trailing == pytest.approx(10)
-    assert 0 == empty < unfinished < 7.5
+def test_the_end_counts():
+    whole, unfinished, empty = make_reward([[[4, 5, 6]], [[7, 8]]])(np.zeros(3, int), [[4, 5, 6, END], [4, 5, 6], []])
+    assert whole == pytest.approx(10) and 0 == empty < unfinished < 7.5
+
+
+def test_an_image_text_score_is_that_of_the_scorer(tmp_path, monkeypatch):
+    save_both_towers("siglip", tmp_path / "judge")
+    monkeypatch.setattr("capzoo.metrics.image_text.SIGLIP", str(tmp_path / "judge"))
+    photos, images, captions = noisy_photos(tmp_path, 2), [1, 1, 0], ["a red dog", "blue cat", "green picture"]
+    reward = Reward([Example(i, str(path), ("a cat",)) for i, path in enumerate(photos)], "ptb", {"siglip_score": 2})
+    expected = [
+        2 * capzoo.score({0: caption}, {0: ["a cat"]}, metrics="siglip_score", images={0: photos[i]})["siglip_score"]
+        for i, caption in zip(images, captions, strict=True)
+    ]
+    assert reward(np.array(images), captions, np.ones(3, bool)) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("answer", [[1.0], [math.nan, 1.0], 3.0])
+def test_an_own_reward_must_give_a_number_for_each_caption(answer):
+    reward = Reward([Example(0, "", ("a cat",))], "ptb", {(lambda *_, **__: answer): 1})
+    with pytest.raises(CapzooError, match="a number for each"):
+        reward(np.zeros(2, int), ["a", "b"], np.ones(2, bool))
 
 
 def test_an_image_needs_a_reference():

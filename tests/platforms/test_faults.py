@@ -64,9 +64,9 @@ def freeze_cache(read_only, tmp_path):
 
 
 def test_a_run_in_training_cannot_be_resumed_by_another_process(fit, capzoo_cli, monkeypatch):
-    from capzoo.training.run_logger import RunLogger
+    from capzoo.training.run_folder import RunFolder
 
-    refusals, original = [], RunLogger.on_train_batch_end
+    refusals, original = [], RunFolder.on_train_batch_end
 
     def resume_meanwhile(self, trainer, *more):
         original(self, trainer, *more)
@@ -74,7 +74,7 @@ def test_a_run_in_training_cannot_be_resumed_by_another_process(fit, capzoo_cli,
             refusals.append("")
             refusals[0] = capzoo_cli("fit", "--ckpt_path", RUN, "--recipe.lr", 0.123, fails=True).err
 
-    monkeypatch.setattr(RunLogger, "on_train_batch_end", resume_meanwhile)
+    monkeypatch.setattr(RunFolder, "on_train_batch_end", resume_meanwhile)
     fit("--trainer.max_epochs", 2)
     assert "Another process is training" in refusals[0]
     assert "0.123" not in (RUN / "config.yaml").read_text(encoding="utf-8")
@@ -85,13 +85,24 @@ def test_a_killed_process_frees_its_run(tmp_path):
     from capzoo.errors import CapzooError
     from capzoo.runs import lock_run
 
-    code = "import sys, pathlib, capzoo.runs as r; held = r.lock_run(pathlib.Path(sys.argv[1])); input('held\\n')"
+    code = "import sys, pathlib, capzoo.runs as r\nwith r.lock_run(pathlib.Path(sys.argv[1])): input('held\\n')"
     with subprocess.Popen([sys.executable, "-c", code, tmp_path], stdin=-1, stdout=-1, text=True) as other:
         assert other.stdout.readline() == "held\n"
-        with pytest.raises(CapzooError, match="Another process"):
-            lock_run(tmp_path)
+        with pytest.raises(CapzooError, match="Another process"), lock_run(tmp_path):
+            pass
         other.kill()
-    lock_run(tmp_path).release()
+    with lock_run(tmp_path):
+        pass
+
+
+def test_a_disk_without_locks_still_trains(fit, monkeypatch):
+    fcntl = pytest.importorskip("fcntl")
+
+    def no_locks(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(fcntl, "flock", no_locks)
+    assert "Best validation" in fit().out
 
 
 @on_linux

@@ -14,6 +14,7 @@ import pytest
 from capzoo.cli.main import main
 from capzoo.errors import CapzooError
 from capzoo.files import write_text
+from capzoo.training.run_folder import RunFolder
 from capzoo.training.run_logger import RunLogger, read_curves
 from support.datasets import SMALL_RUN, karpathy_dataset
 
@@ -77,7 +78,7 @@ def test_another_program_that_holds_a_file_is_waited_for_and_then_named(tmp_path
 
 
 def test_curves_that_are_open_in_a_spreadsheet_lose_no_row(tmp_path, monkeypatch):
-    logger = RunLogger(tmp_path, tmp_path)
+    logger = RunLogger(RunFolder(tmp_path, tmp_path / "checkpoints/last.ckpt"))
     logger.log_metrics({"loss": 3}, 0)
     with monkeypatch.context() as patch:
         patch.setattr(Path, "open", refuse)

@@ -21,8 +21,8 @@ def environment(**more):
     return os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": loopback} | more
 
 
-def torchrun(port, *words):
-    return [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1", f"--master-port={port}", *words]
+def torchrun(port, *words, at="127.0.0.1"):
+    return [sys.executable, "-m", "torch.distributed.run", f"--master-addr={at}", f"--master-port={port}", *words]
 
 
 def on_two_processes(folder, jobs):
@@ -49,17 +49,20 @@ def _work():
     rank, outcomes = int(os.environ["RANK"]), {}
     for name, (argv, watch) in json.loads(Path("jobs.json").read_text()).items():
         print(f"--- {name}", file=sys.stderr)
+        words = [word.replace("{rank}", str(rank)) for word in argv]  # as if each had a disk of its own
         with (
             watching(**(watch if rank else {})) as seen,
             patch.object(Backbone, "extract", autospec=True, side_effect=Backbone.extract) as extract,
             contextlib.redirect_stdout(io.StringIO()) as out,
+            contextlib.redirect_stderr(io.StringIO()) as err,
         ):
             try:
-                status = main([*argv, "--trainer.devices", "2", "--trainer.strategy", "ddp"])
+                status = main([*words, "--trainer.devices", "2", "--trainer.strategy", "ddp"])
             except SystemExit as stop:
                 status = stop.code
         extracted = sum(len(call.args[1]) for call in extract.call_args_list)
         outcomes[name] = {"status": status, "seen": seen, "extracted": extracted, "out": out.getvalue()}
+        outcomes[name]["err"] = err.getvalue()
     Path(f"rank{rank}.json").write_text(json.dumps(outcomes))
 
 

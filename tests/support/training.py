@@ -8,6 +8,7 @@ import pytest
 import torch
 import yaml
 
+import capzoo
 from capzoo.files import zoo_folder
 from capzoo.models.captioner import Captioner
 from capzoo.models.stored import import_class
@@ -45,6 +46,27 @@ def small_fit(root, options="", config="xlan", dropout=0.2):
 def small_scst(model, options=""):
     usual = "--data.batch_size 4 --trainer.max_epochs 1 --trainer.log_every_n_steps 1 --trainer.accelerator cpu"
     return ["fit", "--config", "zoo/scst.yaml", "--init_from", str(model), *usual.split(), *options.split()]
+
+
+def configured(*words):
+    """The CLI of a `fit` that is set up, and not run."""
+    return capzoo.CaptionCLI(args=[str(word) for word in words], run=False)
+
+
+class _Parsed(BaseException):
+    pass
+
+
+def parsed(*words, command="fit"):
+    """The settings that these words give, in plain values. Nothing is built, so no data need exist."""
+
+    class Parsing(capzoo.CaptionCLI):
+        def before_instantiate_classes(self):
+            raise _Parsed(yaml.safe_load(self.command_parser.dump(self.config[command], skip_unset=False)))
+
+    with pytest.raises(_Parsed) as done:
+        Parsing(args=[command, *map(str, words)])
+    return done.value.args[0]
 
 
 def run_in(root, version=0):

@@ -11,8 +11,8 @@ import yaml
 from ablation_tables import tables, verdict
 from pages import END, generated_part
 
-from capzoo.cli.settings import Settings
 from support.datasets import SMALL_RUN, karpathy_dataset
+from support.training import parsed
 
 PLAN = yaml.safe_load(Path(ablations.__file__).with_suffix(".yaml").read_text())
 
@@ -33,7 +33,7 @@ def test_a_claim_must_clear_both_kinds_of_noise(difference, interval, expected):
 def test_the_plan_parses_and_compares_runs_of_one_study(tmp_path):
     for run in ablations.planned(PLAN, tmp_path, tmp_path).values():
         if not run.start:
-            Settings("validate" if "model" in run.study else "fit", None, run.options).complete({})
+            parsed(*run.options)
     for study in PLAN["studies"]:
         assert {name for _, *names in study["claims"] for name in names} <= study["runs"].keys()
 

@@ -9,17 +9,16 @@ from lightning.pytorch import Trainer
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from capzoo.data.batches import Batch, Request
+from capzoo.data.batches import Request
 from capzoo.datasets.corpus import Example
 from capzoo.decoding.decode import decode
 from capzoo.decoding.options import Decoding
 from capzoo.decoding.sampling import sample
 from capzoo.layers.captions import Captions
-from capzoo.text.vocabulary import TokenizedCaptions
 from capzoo.training.loss import share_of_global_loss
 from capzoo.training.recipe import SCST
 from capzoo.training.scst import SelfCritic
-from capzoo.training.teacher_forcing import step_through
+from capzoo.training.teacher_forcing import cross_entropy, step_through
 from support.models import TINY, WORDS, random_layers, random_words, tiny_model
 
 SEARCHES = [
@@ -51,16 +50,15 @@ def test_nothing_follows_the_default_device(name):
     """The model is on the CPU, so that a tensor that is made without `device=` is on the wrong one."""
     model, trainer = tiny_model(name).train(), Trainer(accelerator="cpu", logger=False)
     layers, (words, owners) = random_layers(model), random_words(model)
-    batch = Batch(Request(np.arange(3), 0, False), [layers], words, owners)
-    text = TokenizedCaptions.of([Example(i, "", (" ".join(WORDS[i:]),)) for i in range(3)], model.vocabulary)
+    request, examples = Request(np.arange(3)), [Example(i, "", (" ".join(WORDS[i:]),)) for i in range(3)]
     model.decoding, model.scst = Decoding(max_length=3), SCST(True, "greedy", samples=2)
-    model._critic = SelfCritic(model.scst, text, model.vocabulary)
+    critic = SelfCritic(model.scst, examples, model.vocabulary)
     with torch.device("meta"), OneDevice():
         features, captions = model.inputs.features_from(layers), Captions(words, owners, 3, model.device)
         memory = model.encode(features)
-        losses = [model._cross_entropy(memory, captions), model._self_critical(features, memory, batch)]
+        losses = [cross_entropy(model, memory, captions), critic(model, features, memory, request.indices)]
         auxiliary = model.auxiliary_loss(memory, captions)
-        total = sum(share_of_global_loss(loss, auxiliary, batch.request, trainer)[0] for loss in losses)
+        total = sum(share_of_global_loss(loss, auxiliary, request, trainer)[0] for loss in losses)
         (total + step_through(model, memory, captions, own_words=0.5).mean()).backward()
         found = [decode(model.eval(), memory, options).scores for options in SEARCHES]
     assert all(x.isfinite().all() for x in [total, *found])
@@ -76,7 +74,7 @@ def test_nothing_stays_on_the_cpu(name, monkeypatch):
     model.to("meta")
     with OneDevice():
         memory, captions = model.memory_of([layers]), Captions(words[:, :2], owners, 3, model.device)
-        total = model._cross_entropy(memory, captions).total + sample(model, memory, 2, SEARCHES[0]).scores.sum()
+        total = cross_entropy(model, memory, captions).total + sample(model, memory, 2, SEARCHES[0]).scores.sum()
         auxiliary = model.auxiliary_loss(memory, captions)
         (total if auxiliary is None else total + auxiliary).backward()
         found = [decode(model.eval(), memory, options).words for options in SEARCHES]

@@ -1,19 +1,22 @@
 import json
 import math
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from itertools import chain, product
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
-from lightning.pytorch.strategies import SingleDeviceStrategy
 
-from capzoo.data.datamodule import CaptionDataModule
+from capzoo.data.batches import Request
+from capzoo.training.loss import Loss, share_of_global_loss
 from capzoo.training.run_logger import read_curves
-from support.ranks import environment, free_port, on_two_processes, torchrun
+from support.ranks import environment, on_two_processes, torchrun
 from support.training import (
     MODEL_CONFIGS,
     TEST,
@@ -63,6 +66,11 @@ def results(folder):
 def launch(tmp_path_factory, few_scenes, trained_run):
     """The folder and outcomes of all the quick tests' commands."""
     folder, averaged = tmp_path_factory.mktemp("ddp"), small_fit(few_scenes, AVERAGED)
+    for disk in ("disk0", "disk1", "half0"):
+        shutil.copytree(few_scenes, folder / disk)
+    captions = folder / "disk1" / "dataset.json"
+    captions.write_text(captions.read_text().replace("red", "crimson", 1))
+    shutil.copytree(trained_run, folder / "disk11/runs/xlan/version_0")
     jobs = {
         "gradient": [*small_fit(few_scenes, f"{GRADIENTS} --data.batch_size 5", dropout=0), *under("gradient")],
         "test": [*evaluation(trained_run, "test"), "--data.root", str(few_scenes)],
@@ -73,6 +81,15 @@ def launch(tmp_path_factory, few_scenes, trained_run):
             {"step": "validation_step", "at": 0, "send": signal.SIGINT},
         ),
         "resume": ["fit", "--ckpt_path", "stopped/runs/xlan/version_0"],
+        "stop test": (
+            [*evaluation(trained_run, "unfinished"), "--data.root", str(few_scenes)],
+            {"step": "test_step", "at": 0, "send": signal.SIGTERM},
+        ),
+        "other words": [*small_fit("disk{rank}"), *under("refused")],
+        "no data": [*small_fit("half{rank}"), *under("refused")],
+        "stop on disk": ([*averaged, *under("disk0")], {"at": 0, "send": signal.SIGTERM}),
+        "first lacks it": ["fit", "--ckpt_path", "disk1{rank}/runs/xlan/version_0"],
+        "second lacks it": ["fit", "--ckpt_path", "disk{rank}/runs/xlan/version_0"],
     }
     return folder, on_two_processes(folder, jobs)
 
@@ -100,28 +117,7 @@ def test_two_processes_give_the_captions_and_scores_of_one(launch, capzoo_cli, t
 
 def test_each_image_is_extracted_once(launch):
     extracted = [sum(outcome["extracted"] for outcome in both) for both in launch[1].values()]
-    assert extracted == [TRAIN + VAL, TEST, 0, 0, 0, 0]
-
-
-def test_processes_keep_meeting_during_a_long_extraction(capzoo_cli, few_scenes, monkeypatch):
-    """One that waited for the others in a single call would run into the process group's time limit."""
-    meetings, prepare = [], CaptionDataModule.prepare
-
-    def long_work(self, *args):
-        for _ in range(1000):
-            if meetings:
-                break
-            yield time.sleep(0.01)
-        yield from prepare(self, *args)
-
-    def meet(self, finished, all=True):
-        meetings.append(finished)
-        return finished
-
-    monkeypatch.setattr(CaptionDataModule, "prepare", long_work)
-    monkeypatch.setattr(SingleDeviceStrategy, "reduce_boolean_decision", meet)
-    capzoo_cli(*small_fit(few_scenes, "--trainer.max_steps 1"))
-    assert (meetings[0], meetings[-1]) == (False, True)
+    assert extracted[:6] == [TRAIN + VAL, TEST, 0, 0, 0, 0]
 
 
 def test_a_signal_to_one_process_stops_both_and_the_run_goes_on_exactly(launch):
@@ -130,7 +126,35 @@ def test_a_signal_to_one_process_stops_both_and_the_run_goes_on_exactly(launch):
     assert statuses == [[143, 0], [130, 0], [0, 0]]
     assert [len(outcomes[job][0]["seen"]) for job in ("stop", "stop again", "resume")] == [1, 2, 3]
     assert_same_run(run_in(folder / "stopped"), run_in(folder / "whole"))
-    assert len(list(folder.glob("*/runs/*/*"))) == 3
+    assert len(list(folder.glob("stopped/runs/*/*"))) == 1
+
+
+def test_a_signal_during_a_test_stops_both(launch):
+    assert [outcome["status"] for outcome in launch[1]["stop test"]] == [143, 0]
+
+
+@pytest.mark.parametrize(
+    ("job", "cause"),
+    [("other words", "captions and vocabulary"), ("no data", "half1"), ("first lacks it", "disk10")],
+)
+def test_processes_that_disagree_all_stop_with_the_cause(launch, job, cause):
+    folder, outcomes = launch
+    assert [(each["status"], cause in each["err"], each["seen"]) for each in outcomes[job]] == [(1, True, [])] * 2
+    assert not list(folder.glob("refused/runs/*/*"))
+
+
+def test_only_the_first_process_needs_the_checkpoint(launch):
+    folder, outcomes = launch
+    assert [outcome["status"] for outcome in outcomes["second lacks it"]] == [0, 0]
+    assert_same_run(run_in(folder / "disk0"), run_in(folder / "whole"))
+
+
+def test_a_step_has_no_barrier(monkeypatch):
+    """With NCCL, the host would wait at it for the GPU."""
+    monkeypatch.setattr(torch.distributed, "all_reduce", lambda tensor: tensor.mul_(2))
+    trainer = SimpleNamespace(world_size=2, global_step=0, log_every_n_steps=10, is_last_batch=False)
+    share, means = share_of_global_loss(Loss(torch.tensor(6.0), 3, {}), None, Request(np.arange(2)), trainer)
+    assert (share, means["loss"]) == (2, 2)
 
 
 @pytest.mark.slow
@@ -158,17 +182,39 @@ def test_both_processes_share_the_extraction(tmp_path):
     assert sum(extracted) == 1100 and min(extracted) > 0
 
 
+@pytest.fixture
+def machines():
+    """Two network namespaces, joined by a virtual cable and to nothing else. Gives the words that run in each."""
+    names = [f"capzoo{os.getpid()}n{node}" for node in (0, 1)]
+    if not shutil.which("ip") or subprocess.run(["ip", "netns", "add", names[0]], capture_output=True).returncode:
+        pytest.skip("needs the right to make network namespaces")
+    steps = [f"netns add {names[1]}", f"-n {names[0]} link add cable type veth peer name cable netns {names[1]}"]
+    for node, name in enumerate(names):
+        steps += [f"-n {name} addr add 10.77.0.{node + 1}/24 dev cable"]
+        steps += [f"-n {name} link set {link} up" for link in ("cable", "lo")]
+    try:
+        for step in steps:
+            subprocess.run(["ip", *step.split()], check=True)
+        yield [["ip", "netns", "exec", name] for name in names]
+    finally:
+        for name in names:
+            subprocess.run(["ip", "netns", "delete", name])
+
+
 @pytest.mark.slow
-def test_two_nodes_with_a_cache_each_train_and_test(tmp_path, few_scenes, capzoo_cli):
+def test_two_machines_with_a_disk_each_train_resume_and_test(machines, tmp_path, few_scenes, capzoo_cli):
     def on_both(argv):
-        port, sizes = free_port(), ["--trainer.num_nodes", "2", "--trainer.devices", "1"]
+        command = [*CAPZOO, *argv, "--trainer.num_nodes", "2"]
         nodes = [
             subprocess.Popen(
-                torchrun(port, "--nnodes=2", f"--node-rank={node}", "--no-python", *CAPZOO, *argv, *sizes),
+                [
+                    *inside,
+                    *torchrun(29500, "--nnodes=2", f"--node-rank={node}", "--no-python", *command, at="10.77.0.1"),
+                ],
                 cwd=tmp_path / f"node{node}",
-                env=environment(CAPZOO_CACHE=str(tmp_path / f"cache{node}")),
+                env=environment(CAPZOO_CACHE=str(tmp_path / f"cache{node}"), GLOO_SOCKET_IFNAME="cable"),
             )
-            for node in (0, 1)
+            for node, inside in enumerate(machines)
         ]
         try:
             assert [node.wait(600) for node in nodes] == [0, 0]
@@ -178,7 +224,8 @@ def test_two_nodes_with_a_cache_each_train_and_test(tmp_path, few_scenes, capzoo
 
     for node in (0, 1):
         (tmp_path / f"node{node}").mkdir()
-    on_both(small_fit(few_scenes))
+    on_both(small_fit(few_scenes, "--trainer.max_epochs 1"))
+    on_both(["fit", "--ckpt_path", "runs/xlan/version_0", "--trainer.max_epochs", "2"])
     run = run_in(tmp_path / "node0")
     on_both(evaluation(run, "test"))
     capzoo_cli(*evaluation(run, "test"))

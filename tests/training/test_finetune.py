@@ -12,18 +12,14 @@ import torch
 import torch.nn.functional as F
 
 import capzoo
-from capzoo.cli.finetune import plan
-from capzoo.cli.init_from import stored_settings
 from capzoo.cli.main import main
-from capzoo.cli.settings import Settings
 from capzoo.data.batches import Batch, Request
 from capzoo.datasets.scenes import scenes_corpus
 from capzoo.layers.captions import Captions
-from capzoo.registry.load import resolve
 from capzoo.text.tokens import END, UNKNOWN
 from capzoo.training.new_words import start_new_words, word_weights
 from support.models import random_layers, tiny_model
-from support.training import Killed, checkpoint, curve, run_in, small_fit, watching
+from support.training import Killed, checkpoint, configured, curve, run_in, small_fit, watching
 
 CPU = torch.device("cpu")
 
@@ -71,6 +67,14 @@ def test_the_new_word_takes_the_place_of_the_old_one_on_unseen_photos(tuned, tra
     assert old.sum() >= 5 and zorb[old].mean() > 0.8 and zorb[~old].mean() < 0.3
 
 
+def test_python_fine_tunes_to_the_same_model_as_the_command(tuned, trained_run, zorbs, tmp_path):
+    model = capzoo.finetune(trained_run, zorbs, max_epochs=3, accelerator="cpu", default_root_dir=tmp_path)
+    theirs = capzoo.load(tuned[0])
+    assert model.vocabulary == theirs.vocabulary and model.decoding == theirs.decoding
+    torch.testing.assert_close(model.state_dict(), theirs.state_dict(), rtol=0, atol=0)
+    assert len(curve(run_in(tmp_path), "val/loss")) == 3
+
+
 def test_known_words_are_held_and_the_rest_learns_slowly(tuned, trained_run):
     old, new = capzoo.load(trained_run), capzoo.load(tuned[0])
     for theirs, ours in zip(word_weights(old), word_weights(new), strict=True):
@@ -82,7 +86,7 @@ def test_known_words_are_held_and_the_rest_learns_slowly(tuned, trained_run):
 def test_the_best_checkpoint_has_the_lowest_validation_loss(tuned, zorbs):
     model, total, tokens = capzoo.load(tuned[0]), 0, 0
     data = capzoo.CaptionDataModule(str(zorbs), batch_size=1, max_words=40)
-    list(data.prepare([model.inputs], ["val"], CPU))
+    data.prepare([model.inputs], ["val"], CPU)
     for batch in data.loader("val"):
         captions = Captions(batch.words, batch.owners, 1, CPU)
         log_probs = F.log_softmax(model.teacher_force(model.memory_of(batch.activations), captions), -1)
@@ -140,30 +144,28 @@ def test_the_attribute_detector_is_left_alone(capzoo_cli, tmp_path, few_scenes, 
     assert not torch.equal(old["output.bias"], new["output.bias"][: len(old["output.bias"])])
 
 
-def planned(model, root, *options):
-    parent = resolve(model)
-    parent.description["decoding"]["no_repeat_words"] = True
-    settings = Settings("fit", "", ["--config", "zoo/finetune.yaml", "--data.root", str(root), *options])
-    settings.complete(stored_settings(parent, settings), parent)
-    plan(settings, parent)
-    return settings.config
+@pytest.fixture
+def planned(tmp_path, trained_run):
+    stored = checkpoint(trained_run, "best")
+    stored["capzoo"]["decoding"]["no_repeat_words"] = True
+    torch.save(stored, tmp_path / "parent.ckpt")
+    start = ["--config", "zoo/finetune.yaml", "--init_from", tmp_path / "parent.ckpt"]
+    return lambda root, *options: configured(*start, "--data.root", root, *options).config
 
 
-def test_the_run_is_fitted_to_the_data(tmp_path, trained_run, zorbs):
-    few, many = planned(trained_run, zorbs), planned(trained_run, dataset(tmp_path, renamed, photos=640))
+def test_the_run_is_fitted_to_the_data(tmp_path, planned, zorbs):
+    few, many = planned(zorbs), planned(dataset(tmp_path, renamed, photos=640))
     assert (few.trainer.max_epochs, few.trainer.check_val_every_n_epoch, few.recipe.warmup_steps) == (30, 10, 6)
     assert (many.trainer.max_epochs, many.trainer.check_val_every_n_epoch, many.recipe.warmup_steps) == (3, 1, 12)
     assert few.finetune.keep == 0.9 and few.no_repeat_words and not few.no_repeat_ngram_size
 
 
-def test_another_language_replaces_the_style_unless_the_user_says_otherwise(tmp_path, trained_run):
+def test_another_language_replaces_the_style_unless_the_user_says_otherwise(tmp_path, planned):
     root = dataset(tmp_path, lambda caption: caption[::-1])
-    config = planned(trained_run, root)
+    config = planned(root)
     assert config.finetune.keep == 0 and config.no_repeat_words is False and config.no_repeat_ngram_size == 3
-    assert planned(trained_run, root, "--no_repeat_ngram_size", "0").no_repeat_ngram_size == 0
-    config = planned(
-        trained_run, root, "--finetune.keep", "0.5", "--recipe.warmup_steps", "0", "--trainer.max_epochs", "7"
-    )
+    assert planned(root, "--no_repeat_ngram_size", "0").no_repeat_ngram_size == 0
+    config = planned(root, "--finetune.keep", "0.5", "--recipe.warmup_steps", "0", "--trainer.max_epochs", "7")
     assert (config.finetune.keep, config.recipe.warmup_steps, config.trainer.max_epochs) == (0.5, 0, 7)
 
 

@@ -7,13 +7,11 @@ from pathlib import Path
 import pytest
 import torch
 from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint, WeightAveraging
 from torch.overrides import TorchFunctionMode
 from torch.utils.data import DataLoader
 
 import capzoo
 from capzoo.models.captioner import Captioner
-from capzoo.training.lightning_internals import set_best
 from support.training import run_in, small_fit
 
 CHANGED = "Lightning has changed private state that capzoo/training/lightning_internals.py relies on"
@@ -35,10 +33,8 @@ class Plain(LightningModule):
 
 
 def test_lightning_keeps_its_state_where_capzoo_looks(tmp_path):
-    averaging, best = WeightAveraging(), ModelCheckpoint(tmp_path, monitor="score", mode="max")
-    set_best(best, "earlier.ckpt", torch.tensor(0.6))
     trainer = Trainer(
-        max_epochs=1, accelerator="cpu", logger=False, enable_progress_bar=False, callbacks=[averaging, best]
+        max_epochs=1, accelerator="cpu", logger=False, enable_progress_bar=False, default_root_dir=tmp_path
     )
     trainer.fit(Plain(), DataLoader(range(3)), DataLoader(range(2)))
     trainer.save_checkpoint(tmp_path / "last.ckpt")
@@ -46,7 +42,6 @@ def test_lightning_keeps_its_state_where_capzoo_looks(tmp_path):
     checks = {
         "the step that loggers get": lambda: trainer.fit_loop.epoch_loop._batches_that_stepped == 3,
         "that step in a checkpoint": lambda: loop["epoch_loop.state_dict"]["_batches_that_stepped"] == 3,
-        "the training loader's fetcher": lambda: hasattr(trainer.fit_loop, "_data_fetcher"),
         "the epoch counters": lambda: (
             loop["epoch_progress"]["total"].keys() == {"ready", "started", "processed", "completed"}
         ),
@@ -54,9 +49,6 @@ def test_lightning_keeps_its_state_where_capzoo_looks(tmp_path):
         "the validation counters": lambda: (
             loop["epoch_loop.val_loop.batch_progress"].keys() == {"total", "current", "is_last_batch"}
         ),
-        "the averaged model": lambda: averaging._average_model.module.weight < 1 and averaging._latest_update_step == 3,
-        "the averaging's key": lambda: averaging.state_key == "WeightAveraging",
-        "the score to beat": lambda: best.best_model_path == "earlier.ckpt",
     }
     for name, check in checks.items():
         try:
@@ -67,9 +59,7 @@ def test_lightning_keeps_its_state_where_capzoo_looks(tmp_path):
 
 
 def test_no_other_file_touches_it():
-    private = re.compile(
-        r"trainer(\.\w+)*\._[a-z]|fit_loop|\"loops\"|best_k_models|kth_|_average_model|lightning.*import _"
-    )
+    private = re.compile(r"trainer(\.\w+)*\._[a-z]|fit_loop|\"loops\"|_average_model|lightning.*import _")
     files = Path(capzoo.__file__).parent.rglob("*.py")
     assert [file.name for file in files if private.search(file.read_text(encoding="utf-8"))] == [
         "lightning_internals.py"
@@ -94,10 +84,10 @@ class HostReads(TorchFunctionMode):
 def test_the_host_waits_only_at_logging_steps(capzoo_cli, few_scenes, monkeypatch):
     reads = HostReads()
     monkeypatch.setattr(Captioner, "on_train_batch_start", lambda _, batch, index: setattr(reads, "step", index + 1))
-    options = "--data.batch_size 2 --trainer.max_epochs 1 --trainer.log_every_n_steps 4 --recipe.weight_averaging 0.5"
+    options = "--data.batch_size 2 --trainer.max_epochs 1 --trainer.log_every_n_steps 4"
     with reads:
         capzoo_cli(*small_fit(few_scenes, options))
-    assert reads.steps - {None} == {1, 4, 8, 11}  # the first starts the average, and the last ends the epoch
+    assert reads.steps - {None} == {4, 8, 11}  # the last ends the epoch
 
 
 @pytest.mark.parametrize("more", ["", "--trainer.val_check_interval 2"])

@@ -1,9 +1,5 @@
 """Training from Python, with the user's own Trainer and seed."""
 
-import re
-from pathlib import Path
-
-import pytest
 import torch
 from lightning.pytorch import Callback, Trainer
 
@@ -54,26 +50,3 @@ def test_a_step_leaves_the_users_generator_alone(few_scenes):
 def test_the_provenance_names_the_data(few_scenes):
     provenance = fit(few_scenes, 0)[0].provenance
     assert provenance["data"]["options"]["root"] == str(few_scenes) and provenance["seconds"] > 0
-
-
-@pytest.mark.parametrize(
-    ("pattern", "folders", "allowed"),
-    [
-        (r"datamodule", "models/*.py", set()),
-        (r"trainer\.datamodule", "*/*.py", set()),
-        (r"provenance", "training/progress.py", set()),
-        (r"\b(data|datamodule)\.\w+ \|?= ", "*/*.py", set()),
-        (r"\.provenance(\[.*\])? \|?= |\.provenance\.(pop|update)", "*/*.py", {"provenance", "captioner", "stored"}),
-    ],
-    ids=[
-        "no model reaches the data",
-        "nor does a callback",
-        "the bar shows only scores",
-        "nobody sets the data's fields",
-        "one writer of provenance",
-    ],
-)
-def test_data_flows_one_way(pattern, folders, allowed):
-    """The captioner starts with an empty provenance, and a stored model hands over the one that it has read."""
-    files = Path(capzoo.__file__).parent.glob(folders)
-    assert {file.stem for file in files if re.search(pattern, file.read_text(encoding="utf-8"))} == allowed

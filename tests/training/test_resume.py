@@ -1,3 +1,4 @@
+import json
 import shutil
 import signal
 from itertools import chain
@@ -23,6 +24,7 @@ STATEFUL = (
     "--recipe.weight_averaging 0.8 --trainer.accumulate_grad_batches 2 --data.num_workers 1 --recipe.schedule step "
     '--recipe.decay_epochs 1 --recipe.scheduled_sampling {"limit":0.5,"start":0,"every":1,"increase":0.5}'
 )
+OWN_OPTIMIZER = "--optimizer RAdam --optimizer.lr 2e-3 --lr_scheduler ExponentialLR --lr_scheduler.gamma 0.5"
 THRICE_AN_EPOCH = "--trainer.val_check_interval 2 --recipe.patience null"
 
 
@@ -67,10 +69,12 @@ def scores(monkeypatch):
         (STATEFUL, "training_step", 6, None, 0),
         (STATEFUL, "training_step", 8, signal.SIGTERM, 1),  # between two batches of one step
         (STATEFUL, "validation_step", 2, signal.SIGTERM, 0),  # while the averaged weights are swapped in
+        (OWN_OPTIMIZER, "training_step", 6, None, 0),
+        (OWN_OPTIMIZER, "validation_step", 0, signal.SIGTERM, 0),
         (THRICE_AN_EPOCH, "validation_step", 2, signal.SIGINT, 0),
         (THRICE_AN_EPOCH, "validation_step", 7, signal.SIGINT, 0),
     ],
-    ids=lambda value: {STATEFUL: "stateful", THRICE_AN_EPOCH: "thrice"}.get(value),
+    ids=lambda value: {STATEFUL: "stateful", THRICE_AN_EPOCH: "thrice", OWN_OPTIMIZER: "radam"}.get(value),
 )
 def test_a_resumed_run_equals_one_that_never_stopped(
     capzoo_cli, stop, few_scenes, finished_run, options, step, at, send, repeated
@@ -140,6 +144,42 @@ def test_a_finished_run_is_left_alone_until_it_is_given_more_epochs(capzoo_cli, 
     earlier = read_curves(finished_run())
     assert read_curves(run)[: len(earlier)] == earlier
     assert curve(run, "train/lr")[12:] == pytest.approx([0.003] * 6)
+
+
+def test_a_resume_from_the_best_checkpoint_leaves_the_run_as_it_is(capzoo_cli, tmp_path, few_scenes, scores):
+    scores(0.9, 0.3)
+    capzoo_cli(*small_fit(few_scenes, "--trainer.limit_train_batches 2"))
+    files = {path: path.read_bytes() for path in run_in(tmp_path).rglob("*") if path.is_file()}
+    capzoo_cli("fit", "--ckpt_path", "best", "--recipe.lr", 0.5)
+    assert files == {path: path.read_bytes() for path in run_in(tmp_path).rglob("*") if path.is_file()}
+    branch = run_in(tmp_path, 1)
+    assert [checkpoint(branch, name)["global_step"] for name in ("best", "last")] == [2, 4]
+    assert curve(branch, "val/cider_d") == pytest.approx([0.9, 0.3])
+
+
+@pytest.mark.parametrize("changed", ["photos", "captions"])
+def test_a_resume_refuses_other_contents_under_the_same_names(capzoo_cli, tmp_path, few_scenes, changed):
+    root = shutil.copytree(few_scenes, tmp_path / "data")
+    capzoo_cli(*small_fit(root, "--trainer.max_steps 1"))
+    dataset = json.loads((root / "dataset.json").read_text())
+    first, second = (image for image in dataset["images"][:2])
+    if changed == "photos":
+        shutil.copy(root / "images" / first["filename"], root / "images" / second["filename"])
+    else:
+        first["sentences"], second["sentences"] = second["sentences"], first["sentences"]
+        (root / "dataset.json").write_text(json.dumps(dataset))
+    assert f"changed {changed}" in capzoo_cli("fit", "--ckpt_path", "last", "--trainer.max_steps", 2, fails=True).err
+
+
+@pytest.mark.parametrize("command", ["test", "validate", "fit"])
+def test_sigterm_outside_training_exits_with_143(capzoo_cli, capsys, finished_run, command):
+    words = (
+        small_scst(finished_run()) if command == "fit" else [command, "--ckpt_path", finished_run(), "--output", "o"]
+    )
+    step = "test_step" if command == "test" else "validation_step"
+    with watching(step, 0, signal.SIGTERM), pytest.raises(SystemExit, match="143"):
+        capzoo_cli(*words)
+    assert "Stopped" in capsys.readouterr().err
 
 
 def test_a_resume_will_not_change_the_loss(capzoo_cli, finished_run):

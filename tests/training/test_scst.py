@@ -6,14 +6,14 @@ import torch
 from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 
-from capzoo.data.batches import Batch, Request
 from capzoo.datasets.corpus import Example
 from capzoo.decoding.options import Decoding
 from capzoo.decoding.sampling import greedy, sample
 from capzoo.decoding.steps import Decoded
 from capzoo.errors import CapzooError
+from capzoo.text.spelling import JOINER
 from capzoo.text.tokens import END, PAD
-from capzoo.text.vocabulary import TokenizedCaptions, Vocabulary
+from capzoo.text.vocabulary import Vocabulary
 from capzoo.training.recipe import SCST
 from capzoo.training.scst import SelfCritic
 from support.models import WORDS, forced_logits, random_layers, tiny_model
@@ -32,7 +32,7 @@ IMAGES = np.arange(3)
 
 def critic(**options):
     examples = [Example(i, "", tuple(captions)) for i, captions in enumerate(REFERENCES)]
-    return SelfCritic(SCST(**options), TokenizedCaptions.of(examples, VOCABULARY), VOCABULARY)
+    return SelfCritic(SCST(**options), examples, VOCABULARY)
 
 
 def decoded(captions):
@@ -81,6 +81,14 @@ def test_a_batch_is_rewarded_with_the_frequencies_of_the_whole_split():
     assert loss.logs["reward"] == pytest.approx(official_rewards(SAMPLES)[1].mean())
 
 
+def test_the_reward_reads_text_so_that_case_and_punctuation_change_nothing():
+    cased = Vocabulary(["A", "a", "red", "Dog", "runs", f"{JOINER}."], keep_case=True)
+    words = torch.tensor([[[*map(cased.ids.get, ["A", "red", "Dog", "runs", f"{JOINER}."]), END]] * 2])
+    examples = [Example(i, "", tuple(captions)) for i, captions in enumerate(REFERENCES)]
+    loss = SelfCritic(SCST(), examples, cased).loss(IMAGES[:1], Decoded(words, torch.zeros(1, 2)), None)
+    assert loss.logs["reward"] == pytest.approx(official_rewards(SAMPLES)[0, 0])
+
+
 def test_equal_rewards_give_no_gradient():
     same = [image * 3 for image in GREEDY]
     assert advantages(decoded(same)).abs().max() < 1e-6
@@ -107,12 +115,11 @@ def test_a_caption_that_other_images_drew_loses_reward(monkeypatch):
 
 def test_samples_follow_the_temperature_and_the_rule_against_repeats(monkeypatch):
     model, given = tiny_model("xlan"), []
-    model.decoding, model._critic = Decoding(max_length=6, min_length=4, no_repeat_words=True), critic()
-    model.scst = SCST(True, temperature=1e-5)
-    monkeypatch.setattr(model._critic, "loss", lambda images, samples, baseline: given.append(samples))
+    model.decoding, cold = Decoding(max_length=6, min_length=4, no_repeat_words=True), critic(temperature=1e-5)
+    monkeypatch.setattr(cold, "loss", lambda images, samples, baseline: given.append(samples))
     features = model.inputs.features_from(random_layers(model))
     memory = model.encode(features)
-    model._self_critical(features, memory, Batch(Request(IMAGES, 0, False), [], None, None))
+    cold(model, features, memory, IMAGES)
     expected = greedy(model, memory, model.decoding).words
     assert not torch.equal(expected, greedy(model, memory, Decoding(max_length=6, min_length=4)).words)
     assert torch.equal(given[0].words, expected.expand(-1, 5, -1))
@@ -162,11 +169,11 @@ def test_a_step_moves_a_sample_in_the_direction_of_its_advantage(caption, rises)
 def test_the_greedy_baseline_has_no_dropout_and_leaves_it_on(monkeypatch):
     model = tiny_model("xlan")
     layers, given = random_layers(model), []
-    model.decoding, model.scst, model._critic = Decoding(max_length=6), SCST(True, "greedy"), critic()
+    model.decoding, judge = Decoding(max_length=6), critic(baseline="greedy")
     expected = greedy(model, model.memory_of([layers]), model.decoding)
-    monkeypatch.setattr(model._critic, "loss", lambda images, samples, baseline: given.extend([samples, baseline]))
+    monkeypatch.setattr(judge, "loss", lambda images, samples, baseline: given.extend([samples, baseline]))
     features = model.train().inputs.features_from(layers)
-    model._self_critical(features, model.encode(features), Batch(Request(IMAGES, 0, False), [layers], None, None))
+    judge(model, features, model.encode(features), IMAGES)
     torch.testing.assert_close(given[1], expected)
     assert model.training and given[0].scores.requires_grad and not given[1].scores.requires_grad
 

@@ -65,6 +65,11 @@ def values(items):
     return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
 
 
+def config_of(folder):
+    updates = [records(folder, "run")[0].config, *records(folder, "config")]
+    return values(item for each in updates for item in each.update)
+
+
 def history(folder, name):
     rows = [values(record.item) for record in records(folder, "history")]
     return [row[name] for row in rows if name in row]
@@ -76,7 +81,7 @@ def table(folder):
 
 def test_an_offline_run_holds_the_config_curves_table_and_model(capzoo_cli, tmp_path, few_scenes, offline):
     with watching(at=7, send=signal.SIGTERM), pytest.raises(SystemExit):
-        capzoo_cli(*small_fit(few_scenes, "--wandb.project trials"), *WANDB)
+        capzoo_cli(*small_fit(few_scenes, "--wandb.project trials --wandb.examples 16 --wandb.log_model true"), *WANDB)
     run = run_in(tmp_path)
     capzoo_cli("fit", "--ckpt_path", run)
     assert os.environ["WANDB_ERROR_REPORTING"] == "false"
@@ -86,7 +91,7 @@ def test_an_offline_run_holds_the_config_curves_table_and_model(capzoo_cli, tmp_
     assert {(each.run_id, each.project, each.display_name) for each in started} == {
         (started[0].run_id, "trials", "xlan/version_0")
     }
-    assert values(started[0].config.update)["recipe"]["lr"] == 0.01
+    assert config_of(first)["recipe"]["lr"] == 0.01
     for name in ("train/loss", "val/cider_d"):
         assert history(first, name) + history(second, name) == curve(run, name)
 
@@ -104,6 +109,17 @@ def test_an_offline_run_holds_the_config_curves_table_and_model(capzoo_cli, tmp_
     (folder,) = {os.path.dirname(each.local_path) for each in artifacts["model"].manifest.contents}
     weights = capzoo.load(folder).state_dict()
     assert all(weights[name].equal(x) for name, x in checkpoint(run, "best")["state_dict"].items())
+
+
+def test_by_default_no_photo_model_or_path_is_sent(capzoo_cli, tmp_path, few_scenes, offline, monkeypatch):
+    monkeypatch.delenv("WANDB_X_DISABLE_META")
+    monkeypatch.setattr(sys, "argv", ["capzoo", "fit", "--init_from", "https://me:hunter2@example.invalid/model"])
+    capzoo_cli(*small_fit(few_scenes, "--trainer.max_epochs 1"), *WANDB)
+    (folder,) = run_in(tmp_path).glob("wandb/offline-run-*")
+    sent = b"".join(path.read_bytes() for path in [*folder.glob("*.wandb"), *folder.glob("files/**/*.*")])
+    assert history(folder, "val/cider_d") and config_of(folder)["recipe"]["lr"] == 0.01
+    assert not records(folder, "artifact") and not list(folder.glob("files/media"))
+    assert [word for word in (str(few_scenes), str(tmp_path), "hunter2") if word.encode() in sent] == []
 
 
 def test_a_trial_of_the_example_sweep(capzoo_cli, tmp_path, few_scenes, offline, monkeypatch):
@@ -160,13 +176,13 @@ def test_a_refusal_is_a_message(capzoo_cli, few_scenes, stand_in):
     assert "no such entity" in capzoo_cli(*small_fit(few_scenes), *WANDB, fails=True).err
 
 
-@pytest.mark.parametrize(("option", "mode", "resume"), [("false", None, "allow"), ("true", "offline", None)])
-def test_a_resume_asks_for_the_same_run(capzoo_cli, tmp_path, few_scenes, stand_in, option, mode, resume):
+@pytest.mark.parametrize(("option", "mode"), [("false", None), ("true", "offline")])
+def test_a_resume_asks_for_the_same_run(capzoo_cli, tmp_path, few_scenes, stand_in, option, mode):
     options = f"--trainer.max_steps 1 --wandb.log_model false --wandb.offline {option}"
     capzoo_cli(*small_fit(few_scenes, options), *WANDB)
     capzoo_cli("fit", "--ckpt_path", run_in(tmp_path), "--trainer.max_steps", 2)
     asked = [[call.kwargs[name] for name in ("id", "mode", "resume")] for call in stand_in.init.call_args_list]
-    assert asked == [[None, mode, resume], ["first", mode, resume]]
+    assert asked == [[None, mode, "allow"], ["first", mode, "allow"]]
     assert stand_in.login.called == (mode is None)
 
 

@@ -1,7 +1,7 @@
 """Caption a dataset that has no reference captions, and write a results file for the COCO evaluation server."""
 
-from capzoo.cli.evaluate import evaluate
+from capzoo.cli.lightning import CaptionCLI
 
 
 def main(argv: list[str]) -> None:
-    evaluate("predict", __doc__, argv)
+    CaptionCLI(args=["predict", *argv], parser_kwargs={"prog": "capzoo", "predict": {"description": __doc__}})

@@ -1,7 +1,7 @@
 """Caption the test split with a stored model, save the captions, and score them."""
 
-from capzoo.cli.evaluate import evaluate
+from capzoo.cli.lightning import CaptionCLI
 
 
 def main(argv: list[str]) -> None:
-    evaluate("test", __doc__, argv)
+    CaptionCLI(args=["test", *argv], parser_kwargs={"prog": "capzoo", "test": {"description": __doc__}})

@@ -17,7 +17,7 @@ from torch import Tensor
 from capzoo.encoders import hub, networks
 from capzoo.encoders.base import Encoder, Features, Places, PrecomputedRegions
 from capzoo.encoders.config import SCENES_BACKBONE, BackboneConfig, Precision, Preprocessing
-from capzoo.encoders.taps import Stage, attach, find_taps, run_tapped
+from capzoo.encoders.taps import Stage, _transformer_blocks, attach, find_taps, run_tapped
 from capzoo.encoders.towers import ConnectedTower, ImageTower
 from capzoo.errors import CapzooError, first_line
 from capzoo.layers.fast.frozen import FastProducts
@@ -43,13 +43,15 @@ class Backbone(Encoder):
         *,
         grid: int | None,
         stored: bool,
-        finetune: bool = False,
+        finetune: bool | int = False,
         precision: Precision = "float32",
         revision: str | None = None,
     ) -> None:
-        self.name, self.preprocessing, self.grid, self.finetune = name, preprocessing, grid, finetune
-        self.stored, self.precision, self.revision = stored or finetune, precision, revision
-        self.network = network.requires_grad_(finetune)
+        self.name, self.preprocessing, self.grid, self.finetune = name, preprocessing, grid, bool(finetune)
+        self.stored, self.precision, self.revision = stored or self.finetune, precision, revision
+        self.network = network.requires_grad_(self.finetune)
+        if finetune and finetune is not True:
+            _freeze_all_but(network, finetune, name)
         self._taps, self._stages = find_taps(network)
         self.stored_network = network if self.stored else None
         self._frozen: dict[torch.dtype, networks.Network] = {}
@@ -219,7 +221,7 @@ class Backbone(Encoder):
             weight.requires_grad_(gradient is not None)
 
 
-def encoder_from(description: dict[str, Any], *, finetune: bool = False) -> Encoder:
+def encoder_from(description: dict[str, Any], *, finetune: bool | int = False) -> Encoder:
     """The encoder that `describe` described. A stored network is left with random weights, for the caller to load."""
     if description["kind"] == "regions":
         return PrecomputedRegions(description["width"])
@@ -240,6 +242,21 @@ def encoder_from(description: dict[str, Any], *, finetune: bool = False) -> Enco
             "Put the earlier weights back, or train the model again."
         )
     return backbone
+
+
+def _freeze_all_but(network: networks.Network, count: int, name: str) -> None:
+    """The last `count` blocks go on training, and so does what follows them, such as a final normalisation."""
+    modules = dict(network.named_modules())
+    stages = {level["reduction"]: level["module"] for level in getattr(network, "feature_info", [])}.values()
+    blocks = _transformer_blocks(network) or [stage for stage in stages if stage in modules]
+    if not 0 < count < len(blocks):
+        raise CapzooError(f"{name} has {len(blocks)} blocks. --backbone.finetune takes a smaller number, or true.")
+    *_, last_frozen = modules[blocks[-count - 1]].modules()
+    for module in modules.values():
+        for weight in module.parameters(recurse=False):
+            weight.requires_grad_(False)
+        if module is last_frozen:
+            break
 
 
 def _channels_first(network: networks.Network, x: Tensor) -> Tensor:

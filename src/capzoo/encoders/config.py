@@ -22,7 +22,8 @@ class BackboneConfig:
         image_size: Images are resized to a square of this many pixels a side. The default is the backbone's own size.
         grid: Average-pool the last feature map to this many cells a side. By default a vision Transformer's map is
             pooled to 7, and any other, SmolVLM's too, is unchanged.
-        finetune: Train the backbone too, at `recipe.backbone_lr`. Its features can then not be cached.
+        finetune: Train the backbone too, at `recipe.backbone_lr`. Its features can then not be cached. A number trains
+            only that many last blocks: a Transformer's layers, or a convolutional network's stages.
         precision: The number format of a frozen backbone. A processor without bfloat16 falls back to float32.
     """
 
@@ -30,7 +31,7 @@ class BackboneConfig:
     pretrained: bool = True
     image_size: int | None = None
     grid: int | None = None
-    finetune: bool = False
+    finetune: bool | int = False
     precision: Precision = "float32"
 
     def __post_init__(self) -> None:

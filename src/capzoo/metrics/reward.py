@@ -1,57 +1,86 @@
-"""The reward of self-critical training, on token ids."""
+"""The reward of self-critical training: a weighted sum of scores of the captions' text."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from capzoo.datasets.corpus import Example
 from capzoo.errors import CapzooError
 from capzoo.metrics.arrays import Sentences, spans, starts_of
 from capzoo.metrics.bleu import bleu, bleu_statistics
 from capzoo.metrics.cider import cider_d
+from capzoo.metrics.image_text import PhotoScorer
+from capzoo.metrics.names import IMAGE_METRICS, imported, require_computed
 from capzoo.metrics.ngrams import NgramTable
-from capzoo.text.tokens import PAD
+from capzoo.metrics.word_ids import WordIds
+from capzoo.text.tokenizer import TokenizerName
+
+_BUILT_IN = ("cider_d", "bleu4", *IMAGE_METRICS)
 
 
 class Reward:
-    """CIDEr-D plus, if asked, sentence BLEU-4, with document frequencies fixed from all the training references.
+    """CIDEr-D's document frequencies are fixed from all the training references.
 
-    The end token counts as a word, so that a caption gains nothing by stopping at "with a" (Hu et al., 2023).
+    For it and BLEU, a caption's end counts as a word, so that stopping at "with a" gains nothing (Hu et al., 2023).
 
     Args:
-        words: the ids of all references, end to end, without end tokens.
-        caption_starts: caption i is words[caption_starts[i]:caption_starts[i + 1]].
-        image_starts: image j owns captions image_starts[j]:image_starts[j + 1].
-        end: the id of the end token.
+        weights: For each term: a built-in score's name, or `f(captions, references, **others)` or its dotted path.
     """
 
-    def __init__(
-        self,
-        words: np.ndarray,
-        caption_starts: np.ndarray,
-        image_starts: np.ndarray,
-        *,
-        end: int,
-        cider_weight: float = 1.0,
-        bleu_weight: float = 0.0,
-    ) -> None:
-        self.end, self.cider_weight, self.bleu_weight = end, cider_weight, bleu_weight
-        self._image_starts = np.asarray(image_starts, np.int64)
-        if len(self._image_starts) < 2 or not np.diff(self._image_starts).all():
+    def __init__(self, examples: Sequence[Example], tokenizer: TokenizerName, weights: Mapping[Any, float]) -> None:
+        if not examples or not all(example.captions for example in examples):
             raise CapzooError("Self-critical training needs at least one reference caption for every training image.")
-        starts = np.asarray(caption_starts, np.int64)
-        ended = np.insert(np.asarray(words, np.int32), starts[1:], end)
-        self._table = NgramTable(Sentences(ended, starts + np.arange(len(starts))), self._image_starts)
+        if unknown := [term for term in weights if isinstance(term, str) and "." not in term and term not in _BUILT_IN]:
+            raise CapzooError(f"--scst.reward has no {unknown[0]}. Choose {', '.join(_BUILT_IN)} or module.function.")
+        self._examples, self._weights, self._ids = examples, weights, WordIds(tokenizer)
+        self._own = {term: imported(term) for term in weights if term not in _BUILT_IN}
+        self._image_starts = starts_of([len(example.captions) for example in examples])
+        references = [caption for example in examples for caption in example.captions]
+        self._table = NgramTable(self._sentences(references, np.ones(len(references), bool)), self._image_starts)
+        if weights.keys() & IMAGE_METRICS.keys():
+            self._photos = PhotoScorer(dict(enumerate(example.path for example in examples)))
 
-    def __call__(self, images: np.ndarray, samples: np.ndarray) -> np.ndarray:
-        """images: (R,) numbers; samples: (R, T) ids, padded with 0 -> (R,) rewards. Ids after `end` are ignored."""
-        is_end = samples == self.end
-        kept = (np.cumsum(is_end, axis=1) == is_end) & (samples != PAD)
-        candidates = Sentences(samples[kept].astype(np.int32), starts_of(kept.sum(axis=1)))
-
+    def __call__(self, images: np.ndarray, captions: list[str], ended: np.ndarray) -> np.ndarray:
+        """For R captions, with each one's place among the examples and whether it came to its end: (R,) rewards."""
         # Indexing only this batch's references is quick, and saves holding an index of the whole training set.
-        distinct, images = np.unique(np.asarray(images, np.int64), return_inverse=True)
-        captions, image_starts = spans(self._image_starts, distinct)
-        matches = self._table.match(candidates, images, captions, image_starts)
+        distinct, inverse = np.unique(np.asarray(images, np.int64), return_inverse=True)
+        matches = self._table.match(self._sentences(captions, ended), inverse, *spans(self._image_starts, distinct))
+        total = np.zeros(len(captions))
+        for term, weight in self._weights.items():
+            if term == "cider_d":
+                total += weight * cider_d(matches)
+            elif term == "bleu4":
+                total += weight * bleu(bleu_statistics(matches))[:, -1]
+            else:
+                total += weight * (self._asked if term in self._own else self._judged)(term, images, captions)
+        return total
 
-        rewards = self.cider_weight * cider_d(matches)
-        if self.bleu_weight:
-            rewards += self.bleu_weight * bleu(bleu_statistics(matches))[:, -1]
-        return rewards
+    def words(self, captions: list[str]) -> list[list[str]]:
+        return self._ids.decode(self._ids.encode(captions))
+
+    def _sentences(self, captions: list[str], ended: np.ndarray) -> Sentences:
+        """The end is word 0."""
+        words, starts = self._ids.split_at_spaces(self._ids.encode(captions))
+        return Sentences(np.insert(words + 1, starts[1:][ended], 0), starts + starts_of(ended))
+
+    def _judged(self, name: str, images: np.ndarray, captions: list[str]) -> np.ndarray:
+        """An image-text score. The scorer takes one caption for each photo at a time."""
+        scores, left = np.zeros(len(captions)), set(range(len(captions)))
+        while left:
+            rows = {str(images[row]): row for row in sorted(left)}
+            references = [self._examples[int(image)].captions for image in rows]
+            found = self._photos.rows([name], {image: captions[row] for image, row in rows.items()}, references)
+            require_computed([name], found)
+            scores[list(rows.values())] = found[name][:, 0]
+            left -= set(rows.values())
+        return scores
+
+    def _asked(self, term: Any, images: np.ndarray, captions: list[str]) -> np.ndarray:
+        examples = [self._examples[image] for image in images]
+        others = {"image_ids": [each.id for each in examples], "images": [each.path for each in examples]}
+        answer = self._own[term](list(captions), [list(each.captions) for each in examples], **others)
+        scores = np.array([float(each) for each in answer] if np.iterable(answer) else [])
+        if len(scores) != len(captions) or not np.isfinite(scores).all():
+            raise CapzooError(f"{term} gave {answer!r:.60} for {len(captions)} captions. Return a number for each.")
+        return scores

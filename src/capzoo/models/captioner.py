@@ -1,41 +1,31 @@
 """The base of every paper's model: the contract that a paper fills in, and the training that it gets in return."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, Self
 
 import torch
-import torch.nn.functional as F
 from lightning.pytorch.callbacks import Callback
 from torch import Tensor
-from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from capzoo.data.batches import Batch, TrainingSet, seeded
 from capzoo.data.inputs import Inputs
-from capzoo.decoding.options import Decoding
-from capzoo.decoding.routine import in_eval_mode
-from capzoo.decoding.sampling import greedy, sample
 from capzoo.decoding.steps import Memory
 from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
 from capzoo.formats import FORMAT
-from capzoo.layers.attributes import AttributeDetector
 from capzoo.layers.captions import Captions
-from capzoo.layers.fast.deferred import deferred_gradients
 from capzoo.models.module import WordByWord
 from capzoo.models.stored import class_path, read_checkpoint
-from capzoo.text.tokens import UNKNOWN
-from capzoo.training.finetune import FineTuning
-from capzoo.training.lightning_internals import Averaging, Resume
-from capzoo.training.loss import Loss, share_of_global_loss
-from capzoo.training.new_words import emphasis, word_weights
-from capzoo.training.optimizers import Schedule, make_optimizer
-from capzoo.training.provenance import DESCRIPTION_KEY, Provenance, Recorder
+from capzoo.training.callbacks import fit_callbacks
+from capzoo.training.loss import share_of_global_loss
+from capzoo.training.monitoring import Monitored
+from capzoo.training.optimizers import optimizer_and_schedule
+from capzoo.training.provenance import DESCRIPTION_KEY, Provenance
 from capzoo.training.recipe import SCST, Finetune, Recipe
 from capzoo.training.scst import SelfCritic
-from capzoo.training.teacher_forcing import step_through
+from capzoo.training.teacher_forcing import cross_entropy, step_through, validation_loss
 
 
 class Captioner(WordByWord):
@@ -47,11 +37,13 @@ class Captioner(WordByWord):
 
     def __init__(self, inputs: Inputs) -> None:
         super().__init__()
-        self.save_hyperparameters(ignore="inputs", logger=False)
+        self.save_hyperparameters(ignore="inputs")
         self.inputs = inputs
         self.recipe, self.scst, self.finetune_options = Recipe(), SCST(), Finetune()
         self.provenance = Provenance()
-        self._emphasis: Tensor | None = None
+        self.is_as_stored = False  # whether it starts as a stored model, with nothing added or changed
+        self.training_set: TrainingSet | None = None  # unknown for the user's own loader
+        self.word_emphasis: Tensor | None = None  # each word's weight in the loss
         if inputs.encoder.stored_network is not None:
             self.backbone = inputs.encoder.stored_network
 
@@ -85,21 +77,31 @@ class Captioner(WordByWord):
 
     # Training
 
+    @property
+    def lr(self) -> float:
+        """`recipe.lr`, where Lightning's Tuner looks for it."""
+        return self.recipe.lr
+
+    @lr.setter
+    def lr(self, value: float) -> None:
+        self.recipe.lr = value
+
+    @property
+    def monitored(self) -> Monitored:
+        return Monitored.of(self.recipe, self.caption_scoring)
+
     def prepare_training(self, data: TrainingSet) -> None:
         """The DataModule calls this before a fit."""
         self.training_set = data
-        self.train()  # Lightning keeps whatever mode it finds, and a loaded model is in eval mode
-        self.inputs.encoder.freeze_unused(self.inputs.features)
-        for layer in self.modules() if self.finetune_options.enabled else ():
-            if isinstance(layer, AttributeDetector) and layer.assigned.any():
-                layer.requires_grad_(False)  # it would unlearn every word that the new captions lack
 
     def setup(self, stage: str) -> None:
-        if stage == "fit" and self.scst.enabled:
-            self._critic = SelfCritic(self.scst, self.training_set.text, self.vocabulary)
+        if stage == "fit":
+            self.train()  # Lightning keeps whatever mode it finds, and a loaded model is in eval mode
+            self.inputs.encoder.freeze_unused(self.inputs.features)
 
     def on_train_start(self) -> None:
-        self._emphasis = emphasis(self)
+        if self.scst.enabled:
+            self._critic = SelfCritic.of(self)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         captions = Captions(batch.words, batch.owners, len(batch.request.indices), self.device)
@@ -107,81 +109,36 @@ class Captioner(WordByWord):
             features = self.inputs.features_from(batch.activations[0])
             memory = self.encode(features)
             if self.scst.enabled:
-                loss = self._self_critical(features, memory, batch)
+                loss = self._critic(self, features, memory, batch.request.indices)
             else:
-                loss = self._cross_entropy(memory, captions)
+                loss = cross_entropy(self, memory, captions)
             auxiliary = self.auxiliary_loss(memory, captions)
         share, means = share_of_global_loss(loss, auxiliary, batch.request, self.trainer)
-        means["lr"] = share.new_full((), float(self._schedule.get_last_lr()[-1]))
+        means["lr"] = share.new_full((), float(self.trainer.optimizers[0].param_groups[-1]["lr"]))
         self.log_dict({f"train/{name}": value for name, value in means.items()})
         return share
-
-    def _cross_entropy(self, memory: Memory, captions: Captions) -> Loss:
-        own_words = self.recipe.scheduled_sampling.probability(self.current_epoch)
-        logits = step_through(self, memory, captions, own_words) if own_words else self.teacher_force(memory, captions)
-        smoothing = self.recipe.label_smoothing
-        total = F.cross_entropy(
-            logits.float(), captions.targets, self._emphasis, reduction="sum", label_smoothing=smoothing
-        )
-        return Loss(total, len(captions.targets), {})
-
-    def _self_critical(self, features: Features, memory: Memory, batch: Batch) -> Loss:
-        rules = {name: getattr(self.decoding, name) for name in ("max_length", "min_length", "no_repeat_words")}
-        options, baseline = Decoding(temperature=self.scst.temperature, **rules), None
-        if self.scst.baseline == "greedy":
-            with torch.no_grad():
-                steady = in_eval_mode(self)
-                baseline = greedy(steady, steady.encode(features), options)
-        with deferred_gradients(self):
-            samples = sample(self, memory, self.scst.samples, options)
-        return self._critic.loss(batch.request.indices, samples, baseline)
 
     def on_validation_epoch_start(self) -> None:
         self._validation_sums = torch.zeros(2, device=self.device)  # of the loss, and of the tokens
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         super().validation_step(batch, batch_idx)
-        if self.recipe.monitor == "loss" and not batch.request.filler:
+        if self.monitored.name == "loss" and not batch.request.filler:
             captions = Captions(batch.words, batch.owners, len(batch.request.indices), self.device)
-            logits = self.teacher_force(self.memory_of(batch.activations), captions).float()
-            total = F.cross_entropy(logits, captions.targets, reduction="sum", ignore_index=UNKNOWN)
-            self._validation_sums += torch.stack([total, (captions.targets != UNKNOWN).sum()])
+            self._validation_sums += validation_loss(self, self.memory_of(batch.activations), captions)
 
     def on_validation_epoch_end(self) -> None:
         scores = self._log_scores("val")
-        if self.recipe.monitor == "loss":
+        if self.monitored.name == "loss":
             total, tokens = self.trainer.strategy.reduce(self._validation_sums, reduce_op="sum").tolist()
             scores["loss"] = total / max(tokens, 1)
             self.log("val/loss", scores["loss"], reduce_fx="max", sync_dist=True)
-        if self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
-            self._schedule.observe(self.recipe.rank(scores))
 
     def configure_optimizers(self) -> Any:
-        trainer = self.trainer
-        # Lightning will not clip the gradients of a fused optimiser under mixed precision.
-        fused = self.device.type in ("cpu", "cuda") and not trainer.precision.endswith("mixed")
-        keep, words = (self.finetune_options.keep, word_weights(self)) if self.finetune_options.enabled else (0, [])
-        optimizer = make_optimizer(self.named_parameters(), self.recipe, fused=fused, keep=keep, words=words)
-        total_steps = trainer.estimated_stepping_batches
-        batches = min(self.training_set.batches, trainer.num_training_batches)
-        epoch_steps = math.ceil(batches / trainer.accumulate_grad_batches)
-        schedule = Schedule(optimizer, self.recipe, total_steps, epoch_steps)
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+        return optimizer_and_schedule(self)
 
     def configure_callbacks(self) -> list[Callback]:
-        if self.trainer.state.fn != "fit":
-            return []
-        recorder = next((each for each in self.trainer.callbacks if isinstance(each, Recorder)), Recorder())  # type: ignore[attr-defined]
-        callbacks = [recorder, Resume(), *([FineTuning()] if self.finetune_options.enabled else [])]
-        if not self.recipe.weight_averaging:
-            return callbacks
-        # This form interpolates, so a frozen backbone keeps every bit, and with them its place in the feature cache.
-        average = get_ema_multi_avg_fn(self.recipe.weight_averaging)
-        return [*callbacks, Averaging(self.trainer.strategy.root_device, use_buffers=False, multi_avg_fn=average)]
-
-    @property
-    def _schedule(self) -> Schedule:
-        return self.lr_schedulers()  # type: ignore[return-value]
+        return fit_callbacks(self) if self.trainer.state.fn == "fit" else []
 
     # Storage
 

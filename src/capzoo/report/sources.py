@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from capzoo.cli.recorded import recorded_data, recorded_regions
 from capzoo.data.datamodule import CaptionDataModule
 from capzoo.data.record import READING_OPTIONS
 from capzoo.datasets.corpus import Example
@@ -17,6 +16,7 @@ from capzoo.datasets.readers.locate import Locator
 from capzoo.errors import CapzooError, some
 from capzoo.files import absolute_path
 from capzoo.metrics.saved import CAPTIONS, SavedResults, read_alike, references_for, scene_references
+from capzoo.models.recorded import recorded_data, recorded_regions
 from capzoo.models.stored import StoredModel
 from capzoo.runs import best_checkpoint
 

@@ -14,11 +14,8 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 from capzoo.errors import CapzooError
 from capzoo.files import atomic_path, remove_abandoned
 from capzoo.runs import CHECKPOINTS
-from capzoo.training.lightning_internals import set_best
-from capzoo.training.loss import after_logging
-from capzoo.training.signals import Stopped, StopRequest
-
-_MODES = {"cider_d": "max", "loss": "min"}
+from capzoo.training.monitoring import Monitored
+from capzoo.training.run_folder import RunFolder
 
 
 def load_checkpoint(path: Path, remedy: str) -> dict[str, Any]:
@@ -46,38 +43,44 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 class BestCheckpoint(ModelCheckpoint):
     """`best.ckpt`. The score to beat is that of the file itself, whichever checkpoint the run was resumed from.
 
-    Args:
-        measure: The recipe's `monitor`.
-        keep_start: Begin with the model as it is before the first step, if that was validated.
+    With `keep_start` it begins as the model before the first step, if that was validated.
     """
 
-    def __init__(self, measure: str = "cider_d", *, keep_start: bool = False) -> None:
-        self.keep_start, self._measure = keep_start, measure
+    def __init__(self, run: RunFolder, monitored: Monitored, *, keep_start: bool = False) -> None:
+        self.run, self.keep_start = run, keep_start
         super().__init__(
             filename="best",
-            monitor=f"val/{measure}",
-            mode=_MODES[measure],
+            monitor=monitored.key,
+            mode=monitored.mode,
             enable_version_counter=False,
             save_on_train_epoch_end=False,
         )
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self.dirpath = os.path.realpath(Path(trainer.log_dir or "") / CHECKPOINTS)
+        self.dirpath = trainer.strategy.broadcast(os.path.realpath(self.run.path / CHECKPOINTS))
         self._path = os.path.join(self.dirpath, "best.ckpt")
         score = trainer.strategy.broadcast(_stored_score(self._path) if trainer.is_global_zero else None)
-        if score is not None and not trainer.fast_dev_run:  # type: ignore[attr-defined]
-            set_best(self, self._path, score.to(trainer.strategy.root_device))
+        if score is not None:
+            self._to_beat(score.to(trainer.strategy.root_device))
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         super().on_train_start(trainer, pl_module)
-        if self.keep_start and "start" in pl_module.provenance:
-            score = torch.tensor(pl_module.provenance["start"][self._measure])
+        if (
+            self.keep_start
+            and (start := pl_module.provenance.get("start", {}).get(pl_module.monitored.name)) is not None
+        ):
+            score = torch.tensor(start)
             worse = score.nextafter(score + (1 if self.mode == "min" else -1))  # a trained model wins a tie
-            set_best(self, self._path, worse.to(pl_module.device))
+            self._to_beat(worse.to(pl_module.device))
             trainer.save_checkpoint(self._path, weights_only=False)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """`setup` has read the score. Lightning would forget it once the run's folder has moved."""
+
+    def _to_beat(self, score: torch.Tensor) -> None:
+        self.best_model_path = self.kth_best_model_path = self._path
+        self.best_model_score = self.kth_value = score
+        self.best_k_models = {self._path: score}
 
 
 def _stored_score(path: str) -> torch.Tensor | None:
@@ -100,46 +103,34 @@ class LastCheckpoint(Checkpoint):
     signal stop it at once, and a failure in it cost no training.
     """
 
-    def __init__(self) -> None:
-        self._path, self._saved_step = "", -1
-        self._stop = StopRequest()
+    def __init__(self, run: RunFolder) -> None:
+        self.run, self.path, self._saved_step = run, "", -1
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self._path = os.path.join(trainer.log_dir or "", CHECKPOINTS, "last.ckpt")
-
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._stop.listen()
-
-    def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
-        may_ask = trainer.world_size == 1 or after_logging(trainer, trainer.global_step)  # asking waits for the GPU
-        if may_ask and (number := self._stop.agreed(trainer)):
-            if self._saved_step != trainer.global_step:
-                self._save(trainer)
-            raise Stopped(number, self._path)
+        self.path = trainer.strategy.broadcast(str(self.run.path / CHECKPOINTS / "last.ckpt"))
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not trainer.sanity_checking:
+        if trainer.state.fn == "fit" and not trainer.sanity_checking:
             self._save(trainer)
-
-    def on_validation_batch_start(self, trainer: Trainer, *_: Any) -> None:
-        if number := self._stop.agreed(trainer):
-            raise Stopped(number, self._path)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._save(trainer)
 
+    def save_if_behind(self, trainer: Trainer) -> None:
+        if self._saved_step != trainer.global_step:
+            self._save(trainer)
+
     def _save(self, trainer: Trainer) -> None:
-        if not trainer.fast_dev_run:  # type: ignore[attr-defined]
-            trainer.save_checkpoint(self._path, weights_only=False)
-            self._saved_step = trainer.global_step
+        trainer.save_checkpoint(self.path, weights_only=False)
+        self._saved_step = trainer.global_step
 
 
 class Patience(EarlyStopping):
     """Early stopping that holds across a resume, unless that is given more patience."""
 
-    def __init__(self, patience: int, measure: str = "cider_d") -> None:
+    def __init__(self, patience: int, monitored: Monitored) -> None:
         super().__init__(
-            f"val/{measure}", mode=_MODES[measure], patience=patience, strict=False, check_on_train_epoch_end=False
+            monitored.key, mode=monitored.mode, patience=patience, strict=False, check_on_train_epoch_end=False
         )
 
     @property

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,14 @@ import torch
 from lightning.pytorch import Callback, Trainer
 
 from capzoo.data.batches import Batch, Request
+from capzoo.data.loader import BatchLoader
 from capzoo.errors import some
+from capzoo.layers.attributes import AttributeDetector
 from capzoo.terminal import escaped
 from capzoo.text.spelling import split_as_written
+from capzoo.text.subwords import Subwords
 from capzoo.text.tokenizer import tokenize
-from capzoo.training.new_words import known_words, new_words, start_new_words, word_weights
+from capzoo.training.new_words import emphasis, known_words, new_words, start_new_words, word_weights
 
 MOST_PHOTOS = 2000  # from which the new words get their start
 PHOTOS_SHOWN, WORDS_SHOWN = 4, 12
@@ -39,7 +43,13 @@ class FineTuning(Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._validations = state_dict
 
+    def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
+        for layer in pl_module.modules():
+            if isinstance(layer, AttributeDetector) and layer.assigned.any():
+                layer.requires_grad_(False)  # it would unlearn every word that the new captions lack
+
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
+        pl_module.word_emphasis = emphasis(pl_module)
         known, weights = known_words(pl_module), word_weights(pl_module)
         self._held = weights if pl_module.finetune_options.keep else []
         if trainer.global_step or known == len(pl_module.vocabulary):
@@ -55,11 +65,11 @@ class FineTuning(Callback):
                 weight.grad[: known_words(pl_module)] = 0
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
-        scoring, rank = pl_module.caption_scoring, pl_module.recipe.rank
+        scoring, rank = pl_module.caption_scoring, pl_module.monitored.rank
         now = {"scores": dict(scoring.scores), "captions": list(scoring.captions.values())}
         if trainer.sanity_checking:
             self._validations["before"] = now
-            if getattr(trainer.checkpoint_callback, "keep_start", False):
+            if getattr(trainer.checkpoint_callback, "keep_start", False) and pl_module.monitored.name in now["scores"]:
                 self._validations["after"] = now
         elif "after" not in self._validations or rank(now["scores"]) > rank(self._validations["after"]["scores"]):
             self._validations["after"] = now
@@ -70,10 +80,11 @@ class FineTuning(Callback):
 
 
 def _sample(loader: Any) -> Iterator[Batch]:
-    """The same batches of the training photos in every process."""
-    photos = np.random.default_rng(0).permutation(len(loader.dataset.image_starts) - 1)[:MOST_PHOTOS]
-    for indices in np.split(photos, range(16, len(photos), 16)):
-        yield loader.dataset[Request(indices, 0, filler=False)]
+    """The same batches of the training photos in every process. Of the user's own loader, the first ones."""
+    if not isinstance(loader, BatchLoader):
+        return islice(loader, MOST_PHOTOS // 16)
+    photos = np.random.default_rng(0).permutation(len(loader.dataset))[:MOST_PHOTOS]  # type: ignore[arg-type]
+    return (loader.dataset[Request(indices, 0)] for indices in np.split(photos, range(16, len(photos), 16)))
 
 
 def _changes(model: Any, before: dict[str, Any], after: dict[str, Any]) -> Iterator[str]:
@@ -89,7 +100,11 @@ def _changes(model: Any, before: dict[str, Any], after: dict[str, Any]) -> Itera
         text = " ".join(captions)
         return set(split_as_written(text) if vocabulary.keep_case else tokenize(text, vocabulary.tokenizer))
 
+    wanted = Counter(word for example in examples for word in words_of(*example.captions))
     new = new_words(model)
+    if isinstance(vocabulary, Subwords):  # it can spell any word, so those are new that it did not write before
+        written = words_of(*before["captions"])
+        new = [word for word, _ in wanted.most_common() if word not in written and word[:1].isalpha()]
     said = [words_of(caption).intersection(new) for caption in after["captions"]]
     rows = list(zip(examples, before["captions"], after["captions"], said, strict=False))
     for example, first, last, _ in sorted(rows, key=lambda row: (not row[3], row[1] == row[2]))[:PHOTOS_SHOWN]:
@@ -98,7 +113,6 @@ def _changes(model: Any, before: dict[str, Any], after: dict[str, Any]) -> Itera
     if not new:
         return
     used = Counter(word for words in said for word in words)
-    wanted = Counter(word for example in examples for word in words_of(*example.captions))
     yield from ("", f"New words that the model uses on these photos: {len(used):,} of {len(new):,}")
     if shown := sorted((word for word in new if used[word] or wanted[word]), key=lambda word: not used[word]):
         yield f"{'Photos with the word':30}{'Yours':>8}{'After':>8}"

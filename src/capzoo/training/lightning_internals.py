@@ -3,32 +3,10 @@
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint, WeightAveraging
-from torch import Tensor
+
+from capzoo.data.loader import BatchPlan
 
 _KEY = "resume"
-
-
-def set_best(checkpoints: ModelCheckpoint, path: str, score: Tensor) -> None:
-    """Make this file and its score the ones to beat."""
-    checkpoints.best_model_path = checkpoints.kth_best_model_path = path
-    checkpoints.best_model_score = checkpoints.kth_value = score
-    checkpoints.best_k_models = {path: score}
-
-
-class Averaging(WeightAveraging):
-    """A moving average of the weights. PyTorch's own update reads a counter from the GPU in every step."""
-
-    state_key = "WeightAveraging"
-
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *batch: Any) -> None:
-        if not 0 < self._latest_update_step < trainer.global_step:  # the first update, which copies, or none is due
-            return super().on_train_batch_end(trainer, pl_module, *batch)
-        average: Any = self._average_model
-        average.multi_avg_fn(list(average.parameters()), list(pl_module.parameters()), None)
-        for ours, theirs in zip(average.module.buffers(), pl_module.buffers(), strict=True):
-            ours.copy_(theirs)
-        self._latest_update_step = trainer.global_step
 
 
 class Resume(Callback):
@@ -43,9 +21,8 @@ class Resume(Callback):
         self._position: tuple[int, int] | None = None  # an epoch, and how many of its batches are finished
 
     def on_train_start(self, trainer: Any, pl_module: LightningModule) -> None:
-        if self._position:
+        if self._position and isinstance(getattr(trainer.train_dataloader, "sampler", None), BatchPlan):
             trainer.train_dataloader.sampler.resume(*self._position)
-            iter(trainer.fit_loop._data_fetcher)  # Lightning started the loader before it restored the counters
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._validating = True
@@ -95,7 +72,7 @@ class Resume(Callback):
 
 
 def _global_batch(trainer: Any) -> int:
-    return trainer.lightning_module.training_set.record["options"]["batch_size"] * trainer.world_size
+    return getattr(trainer.datamodule, "batch_size", 1) * trainer.world_size
 
 
 def _counters(finished: int, *, unfinished: bool = False) -> dict[str, int]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from lightning.pytorch import Trainer
-from torch import Tensor
+from torch import Tensor, distributed
 
 from capzoo.data.batches import Request
 from capzoo.errors import CapzooError
@@ -34,7 +34,9 @@ def share_of_global_loss(
     extra = loss.total.new_zeros(()) if auxiliary is None else auxiliary.float() * images
     counts = np.array([loss.tokens, images, *(value * images for value in loss.logs.values())], np.float32)
     own = torch.cat([torch.stack([loss.total, extra]).detach(), to_device(counts, extra.device)]) * weight
-    all_total, all_extra, all_tokens, all_images, *logs = trainer.strategy.reduce(own, reduce_op="sum")
+    if trainer.world_size > 1:
+        distributed.all_reduce(own)  # the strategy's `reduce` adds a barrier, at which the host would wait for the GPU
+    all_total, all_extra, all_tokens, all_images, *logs = own
     # Reading the loss waits for the GPU, so it is rare. Weights that a NaN has spoilt meanwhile are never saved.
     due = after_logging(trainer, trainer.global_step + 1) or trainer.is_last_batch
     if due and not (all_total + all_extra).isfinite():  # of the sum, so that all processes stop together

@@ -24,7 +24,8 @@ def word_weights(model: Any) -> list[nn.Parameter]:
     size, layers = len(model.vocabulary), [m for n, m in model.named_modules() if not n.startswith("backbone.")]
     embeddings = [layer for layer in layers if isinstance(layer, nn.Embedding) and layer.num_embeddings == size]
     outputs = [layer for layer in layers if isinstance(layer, nn.Linear) and layer.out_features == size]
-    return list(dict.fromkeys(weight for layer in embeddings + outputs[-1:] for weight in layer.parameters()))
+    weights = (weight for layer in embeddings + outputs[-1:] for weight in layer.parameters())
+    return [weight for weight in dict.fromkeys(weights) if weight.requires_grad]
 
 
 def new_words(model: Any) -> list[str]:
@@ -40,7 +41,7 @@ def known_words(model: Any) -> int:
 
 def emphasis(model: Any) -> Tensor | None:
     """Each word's weight in the loss. Without it, a model names a new thing only where that is plainly the subject."""
-    if not (model.finetune_options.enabled and model.finetune_options.keep):
+    if not model.finetune_options.keep:
         return None
     weights = torch.ones(len(model.vocabulary))
     weights[[model.vocabulary.ids[word] for word in new_words(model)]] = model.finetune_options.new_word_weight

@@ -5,12 +5,31 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 from torch import nn, optim
 
 from capzoo.errors import CapzooError
+from capzoo.training.new_words import word_weights
 from capzoo.training.recipe import Recipe
 
 log = logging.getLogger(__name__)
+
+
+def recipe_optimizer(model: Any) -> optim.Optimizer:
+    # Lightning will not clip the gradients of a fused optimiser under mixed precision.
+    fused = model.device.type in ("cpu", "cuda") and not model.trainer.precision.endswith("mixed")
+    keep, words = (model.finetune_options.keep, word_weights(model)) if model.finetune_options.enabled else (0, [])
+    return make_optimizer(model.named_parameters(), model.recipe, fused=fused, keep=keep, words=words)
+
+
+def optimizer_and_schedule(model: Any) -> dict[str, Any]:
+    """What `configure_optimizers` returns for the model's recipe."""
+    trainer, optimizer = model.trainer, recipe_optimizer(model)
+    optimizer.register_load_state_dict_pre_hook(keep_settings)
+    total_steps = trainer.estimated_stepping_batches
+    batches = min(model.training_set.batches if model.training_set else math.inf, trainer.num_training_batches)
+    schedule = Schedule(optimizer, model.recipe, total_steps, float(np.ceil(batches / trainer.accumulate_grad_batches)))
+    return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
 
 def make_optimizer(
@@ -36,12 +55,10 @@ def make_optimizer(
         }
         for (backbone, decays, of_words), weights in kinds.items()
     ]
-    optimizer = _construct(groups, recipe, fused)
-    optimizer.register_load_state_dict_pre_hook(_keep_settings)
-    return optimizer
+    return _construct(groups, recipe, fused)
 
 
-def _keep_settings(optimizer: optim.Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
+def keep_settings(optimizer: optim.Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
     """A resume restores the moments only. Else the checkpoint's settings would silently beat the command line's."""
     return saved | {"param_groups": optimizer.state_dict()["param_groups"]}
 

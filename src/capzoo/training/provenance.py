@@ -1,5 +1,6 @@
 """Where a model's weights came from: the record that is stored with them, and the one callback that writes it."""
 
+import math
 import time
 from typing import Any, TypedDict
 
@@ -7,6 +8,7 @@ from lightning.pytorch import Callback, Trainer
 
 from capzoo.data.identity import pack, unpack
 from capzoo.data.record import DataRecord
+from capzoo.text.vocabulary import Vocabulary
 
 DESCRIPTION_KEY = "capzoo"  # of a checkpoint's entry that describes the model
 
@@ -27,6 +29,12 @@ class Provenance(TypedDict, total=False):
     validation: dict[str, float]  # only while the weights are those that were validated
 
 
+def inherited(parent: Provenance, vocabulary: Vocabulary) -> Provenance:
+    """Of a model that starts from this parent, which has that vocabulary."""
+    record = Provenance(trained_on=parent.get("trained_on", ""), unrecorded_photos=parent["unrecorded_photos"])
+    return record | Provenance(known_words=len(vocabulary)) if vocabulary.ids else record
+
+
 class Recorder(Callback):
     """Keeps `model.provenance` up to date during a fit. `run` holds what only the command that starts it knows."""
 
@@ -38,8 +46,11 @@ class Recorder(Callback):
 
     def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
         record, data = pl_module.provenance | self._run, pl_module.training_set
-        photos = pack(unpack(record.get("trained_on", "")) | data.photos)
-        pl_module.provenance = record | Provenance(data=data.record, trained_on=photos)
+        if data is None:  # the user's own loader
+            pl_module.provenance = record | Provenance(data={}, unrecorded_photos=True)
+        else:
+            photos = pack(unpack(record.get("trained_on", "")) | data.photos)
+            pl_module.provenance = record | Provenance(data=data.record, trained_on=photos)
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         self._clock, self._cpu_clock = time.monotonic(), time.process_time()
@@ -54,7 +65,7 @@ class Recorder(Callback):
 
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         scores = pl_module.caption_scoring.scores
-        if trainer.sanity_checking and self._run.get("init_from"):  # `capzoo fit` makes that check a whole validation
+        if trainer.sanity_checking and trainer.num_sanity_val_steps == math.inf:  # a whole validation of the start
             pl_module.provenance |= Provenance(start=scores, validation=scores)
         elif trainer.state.fn == "fit" and not trainer.sanity_checking:
             pl_module.provenance |= Provenance(validation=scores)

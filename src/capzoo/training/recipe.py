@@ -1,7 +1,7 @@
 """The `recipe`, `finetune` and `scst` sections of a config."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from capzoo.errors import CapzooError
 
@@ -57,7 +57,9 @@ class Recipe:
         weight_averaging: The decay per step, such as 0.99, of an exponential moving average of the weights. The
             averaged weights are the ones validated and saved; 0 is off.
         patience: Stop after this many validations without a better `monitor`; null never stops early.
-        monitor: The validation measure that chooses the best checkpoint. On a small split the loss is less noisy.
+        monitor: What chooses the best checkpoint: a validation score such as `cider_d`, `loss`, or any logged key such
+            as `val/bleu4`. On a small split the loss is less noisy.
+        monitor_mode: Whether the `monitor` should fall or rise. By default losses and CHAIR should fall.
     """
 
     optimizer: Literal["adam", "adamw", "sgd", "adadelta"] = "adam"
@@ -75,7 +77,8 @@ class Recipe:
     scheduled_sampling: ScheduledSampling = field(default_factory=ScheduledSampling)
     weight_averaging: float = 0.0
     patience: int | None = 5
-    monitor: Literal["cider_d", "loss"] = "cider_d"
+    monitor: str = "cider_d"
+    monitor_mode: Literal["min", "max"] | None = None
 
     def __post_init__(self) -> None:
         for name in ("lr", "backbone_lr", "eps", "weight_decay", "warmup_steps"):
@@ -86,10 +89,6 @@ class Recipe:
         _require(0 < self.decay_factor <= 1, "recipe.decay_factor", "above 0, and at most 1")
         _require(self.decay_epochs >= 1, "recipe.decay_epochs", "at least 1")
         _require(self.patience is None or self.patience >= 1, "recipe.patience", "at least 1, or null")
-
-    def rank(self, scores: dict[str, float]) -> float:
-        """The monitored one of a validation's scores, with the sign that makes higher better."""
-        return -scores["loss"] if self.monitor == "loss" else scores["cider_d"]
 
 
 @dataclass
@@ -122,7 +121,9 @@ class SCST:
         baseline: What a sample's reward is compared with: the greedy caption's, or the mean of the image's other
             samples.
         samples: How many captions are sampled for each image.
-        cider_weight: The weight of CIDEr-D in the reward.
+        reward: Your function as `module.function`, an image-text score such as `clip_score`, or several with their
+            weights, as in `{cider_d: 1, siglip_score: 5}`. The default is CIDEr-D.
+        cider_weight: The weight of CIDEr-D in the reward. The default is 1, or 0 beside another `reward`.
         bleu_weight: The weight of BLEU-4 in the reward.
         temperature: The sampling temperature. Below 1, samples stay near the likeliest caption, so rewards vary less.
         variety_weight: The weight of a penalty on captions that were recently sampled for other images too.
@@ -131,7 +132,8 @@ class SCST:
     enabled: bool = False
     baseline: Literal["greedy", "mean"] = "mean"
     samples: int = 5
-    cider_weight: float = 1.0
+    reward: str | dict[str, float] | None = None
+    cider_weight: float | None = None
     bleu_weight: float = 0.0
     temperature: float = 1.0
     variety_weight: float = 0.0
@@ -141,7 +143,14 @@ class SCST:
         _require(self.samples >= least, "scst.samples", f"at least {least} with the {self.baseline} baseline")
         _require(self.temperature > 0, "scst.temperature", "above 0")
         _require(self.variety_weight >= 0, "scst.variety_weight", "0 or more")
-        weights = (self.cider_weight, self.bleu_weight)
-        _require(
-            min(weights) >= 0 < max(weights), "scst.cider_weight or --scst.bleu_weight", "positive, and neither < 0"
-        )
+        _require(min(self.cider_weight or 0, self.bleu_weight) >= 0, "scst.cider_weight and bleu_weight", "0 or more")
+        _require(bool(self.rewards), "scst.reward", "given, if --scst.cider_weight and --scst.bleu_weight are 0")
+
+    @property
+    def rewards(self) -> dict[Any, float]:
+        """Each term of the reward, with its weight. In Python, a term may be the function itself."""
+        own = self.reward if isinstance(self.reward, dict) else {self.reward: 1.0} if self.reward else {}
+        cider = float(not own) if self.cider_weight is None else self.cider_weight
+        return {
+            term: weight for term, weight in ({"cider_d": cider, "bleu4": self.bleu_weight} | own).items() if weight
+        }

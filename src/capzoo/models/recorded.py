@@ -1,9 +1,9 @@
 """What a stored model recorded of its data and its run, as defaults for a new command."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from capzoo.data.datamodule import CaptionDataModule
 from capzoo.data.record import ALSO_OPTIONS, PATH_OPTIONS, READING_OPTIONS
@@ -12,12 +12,14 @@ from capzoo.files import absolute_path
 from capzoo.models.stored import StoredModel
 from capzoo.text.vocabulary import Vocabulary
 
-if TYPE_CHECKING:
-    from capzoo.cli.settings import Settings
-
-_LIGHTNING_CLASS = re.compile(r"lightning\.pytorch\.(callbacks|loggers|strategies|profilers|plugins)\.[A-Z]\w*")
+_LIBRARY_CLASS = re.compile(
+    r"(lightning\.pytorch\.(callbacks|loggers|strategies|profilers|plugins)|torch\.optim(\.lr_scheduler)?)\.[A-Z]\w*"
+    r"|lightning\.pytorch\.cli\.ReduceLROnPlateau"
+)
 # A dotted name, or text that the parser would read as a list or as a class with its arguments.
-_MAY_NAME_CODE = re.compile(r"[A-Za-z_]\w*(\.\w+)+|(\[|-\s|.*class_path).*", re.DOTALL)
+_MAY_NAME_CODE = re.compile(r"[A-Za-z_][\w, ]*[.:][\w.:, ]+|([\[{]|-\s|.*class_path).*", re.DOTALL)
+_NAMES_CODE = ("optimizer", "lr_scheduler", "metrics")
+_OF_ONE_COMMAND = ("data", "ckpt_path", "trust_code", "init_partial", "extend_vocabulary")
 _TAKES_A_CLASS = ("accelerator", "strategy", "logger", "callbacks", "profiler", "plugins")
 _NAME_A_DATASET = ("root", "captions")
 
@@ -33,15 +35,16 @@ def check_vocabulary(data: CaptionDataModule, own: Vocabulary, extended: bool = 
 
 def recorded_data(stored: StoredModel, explicit: dict[str, Any], extending: bool = False) -> dict[str, Any]:
     """The model's data options. Its paths are dropped when other data is named, and never replaced in silence."""
-    record = stored.provenance.get("data", {})
-    options = {name: value for name, value in record.get("options", {}).items() if name != "vocabulary"}
-    options["tokenizer"] = tokenizer = stored.description["vocabulary"].get("tokenizer", "ptb")
+    record = stored.provenance["data"]
+    options = {name: value for name, value in record["options"].items() if name != "vocabulary"}
+    tokenizer = stored.description["vocabulary"]["tokenizer"]
+    options["tokenizer"] = None if extending else tokenizer  # new words may be of a script that needs another
     if explicit.get("tokenizer", tokenizer) != tokenizer and not extending:
         raise CapzooError(
             f"The words of {stored.path} are those of --data.tokenizer {tokenizer}. To train it on another's, add "
             "--extend_vocabulary to `fit --init_from`."
         )
-    options["keep_case"] = keep_case = stored.description["vocabulary"].get("keep_case", False)
+    options["keep_case"] = keep_case = stored.description["vocabulary"]["keep_case"]
     if explicit.get("keep_case", keep_case) != keep_case and not extending:
         raise CapzooError(
             f"The words of {stored.path} are those of --data.keep_case {str(keep_case).lower()}. To change that, "
@@ -59,7 +62,7 @@ def recorded_data(stored: StoredModel, explicit: dict[str, Any], extending: bool
             f"{stored.path} was trained on {record.get('name', 'other data')}. Say where it is with --data.root."
         )
     for name, path in kept.items():
-        if not Path(path).exists():
+        if not Path(path).exists() and (name, path) != ("splits", "random"):
             raise CapzooError(
                 f"{stored.path} was trained on {path}, which is not here. Give its place with --data.{name}."
             )
@@ -68,38 +71,34 @@ def recorded_data(stored: StoredModel, explicit: dict[str, Any], extending: bool
 
 def recorded_regions(stored: StoredModel, data: dict[str, Any]) -> str:
     """The regions that a model recorded are those of the dataset that it recorded, and of no other."""
-    own = stored.provenance.get("data", {}).get("options", {})
+    own = stored.provenance["data"]["options"]
     if own.get("features") and all(own.get(name) == _as_recorded(data.get(name)) for name in _NAME_A_DATASET):
         return own["features"]
     raise CapzooError(f"{stored.path} reads precomputed regions. Name this dataset's with --data.features.")
 
 
-def recorded_config(stored: StoredModel, settings: "Settings") -> dict[str, Any]:
-    """The whole config of the run that wrote this checkpoint. A config names code, so it needs the same trust."""
-    config = stored.provenance.get("config")
-    if not config or not _has_plain_keys(config) or not _has_plain_keys(config.get("trainer")) or "config" in config:
+def recorded_config(stored: StoredModel, trusts: Callable[[str], bool]) -> dict[str, Any]:
+    """The config of the run that wrote this checkpoint, without its data. A config names code, so it needs trust."""
+    config = stored.provenance["config"]
+    if "config" in config or not all(map(_has_plain_keys, (config, config.get("trainer"), config.get("scst")))):
         raise CapzooError(f"{stored.path} is not from `capzoo fit`, so it cannot be resumed. Use --init_from.")
-    trainer = config["trainer"]
-    for text in () if settings.given.get("trust_code") else _strings([trainer.get(name) for name in _TAKES_A_CLASS]):
-        if _MAY_NAME_CODE.fullmatch(text.strip()) and not _LIGHTNING_CLASS.fullmatch(text):
-            raise CapzooError(
-                f"{stored.path} names {text}, and importing it would run its code. If you trust it, add --trust_code."
-            )
-    return config | {
-        "model": recorded_model(stored, settings),
-        "data": recorded_data(stored, settings.given_data),
-        **dict.fromkeys(("trust_code", "init_partial", "extend_vocabulary"), False),
-    }
+    objects = [config["trainer"].get(name) for name in _TAKES_A_CLASS]
+    require_trust(stored, [objects, config["scst"].get("reward"), *map(config.get, _NAMES_CODE)], trusts)
+    config = {key: value for key, value in config.items() if key not in _OF_ONE_COMMAND and value is not None}
+    return config | {"model": recorded_model(stored, trusts)}
 
 
-def recorded_model(stored: StoredModel, settings: "Settings") -> dict[str, Any]:
-    stored.model_class(trusted(stored, settings))
+def recorded_model(stored: StoredModel, trusts: Callable[[str], bool]) -> dict[str, Any]:
+    stored.model_class(trusts(str(stored.description["model"].get("class_path"))))
     return stored.description["model"]
 
 
-def trusted(stored: StoredModel, settings: "Settings") -> bool:
-    """A class that the user's own config names is imported anyway."""
-    return settings.given.get("trust_code") or settings.model_class == stored.description["model"].get("class_path")
+def require_trust(stored: StoredModel, settings: Any, trusts: Callable[[str], bool]) -> None:
+    for text in _strings(settings):
+        if _MAY_NAME_CODE.fullmatch(text.strip()) and not _LIBRARY_CLASS.fullmatch(text) and not trusts(text):
+            raise CapzooError(
+                f"{stored.path} names {text}, and importing it would run its code. If you trust it, add --trust_code."
+            )
 
 
 def _as_recorded(path: str | None) -> str | None:
@@ -115,5 +114,5 @@ def _strings(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
+        for each in [*value.keys() - {"class_path"}, *value.values()] if isinstance(value, dict) else value:
             yield from _strings(each)
