@@ -28,6 +28,8 @@ class Node:
     def __init__(self, number, temporary):
         self.name, self.address = f"capzoo-{os.getpid()}-{number}", f"10.213.0.{number}"
         self.environment = os.environ | {"RAY_USAGE_STATS_ENABLED": "0", "RAY_TMPDIR": temporary}
+        self.environment |= {"HOME": temporary, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "dummy"}
+        self.environment["RAY_worker_niceness"] = "0"  # or a busy machine starves the actors
         self.started = []
 
     def ip(self, words):
@@ -60,7 +62,7 @@ def nodes():
             pair[0].ip(f"link add cable type veth peer name cable netns {pair[1].name}")
             for node in pair:
                 node.ip(f"address add {node.address}/24 dev cable"), node.ip("link set cable up")
-                node.ip("link set lo up"), node.ip("route add default dev cable")
+                node.ip("link set lo up"), node.ip("route add 8.8.8.8 dev cable")  # by which Ray finds its address
             yield pair
         finally:
             for node in pair:
@@ -87,7 +89,6 @@ def test_a_local_ray_gives_pythons_captions_and_no_other_machine_reaches_it(node
         }
         time.sleep(0.5)
     errors = driver.stderr.read()
-    print(errors, listening)
     assert "text.jpg: not a readable" in errors and "1 of the 13" in errors and "Traceback" not in errors
     assert listening and all("127.0.0.1" in address for address in listening)
     assert query("DELETE FROM captions WHERE image LIKE 'shard.tar::%' RETURNING caption, log_probability") == [

@@ -61,7 +61,7 @@ def run(output, inputs=(".",), model="", overwrite=False, meanwhile=lambda: None
             record = {"caption": model + text, "log_probability": -len(text), "model": model or "first", **extras}
             yield Outcome(photo._replace(error="damaged") if text == "broken" else photo, record)
 
-    with open_places(output, output is None, overwrite) as places:
+    with open_places(output, output is None) as places:
         assert caption_all(list(inputs), captioner, places, overwrite)["failed"] == failures
     return seen
 
@@ -211,6 +211,8 @@ def test_a_spreadsheet_sees_accents_and_no_formula():
 @pytest.mark.parametrize("folder", [".", "in", "elsewhere"])
 def test_fit_and_score_read_it_back_unchanged(name, folder):
     captions = CAPTIONS | {f"in/{n}.jpg": f'a sign says "stop" {n}' for n in range(10)}
+    if sys.platform == "linux":
+        captions |= {"back\\slash.jpg": "a wall", "carriage\rreturn.jpg": "a horse"}
     make(captions), run(str(path := Path(folder, name)))
     read = {os.path.relpath(e.path): e.captions for split in read_corpus(path).splits.values() for e in split}
     assert read == {os.path.normpath(photo): (caption,) for photo, caption in captions.items()}
@@ -269,14 +271,11 @@ def test_json_that_an_editor_saved_is_continued(output):
     ],
     ids=range(8),
 )
-def test_another_file_is_replaced_only_when_asked_and_is_then_put_away(name, content, cause):
+def test_a_file_that_cannot_be_read_is_never_replaced(name, content, cause):
     Path(name).write_bytes(content), make({"a.jpg": "a dog"})
-    with pytest.raises(CapzooError, match=f"{cause}.*--overwrite"):
-        run(name)
-    run(name, [], overwrite=True)  # a model that fails to load must cost nothing
+    with pytest.raises(CapzooError, match=cause):
+        run(name, overwrite=True)
     assert Path(name).read_bytes() == content
-    run(name, overwrite=True)
-    assert rows(name) == {"a.jpg": "a dog"} and Path(f"{name}.replaced").read_bytes() == content + b"\n"
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.db"])
@@ -308,8 +307,8 @@ def test_photos_that_moved_without_the_file_are_noticed():
 def test_a_second_writer_is_refused_whatever_its_temporary_folder(output, tmp_path_factory):
     make({"a.jpg": "a dog"})
     other = os.environ | {"TMPDIR": str(tmp_path_factory.mktemp("other"))}
-    code = "import sys; from capzoo.captioning.run import open_places as o; o(sys.argv[1], False, False).__enter__()"
-    with open_places(output, False, False):
+    code = "import sys; from capzoo.captioning.run import open_places as o; o(sys.argv[1], False).__enter__()"
+    with open_places(output, False):
         second = subprocess.run([sys.executable, "-c", code, os.path.abspath(output)], env=other, capture_output=True)
     assert b"Another capzoo is writing" in second.stderr
     run(output)

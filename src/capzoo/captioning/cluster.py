@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from capzoo.captioning.engine import BATCH_SIZE, Engine, Job, Outcome
+from capzoo.captioning.engine import BATCH_SIZE, Engine, Outcome
 from capzoo.captioning.rows import full_name
 from capzoo.captioning.sources import Photo
 from capzoo.errors import CapzooError, first_line
@@ -17,8 +17,8 @@ ROUND_PHOTOS, ROUND_BYTES = 100_000, 2**30  # the driver holds no more than this
 
 
 class _Actor:
-    def __init__(self, job: Job) -> None:
-        self._engine = Engine(job)
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
 
     def __call__(self, block: dict[str, Any]) -> dict[str, list[bytes]]:
         photos = [photo for task in block["task"] for photo in pickle.loads(task)]
@@ -28,26 +28,28 @@ class _Actor:
             return {"done": [pickle.dumps(CapzooError(f"On a Ray worker: {error}"))]}
 
 
-def outcomes_on_ray(job: Job, address: str, photos: Iterable[Photo]) -> Iterator[Outcome]:
+def outcomes_on_ray(engine: Engine, address: str, photos: Iterable[Photo]) -> Iterator[Outcome]:
     """One outcome for each photo, in any order. The address "local" starts a Ray, once there is work for it."""
-    if job.figures:
+    if engine.figures:
         raise CapzooError("--attention does not work with --ray. Leave one of them out.")
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if address == "local":  # the second keeps Ray from listening to other machines, on Linux too
+        os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
     try:
         import ray.data
     except ImportError:
         raise CapzooError("--ray needs Ray. Run `pip install 'capzoo[ray]'`.") from None
-    photos, was_running = iter(photos), ray.is_initialized()
+    photos = iter(photos)
     try:
-        while tasks := _next_round(photos, 2 * (job.batch_size or BATCH_SIZE)):
-            if not ray.is_initialized():
-                local: Any = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if address == "local" else {}
-                ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **local)
+        while tasks := _next_round(photos, 2 * (engine.batch_size or BATCH_SIZE)):
+            if not ray.is_initialized():  # it is shut down at exit
+                ray.init(address, include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
             context = ray.data.DataContext.get_current()
             context.enable_progress_bars = context.print_on_execution_start = False
             logging.getLogger("ray.data").setLevel(logging.ERROR)
             dataset = ray.data.from_items(tasks, override_num_blocks=len(tasks))
-            done = dataset.map_batches(_Actor, batch_size=None, fn_constructor_args=[job], **_actors(job, len(tasks)))
+            done = dataset.map_batches(
+                _Actor, batch_size=None, fn_constructor_args=[engine], **_actors(engine, len(tasks))
+            )
             for block in done.iter_batches(batch_size=None, prefetch_batches=0):
                 for outcomes in map(pickle.loads, block["done"]):
                     if isinstance(outcomes, CapzooError):
@@ -57,9 +59,6 @@ def outcomes_on_ray(job: Job, address: str, photos: Iterable[Photo]) -> Iterator
         raise CapzooError(
             f"Ray failed: {first_line(error)}\nCheck --ray's address, and run the command again."
         ) from None
-    finally:
-        if not was_running:
-            ray.shutdown()
 
 
 def _next_round(photos: Iterator[Photo], size: int) -> list[dict[str, bytes]]:
@@ -72,11 +71,11 @@ def _next_round(photos: Iterator[Photo], size: int) -> list[dict[str, bytes]]:
     return tasks
 
 
-def _actors(job: Job, tasks: int) -> dict[str, Any]:
+def _actors(engine: Engine, tasks: int) -> dict[str, Any]:
     import ray.data
 
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    gpus = 0 if job.device == "cpu" else sum(int(node.get("GPU", 0)) for node in nodes)
+    gpus = 0 if engine.device == "cpu" else sum(int(node.get("GPU", 0)) for node in nodes)
     cores = int(min([CORES, *(node["CPU"] for node in nodes if node.get("CPU"))]))
     count = max(1, min(tasks, gpus or sum(int(node.get("CPU", 0)) // cores for node in nodes)))
     pool = ray.data.ActorPoolStrategy(min_size=1, initial_size=count, max_size=count)

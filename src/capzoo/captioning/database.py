@@ -3,10 +3,8 @@
 import json
 import os
 import sqlite3
-from collections.abc import Container
 from pathlib import Path
 
-from capzoo.captioning.remote import is_url
 from capzoo.captioning.rows import Row, full_name
 from capzoo.errors import CapzooError
 from capzoo.files import utf8
@@ -33,13 +31,15 @@ class Database:
         self._execute(_TABLE)
         self._execute(f"SELECT {_COLUMNS} FROM captions LIMIT 0")  # another program's table is left as it is
         self._connection.executescript(f"PRAGMA user_version={FORMAT}; PRAGMA journal_mode=WAL; PRAGMA synchronous=1")
+        self._execute("CREATE TEMP TABLE seen (image TEXT PRIMARY KEY) WITHOUT ROWID")  # on disk, unlike a set
 
     def close(self) -> None:
         self._connection.close()
 
     def get(self, photo: str) -> Row | None:
         query = "SELECT caption, model, fingerprint, error, gone FROM captions WHERE image = ?"
-        row = self._execute(query, [self._name(photo)]).fetchone()
+        self._execute("INSERT OR IGNORE INTO seen VALUES (?)", name := [self._name(photo)])
+        row = self._execute(query, name).fetchone()
         return row and dict(row)
 
     def put(self, photo: str, changes: Row) -> None:
@@ -55,38 +55,20 @@ class Database:
     def attic(self, photo: str) -> Path:
         return Path(f"{self.path}.replaced")
 
-    def mark_gone(self, root: str, seen: Container[str]) -> int:
-        """Mark the rows of a folder, a shard or a file that are not among the full names `seen`, and count them."""
-        root = utf8(full_name(root)).decode()
-        inside = (f"{root}/" if is_url(root) else os.path.join(root, ""), f"{root}::")
-        start = "" if self._folder.startswith(inside) else self._name(root)
-
-        def is_gone(name: str) -> bool:
-            name = name if is_url(name) else os.path.normpath(os.path.join(self._folder, name))
-            return (name == root or name.startswith(inside)) and name not in seen
-
-        self._connection.create_function("is_gone", 1, is_gone)
-        query = "UPDATE captions SET gone = 1 WHERE image BETWEEN ? AND ? AND NOT gone AND is_gone(image)"
-        return self._execute(query, [start, f"{start}\U0010ffff"]).rowcount
+    def mark_gone(self, root: str) -> int:
+        """Mark and count the rows of a folder, a shard or a file that `get` was not asked for."""
+        name = self._name(root)
+        update = "UPDATE captions SET gone = 1 WHERE NOT gone AND image NOT IN seen AND "
+        ranges = [
+            (name, name),
+            (f"{name}/", f"{name}0"),
+            (f"{name}::", f"{name}:;"),
+        ]  # "0" follows "/", ";" follows ":"
+        count = self._connection.executemany(update + "image BETWEEN ? AND ?", ranges).rowcount
+        if self._folder.startswith(os.path.join(full_name(root), "")):  # it holds every photo with a relative name
+            count += self._execute(update + "image NOT LIKE '/%' AND image NOT LIKE '%:/%'").rowcount
+        return count
 
     def _name(self, photo: str) -> str:
         """A photo under the database's folder is named from there, so that the two can move together."""
         return utf8(full_name(photo).removeprefix(self._folder).replace(os.sep, "/")).decode()
-
-
-class Names:
-    """A set of names that spills to a temporary file, so that memory does not grow with the photos."""
-
-    def __init__(self) -> None:
-        self._connection = sqlite3.connect("")
-        self._connection.execute("CREATE TABLE names (name BLOB PRIMARY KEY) WITHOUT ROWID")
-
-    def close(self) -> None:
-        self._connection.close()
-
-    def add(self, name: str) -> bool:
-        """Whether it is new."""
-        return bool(self._connection.execute("INSERT OR IGNORE INTO names VALUES (?)", [utf8(name)]).rowcount)
-
-    def __contains__(self, name: object) -> bool:
-        return bool(self._connection.execute("SELECT 1 FROM names WHERE name = ?", [utf8(str(name))]).fetchone())

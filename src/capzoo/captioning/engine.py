@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import tee
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,15 +18,22 @@ from capzoo.decoding.options import Decoding
 from capzoo.decoding.sentences import as_sentence
 from capzoo.errors import CapzooError, first_line
 from capzoo.files import absolute_path
+from capzoo.registry.catalogue import default_model
+from capzoo.registry.foreign import locate_any
 
 log = logging.getLogger(__name__)
 
 BATCH_SIZE = 16
 
 
-@dataclass(frozen=True)
-class Job:
-    """What to caption with. The fields are the options of `capzoo caption`."""
+class Outcome(NamedTuple):
+    photo: Photo  # without its source. After an error, it has a digest only if the content is to blame.
+    record: dict[str, Any]  # caption, log_probability, model and any of match, n_best and attention; empty on an error
+
+
+@dataclass
+class Engine:
+    """Its fields are the options of `capzoo caption`. The model is loaded only once a photo needs it."""
 
     models: list[Any]  # as `locate_models` gives them
     decoding: dict[str, Any] = field(default_factory=dict)  # only the options that were given
@@ -40,34 +47,17 @@ class Job:
     batch_size: int | None = None
     device: str | None = None
     trust_code: bool = False
-
-    def __post_init__(self) -> None:
-        if self.batch_size is not None and self.batch_size < 1:
-            raise CapzooError(f"--batch_size must be 1 or more, not {self.batch_size}.")
-
-    def label(self, name: str, fingerprints: list[str]) -> str:
-        """What marks a caption as this job's: a name, and a hash of the weights and the wording's options."""
-        settings = repr([fingerprints, sorted(self.decoding.items()), self.prompt, self.tiles, self.sentences])
-        return f"{name}@{hashlib.sha256(settings.encode()).hexdigest()[:8]}"
-
-
-class Outcome(NamedTuple):
-    photo: Photo  # without its source. After an error, it has a digest only if the content is to blame.
-    record: dict[str, Any]  # caption, log_probability, model and any of match, n_best and attention; empty on an error
-
-
-class Engine:
-    """The model is loaded inside `loading()`, and only once a photo needs it."""
-
-    def __init__(self, job: Job, loading: Callable[[], AbstractContextManager[Any]] = nullcontext) -> None:
-        self.job, self._loading = job, loading
+    importing: Callable[[], AbstractContextManager[Any]] = nullcontext  # surrounds the first import of torch
 
     @cached_property
     def model(self) -> "_Export | _Network":
-        if is_export(self.job.models[0]):
-            return _Export(self.job)
-        with self._loading():
-            return _Network(self.job)
+        return _Export(self) if any(map(is_export, self.models)) else _Network(self)
+
+    @cached_property
+    def label(self) -> str:
+        """What marks its captions: the model's name, and a hash of its weights and of the wording's options."""
+        settings = repr([self.model.hashes, sorted(self.decoding.items()), self.prompt, self.tiles, self.sentences])
+        return f"{self.model.name}@{hashlib.sha256(settings.encode()).hexdigest()[:8]}"
 
     def outcomes(self, photos: Iterable[Photo]) -> Iterator[Outcome]:
         """One for each photo, in order."""
@@ -82,72 +72,70 @@ class Engine:
             yield self._failure(photo, result) if isinstance(result, CapzooError) else self._success(photo, result)
 
     def _input(self, photo: Photo) -> str | bytes:
-        return photo.name if self.job.features else photo.source  # regions are found by name
+        return photo.name if self.features else photo.source  # regions are found by name
 
     def _success(self, photo: Photo, result: Any) -> Outcome:
-        record = {"caption": result.caption, "log_probability": result.log_probability, "model": self.model.label}
+        record = {"caption": result.caption, "log_probability": result.log_probability, "model": self.label}
         if result.match is not None:
             record["match"] = round(result.match, 6)
         if self.model.decoding.n_best > 1:
             record["n_best"] = [candidate._asdict() for candidate in result.n_best]
-        if self.job.figures and not os.path.isfile(photo.name):
+        if self.figures and not os.path.isfile(photo.name):
             raise CapzooError("--attention needs photos that are files on this machine. Leave it out.")
-        if self.job.figures and result.explanation and (path := self.job.figures.save(result.explanation, photo.name)):
+        if self.figures and result.explanation and (path := self.figures.save(result.explanation, photo.name)):
             record["attention"] = str(path)
         return Outcome(photo._replace(source=""), record)
 
     def _failure(self, photo: Photo, error: CapzooError) -> Outcome:
         """A lack of memory or of region features may pass, so it is not blamed on the content."""
         problem = str(error).removeprefix(f"{photo_name(self._input(photo))}: ")
-        may_pass = self.job.features or "memory" in problem
+        may_pass = self.features or "memory" in problem
         return Outcome(photo._replace(source="", digest="" if may_pass else photo.digest, error=problem), {})
 
 
 class _Network:
-    def __init__(self, job: Job) -> None:
-        from capzoo.registry.load import build, resolve_all
+    def __init__(self, engine: Engine) -> None:
+        with engine.importing():
+            from capzoo.decoding.routine import caption_photos
+            from capzoo.registry.load import build, resolve_all
 
-        device, stored = choose_device(job.device), resolve_all(job.models, prompt=job.prompt, tiles=job.tiles)
-        self.job = job
-        self.label = job.label("+".join(each.short_name for each in stored), [each.fingerprint for each in stored])
-        self._model = build(stored, trust_code=job.trust_code, precision=job.precision).to(device)
-        self.decoding = self._model.decoding.updated(**job.decoding)
-
-    def results(self, sources: Iterable[str | bytes]) -> Iterator[Any]:
-        from capzoo.decoding.routine import caption_photos
-
-        job = self.job
-        extras: Any = {"explain": bool(job.figures), "match": job.match, "sentences": job.sentences}
-        return caption_photos(self._model, sources, self.decoding, job.features, batch_size=job.batch_size, **extras)
+            device, stored = choose_device(engine.device), resolve_all(engine.models, engine.prompt, engine.tiles)
+            self.name, self.hashes = "+".join(each.short_name for each in stored), [each.fingerprint for each in stored]
+            model = build(stored, trust_code=engine.trust_code, precision=engine.precision).to(device)
+        self.decoding = model.decoding.updated(**engine.decoding)
+        extras = {name: getattr(engine, name) for name in ("features", "match", "sentences", "batch_size")}
+        self.results = partial(caption_photos, model, options=self.decoding, explain=bool(engine.figures), **extras)
 
 
 class _Export:
     """An ONNX export, which needs torch only for `match`. A core with a photo of its own does the most."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, engine: Engine) -> None:
         try:
             from capzoo.captioning.onnx.caption import Captioner
         except ImportError:
             raise CapzooError("An ONNX export needs onnxruntime. Run `pip install 'capzoo[onnx]'`.") from None
-        self.job, folder = job, job.models[0]
+        self._engine, folder = engine, engine.models[0]
+        if len(engine.models) > 1:
+            raise CapzooError("An ONNX export cannot be part of an ensemble. Name it alone.")
         try:
             self._captioner = Captioner(folder, threads=1)
         except Exception as error:  # onnxruntime has its own kinds
             raise CapzooError(f"{folder} is a damaged ONNX export ({first_line(error)}). Export it again.") from None
         stored = self._captioner.settings["decoding"]
-        others = {"attention": job.figures, "data.features": job.features, "backbone.precision": job.precision}
-        others |= {"prompt": job.prompt, "tiles": job.tiles, "device": job.device not in (None, "cpu")}
-        if unfit := [*job.decoding.keys() - stored.keys(), *filter(others.get, others)]:
+        others = {"attention": engine.figures, "data.features": engine.features, "backbone.precision": engine.precision}
+        others |= {"prompt": engine.prompt, "tiles": engine.tiles, "device": engine.device not in (None, "cpu")}
+        if unfit := [*engine.decoding.keys() - stored.keys(), *filter(others.get, others)]:
             raise CapzooError(f"--{unfit[0]} does not apply to an ONNX export. Leave it out, or name the model itself.")
-        self.decoding = Decoding(**stored).updated(**job.decoding)
-        stored.update(job.decoding)
+        self.decoding = Decoding(**stored).updated(**engine.decoding)
+        stored.update(engine.decoding)
         files = [str(path) for path in (*sorted(folder.glob("*.onnx*")), folder / "captioner.json")]
-        self.label = job.label(folder.name, [fetch(Photo(path, path)).digest for path in files])
+        self.name, self.hashes = folder.name, [fetch(Photo(path, path)).digest for path in files]
 
     def results(self, sources: Iterable[str | bytes]) -> Iterator[Any]:
         threads = int(os.environ.get("OMP_NUM_THREADS") or os.cpu_count() or 1)  # Ray sets it for each actor
         for result in ahead(self._result, sources, threads):
-            if self.job.match and not isinstance(result, CapzooError):
+            if self._engine.match and not isinstance(result, CapzooError):
                 self._judge(result)
             yield result
 
@@ -157,7 +145,7 @@ class _Export:
         except CapzooError as error:
             return error
         caption, log_probability = self._captioner.caption_with_score(picture)
-        caption = as_sentence(caption) if self.job.sentences else caption
+        caption = as_sentence(caption) if self._engine.sentences else caption
         return SimpleNamespace(caption=caption, log_probability=log_probability, match=None, picture=picture)
 
     def _judge(self, result: Any) -> None:
@@ -176,13 +164,8 @@ def is_export(model: object) -> bool:
 
 def locate_models(names: list[str]) -> list[Any]:
     """Where each model is, or else the default one. This is quick, so a wrong name fails before the slow imports."""
-    from capzoo.registry.catalogue import default_model
-    from capzoo.registry.foreign import locate_any
-
     folders = [absolute_path(name) for name in names]
     if any(map(is_export, folders)):
-        if len(folders) > 1:
-            raise CapzooError("An ONNX export cannot be part of an ensemble. Name it alone.")
         return folders
     models = [locate_any(name) for name in names] or [default_model()]
     return [model.absolute() if isinstance(model, Path) else model for model in models]

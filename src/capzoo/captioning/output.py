@@ -26,11 +26,11 @@ class OutputFile:
     Any other change rewrites the file. For a large one that waits, so that it takes a twentieth of the time at most.
     """
 
-    def __init__(self, path: Path, overwrite: bool = False) -> None:
+    def __init__(self, path: Path) -> None:
         self.path, self._folder, self._real_folder = path, os.path.abspath(path.parent), cache(os.path.realpath)
         self._unsaved: list[tuple[str, Row, object]] = []  # each change, and the caption that it found
         self._next_rewrite = 0.0
-        self._read(replace_unreadable=overwrite)
+        self._read()
 
     def close(self) -> None:
         self._notice_edits()
@@ -61,14 +61,14 @@ class OutputFile:
         name = self._base_names.get(os.path.basename(photo))
         if name and not self._find(photo) and not self._exists(name):
             problem = f"{self.path} lists {name}, which is not there, and {photo} has the same name."
-            if any(map(self._exists, self._base_names.values())):
+            if self._any_exists():
                 return log.warning(f"{problem} If the photo was moved, remove its old row.")
             raise CapzooError(
                 f"{problem} If the photos or the file were moved, move them back or correct the paths in the "
                 "file. Otherwise, name another file."
             )
 
-    def _read(self, replace_unreadable: bool = False) -> None:
+    def _read(self) -> None:
         self._stamp, self._appendable, self._dropped = file_stamp(self.path), False, b""
         self._format, self._rows = FORMATS[self.path.suffix.lower()](), []
         data = b""
@@ -81,17 +81,13 @@ class OutputFile:
             text = data.removesuffix(self._dropped).decode("utf-8-sig")
             self._rows = self._format.read(text) if text.strip() else []
         except (ValueError, RecursionError) as error:
-            if not replace_unreadable:
-                not_utf8 = 'it is not UTF-8, which Excel calls "CSV UTF-8"'
-                reason = not_utf8 if isinstance(error, UnicodeError) else error
-                raise CapzooError(
-                    f"Cannot add captions to {self.path}: {reason}. Correct it, name another file, or add --overwrite."
-                ) from None
-            self._format, self._dropped = type(self._format)(), data
+            reason = 'it is not UTF-8, which Excel calls "CSV UTF-8"' if isinstance(error, UnicodeError) else error
+            raise CapzooError(f"Cannot add to {self.path}: {reason}. Correct it, or name another file.") from None
         if not any("fingerprint" in row for row in self._rows):
             self._rows = [row | {"model": row.get("model") or UNKNOWN} for row in self._rows]
-        self._index = {key: row for row in self._rows for key in self._keys(self._full(row["image"]))}
+        self._index = {self._key(row["image"]): row for row in self._rows}
         self._base_names = {os.path.basename(row["image"]): row["image"] for row in self._rows}
+        self._any_exists = cache(lambda: any(map(self._exists, self._base_names.values())))
 
     def _notice_edits(self) -> None:
         if file_stamp(self.path) != self._stamp:
@@ -103,7 +99,7 @@ class OutputFile:
     def _apply(self, photo: str, changes: Row) -> Row:
         if (row := self._find(photo)) is None:
             self._rows.append(row := {"image": self._name(photo)})
-            self._index |= dict.fromkeys(self._keys(full_name(photo)), row)
+            self._index[self._key(full_name(photo))] = row
         if "caption" in changes:  # what went with the old caption goes with it
             for key in [key for key in row if key in _SAVED[1:] or key.startswith("alternative_")]:
                 del row[key]
@@ -133,7 +129,7 @@ class OutputFile:
         self._next_rewrite = start + 20 * (time.monotonic() - start)
 
     def _find(self, photo: str) -> Row | None:
-        return next((self._index[key] for key in self._keys(full_name(photo)) if key in self._index), None)
+        return self._index.get(self._key(full_name(photo)))
 
     def _name(self, photo: str) -> str:
         """A path starts at the file's folder, where `fit` looks for it. One outside that folder may stay absolute."""
@@ -149,9 +145,8 @@ class OutputFile:
     def _exists(self, name: str) -> bool:
         return is_url(name) or os.path.lexists(self._full(name).partition("::")[0])
 
-    def _keys(self, photo: str) -> list[bytes]:
-        """The photo's full name as it is written, and with any links to folders followed."""
-        names, (folder, file) = [photo], os.path.split(photo)
-        if not is_url(photo) and "\0" not in photo:
-            names = [os.path.normcase(os.path.join(each, file)) for each in (folder, self._real_folder(folder))]
-        return [utf8(unicodedata.normalize("NFC", name)) for name in names]
+    def _key(self, name: str) -> bytes:
+        """The same for each way to name a photo: through a link to its folder, or with its accents decomposed."""
+        folder, file = os.path.split(self._full(name))
+        path = name if is_url(name) else os.path.normcase(os.path.join(self._real_folder(folder), file))
+        return utf8(unicodedata.normalize("NFC", path))

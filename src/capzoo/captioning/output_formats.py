@@ -79,7 +79,7 @@ class Csv(JsonLines):
         for number, key in enumerate(name.strip().lower() for name in self._header):
             self._keys.append(f"{key} {number}" if key in self._keys else key)
         rows = [{"image": "", "caption": ""} | dict(zip(self._keys, cells, strict=False)) for cells in table]
-        return [row | {key: unguarded(row[key]) for key in ("image", "caption")} for row in rows]
+        return [row | {key: unguarded(row[key].rstrip(" ")) for key in ("image", "caption")} for row in rows]
 
     def is_cut(self, line: str) -> bool:
         # A cut inside a doubled quotation mark leaves a cell that looks closed: "a sign says "

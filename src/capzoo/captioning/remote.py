@@ -4,21 +4,20 @@ import hashlib
 import re
 import time
 from collections.abc import Callable
-from typing import IO, Any, TypeVar
+from typing import Any
 
 from capzoo.errors import CapzooError, first_line
 from capzoo.files import utf8
 
 MAX_BYTES = 256 * 2**20  # of one photo that is held in memory
+TOO_LARGE = "larger than the limit of 256 MB; scale it down"
 TIMEOUT, PAUSES = 30, (0.5, 2)  # in seconds: of silence from a server, and between attempts
 
 _URL = re.compile(r"[a-zA-Z][\w+.:-]+://")
-_LOGIN = re.compile(r"(?<=://)(?:[^/?]*|[^/:\[]*:(?!\d+[/?])(?:(?!://)[^@])*)@")  # a secret key may hold a slash
+_LOGIN = re.compile(r"(?<=://)(?:[^/?]*|[^/:\[]*:(?!\d+[/?])(?:(?!:\w+://)[^@])*)@")  # a secret key may hold a slash
 _SIGNATURE = re.compile(r"(x-amz-.*|x-goog-.*|awsaccesskeyid|signature|expires|policy|key-pair-id|sig|se|st)=", re.I)
 _HARMLESS = re.compile(r"(id|name|file|w|h|width|height|size|format|v)=", re.I)
 _VERSIONS = ("ETag", "etag", "Last-Modified", "LastModified", "mtime", "created")
-
-Result = TypeVar("Result")
 
 
 def is_url(name: str) -> bool:
@@ -53,35 +52,30 @@ def stamp_of(details: dict[str, Any]) -> str:
     return next((f"{details['size']} {details[key]}" for key in _VERSIONS if details.get(key)), "")
 
 
-def open_url(url: str, *, seekable: bool = False) -> IO[bytes]:
+def open_url(url: str) -> Any:
     system, path = file_system(url)
-    in_one_request = "http" in system.protocol and not seekable  # not every web server gives parts of a file
+    in_one_request = "http" in system.protocol and ".parquet" not in url.lower()  # not every server gives parts
     return system.open(path, block_size=0 if in_one_request else 2**23)
 
 
 def download(url: str) -> bytes:
     content = bytearray()
     with open_url(url) as file:
-        while (file.size or 0) <= MAX_BYTES >= len(content):  # type: ignore[attr-defined]
+        while (file.size or 0) <= MAX_BYTES >= len(content):
             if not (piece := file.read(2**20)):
                 return bytes(content)
             content += piece
-    raise too_large()
+    raise CapzooError(TOO_LARGE)
 
 
-def too_large() -> CapzooError:
-    return CapzooError(f"larger than the limit of {MAX_BYTES // 2**20} MB; scale it down")
-
-
-def patiently(action: Callable[[str], Result], url: str) -> Result:
+def patiently(action: Callable[[str], Any], url: str) -> Any:
     """Try again after a fault that may pass."""
     for seconds in PAUSES:
         try:
             return action(url)
         except Exception as error:  # each file system has its own kinds
             cause = _cause(error)
-            status = getattr(cause, "status", 500)
-            if isinstance(cause, CapzooError | FileNotFoundError | PermissionError) or (status < 500 and status != 429):
+            if isinstance(cause, CapzooError | FileNotFoundError) or getattr(cause, "status", 0) in range(400, 405):
                 raise
         time.sleep(seconds)
     return action(url)
@@ -101,5 +95,6 @@ def reason(error: Exception, source: str) -> str:
 
 def _cause(error: Exception) -> Any:
     """fsspec reports any failure to reach a web server as a missing file."""
-    cause = error.__cause__
-    return cause if isinstance(error, FileNotFoundError) and cause and not hasattr(cause, "response") else error
+    return (
+        (error.__cause__ or error) if isinstance(error, FileNotFoundError) and str(error).startswith("http") else error
+    )

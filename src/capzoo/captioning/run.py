@@ -10,14 +10,14 @@ from pathlib import Path
 
 from filelock import Timeout
 
-from capzoo.captioning.database import SUFFIXES, Database, Names
+from capzoo.captioning.database import SUFFIXES, Database
 from capzoo.captioning.engine import Outcome
 from capzoo.captioning.output import OutputFile
 from capzoo.captioning.output_formats import FORMATS
 from capzoo.captioning.remote import is_url
-from capzoo.captioning.rows import Place, Row, full_name, needs_caption, save, save_error
+from capzoo.captioning.rows import Place, Row, needs_caption, save, save_error
 from capzoo.captioning.sidecars import Sidecars
-from capzoo.captioning.sources import Photo, Searched, count_photos, find_photos
+from capzoo.captioning.sources import Photo, Searched, find_photos
 from capzoo.errors import CapzooError
 from capzoo.files import cache_folder, locked, writing
 from capzoo.progress import hidden, progress_bar
@@ -26,14 +26,14 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def open_places(output: str | None, sidecars: bool, overwrite: bool) -> Iterator[list[Place]]:
+def open_places(output: str | None, sidecars: bool) -> Iterator[list[Place]]:
     places: list[Place] = []
     records = cache_folder() / "sidecars.db"
     try:
         with ExitStack() as stack:
             if output is not None:
                 path = _claim(output, stack)
-                place = Database(path) if path.suffix.lower() in SUFFIXES else OutputFile(path, overwrite)
+                place = Database(path) if path.suffix.lower() in SUFFIXES else OutputFile(path)
                 stack.callback(place.close)
                 places.append(place)
             if sidecars:
@@ -74,50 +74,44 @@ def caption_all(
 ) -> Counter[str]:
     """Returns how many inputs were "captioned", "kept", "failed" and "gone". Each failure is logged.
 
-    Args:
-        inputs: paths, URLs, `@FILE` for a list of those, or `-` for a list on stdin.
-        captioner: `Engine.outcomes`, or its like on Ray.
-        places: as `open_places` gives them.
-        overwrite: also redo the captions that are up to date. An edited one is still kept.
-        skip: tells the names that are not to be captioned.
-        show: gets each new caption.
+    `captioner` is `Engine.outcomes` or its like on Ray, `skip` tells names to pass over, and `show` gets each caption.
     """
     counts = Counter[str]()
 
-    def fail(name: str, problem: str) -> None:
-        counts["failed"] += 1
-        with hidden(bar):
-            log.error(f"{name}: {problem}")
+    def count(outcome: str, failure: str = "") -> None:
+        counts[outcome] += 1
+        bar.update()
+        if failure:
+            with hidden(bar):
+                log.error(failure)
+
+    def wanting(photo: Photo) -> list[Place]:
+        return [place for place in places if needs_caption(place, photo, overwrite)]
 
     def wanted() -> Iterator[Photo]:
         for found in find_photos(inputs):
             if isinstance(found, Searched):
-                counts["gone"] += sum(each.mark_gone(found.name, seen) for each in places if isinstance(each, Database))
+                counts["gone"] += sum(place.mark_gone(found.name) for place in places if isinstance(place, Database))
                 if found.problem:
-                    fail(found.name, found.problem)
-            elif (skip and skip(found.name)) or (places and not seen.add(full_name(found.name))):
-                bar.update()
-            elif not places or any(needs_caption(place, found, overwrite) for place in places):
+                    count("failed", f"{found.name}: {found.problem}")
+            elif places and not wanting(found):
+                count("kept")
+            elif not (skip and skip(found.name)):
                 if places and isinstance(places[0], OutputFile):
                     places[0].check_for_move(found.name)
                 yield found
-            else:
-                counts["kept"] += 1
-                bar.update()
 
-    with closing(Names()) as seen, progress_bar("Captioning", count_photos(inputs), delay=1, leave=False) as bar:
+    with progress_bar("Captioning", None, delay=1, leave=False) as bar:
         for photo, record in captioner(wanted()):
-            if not photo.error:
-                for place in places:
-                    if needs_caption(place, photo, overwrite):  # a person may have edited it meanwhile
-                        save(place, photo, record)
-                counts["captioned"] += 1
+            if photo.error and (not places or save_error(places[0], photo)):
+                count("failed", f"{photo.name}: {photo.error}")
+            elif photo.error or (places and not wanting(photo)):  # a person may have edited it meanwhile
+                count("kept")
+            else:
+                for place in wanting(photo):
+                    save(place, photo, record)
+                count("captioned")
                 if show:
                     with hidden(bar):
                         show({"image": photo.name, **record})
-            elif not places or save_error(places[0], photo):
-                fail(photo.name, photo.error)
-            else:
-                counts["kept"] += 1
-            bar.update()
     return counts

@@ -1,19 +1,16 @@
 """A warm model behind HTTP. Requests that arrive together are captioned in one batch."""
 
 import asyncio
-import io
 import ipaddress
 import logging
 import secrets
 import socket
 from collections.abc import AsyncIterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 
 import python_multipart  # noqa: F401  (FastAPI would miss it only at the first upload)
 import uvicorn
 from fastapi import FastAPI, HTTPException, Request
-from PIL import Image
 from starlette.datastructures import UploadFile
 from starlette.requests import ClientDisconnect
 
@@ -37,34 +34,37 @@ def serve(engine: Engine, host: str, port: int, token: str | None) -> None:
     except (OSError, OverflowError) as error:
         raise CapzooError(f"Cannot listen on {host}:{port} ({first_line(error)}). Change --host or --port.") from None
     with listener:
-        Image.new("RGB", (64, 64)).save(blank := io.BytesIO(), "PNG")
-        list(engine.outcomes([Photo("blank", blank.getvalue())]))  # a wrong option fails now, and not in each request
-        log.info(f"Serving {engine.model.label} at http://{host}:{listener.getsockname()[1]}/caption")
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or an answer's body waits behind its header
+        log.info(f"Serving {engine.label} at http://{host}:{listener.getsockname()[1]}/caption")
         uvicorn.Server(uvicorn.Config(create_app(engine, token), log_level="warning")).run([listener])
 
 
 def create_app(engine: Engine, token: str | None = None) -> FastAPI:
-    queue: asyncio.Queue[tuple[Photo, asyncio.Future[Outcome | None]]] = asyncio.Queue()
-    size = engine.job.batch_size or BATCH_SIZE
+    queue: asyncio.Queue[tuple[Photo, asyncio.Future[Outcome]]] = asyncio.Queue()
+    size = engine.batch_size or BATCH_SIZE
     places = asyncio.Semaphore(QUEUED_BATCHES * max(BATCH_SIZE, size))
 
-    async def work(thread: ThreadPoolExecutor) -> None:
+    async def work() -> None:
         while True:
             batch = [await queue.get()]
             with suppress(TimeoutError):
                 while len(batch) < size:
                     batch.append(await asyncio.wait_for(queue.get(), GATHER_SECONDS))
-            outcomes = await asyncio.wrap_future(thread.submit(_outcomes, engine, [photo for photo, _ in batch]))
-            for (_, answer), outcome in zip(batch, outcomes, strict=True):
+            photos, answers = zip(*batch, strict=True)
+            try:
+                outcomes = await asyncio.to_thread(list, engine.outcomes(photos))
+            except Exception as error:  # of the model's own, since a bad photo is an outcome
+                log.error(f"Could not caption a batch: {error!r}")
+                outcomes = [Outcome(Photo("", error="The model failed. The server's log has the cause."), {})] * size
+            for answer, outcome in zip(answers, outcomes, strict=False):
                 if not answer.cancelled():
                     answer.set_result(outcome)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with ThreadPoolExecutor(1) as thread:
-            worker = asyncio.create_task(work(thread))
-            yield
-            worker.cancel()
+        worker = asyncio.create_task(work())
+        yield
+        worker.cancel()
 
     app = FastAPI(lifespan=lifespan, openapi_url=None)
 
@@ -85,24 +85,11 @@ def create_app(engine: Engine, token: str | None = None) -> FastAPI:
             answer = asyncio.get_running_loop().create_future()
             queue.put_nowait((Photo("image", await _upload(request)), answer))
             outcome = await answer
-        if outcome is None:
-            raise HTTPException(500, "The model failed on this photo. The server's log has the cause.")
         if outcome.photo.error:
-            raise HTTPException(422 if outcome.photo.digest else 503, outcome.photo.error)
+            raise HTTPException(422 if outcome.photo.digest else 500, outcome.photo.error)
         return outcome.record
 
     return app
-
-
-def _outcomes(engine: Engine, photos: list[Photo]) -> list[Outcome | None]:
-    """Whatever goes wrong with one photo, the others of its batch get their captions."""
-    try:
-        return list(engine.outcomes(photos))
-    except Exception as error:
-        if len(photos) > 1:
-            return [outcome for photo in photos for outcome in _outcomes(engine, [photo])]
-        log.error(f"Could not caption an upload: {error!r}")
-        return [None]
 
 
 async def _body(request: Request, limit: int) -> bytes | None:

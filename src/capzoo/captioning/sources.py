@@ -4,26 +4,24 @@ import hashlib
 import logging
 import os
 import sys
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from capzoo.captioning import remote
 from capzoo.captioning.remote import is_url, public_name
-from capzoo.datasets.folders import OTHER_PICTURES, walk
+from capzoo.datasets.folders import unread_pictures_note, walk
 from capzoo.datasets.formats.names import is_image_name
 from capzoo.datasets.shards import is_shard, read_samples
-from capzoo.errors import CapzooError, some
+from capzoo.errors import CapzooError
 from capzoo.files import file_stamp
 
 log = logging.getLogger(__name__)
 
-MOST_COUNTED = 100_000
 MOST_HELD = 2**24  # bytes; a larger file stays on its disk until it is decoded
 
 
@@ -39,22 +37,13 @@ class Searched(NamedTuple):
     """The end of a folder or a shard. What it did not give is no longer there."""
 
     name: str
-    problem: str | None = None
+    problem: str
 
 
 def find_photos(inputs: Iterable[str]) -> Iterator[Photo | Searched]:
     for are_urls, names in groupby(_with_lists(inputs), is_url):
         for found in ahead(_at_url, names) if are_urls else map(_on_disk, names):
             yield from found
-
-
-def count_photos(inputs: list[str]) -> int | None:
-    """How many there are, where that is quick to tell."""
-    if not all(os.path.exists(name) and not is_shard(name) for name in inputs):
-        return None
-    files = (file for name in inputs for _, files in walk(Path(name)) for file in files)
-    counted = list(islice(filter(is_image_name, files), MOST_COUNTED))
-    return len(counted) + sum(map(os.path.isfile, inputs)) if len(counted) < MOST_COUNTED else None
 
 
 def fetch(photo: Photo) -> Photo:
@@ -99,20 +88,24 @@ def _with_lists(inputs: Iterable[str]) -> Iterator[str]:
             for line in map(os.fsdecode, file):
                 if "\0" in line:
                     raise CapzooError(f"{name} is not a list in UTF-8 with one path or URL on each line. Save it so.")
-                line = line.removeprefix("\ufeff").rstrip("\r\n")
-                tidied = line.strip().strip('"')  # Windows copies a path with quotation marks
-                if tidied:
-                    yield line if tidied != line and os.path.exists(line) else tidied
+                if entry := line.removeprefix("\ufeff").strip().strip('"'):  # Windows copies a path in quotation marks
+                    yield entry
 
 
-def _on_disk(name: str) -> Iterable[Photo | Searched]:
-    name = os.path.expanduser(name)
+def _on_disk(name: str) -> Iterator[Photo | Searched]:
+    name, problem = os.path.expanduser(name), "no such file or folder"
     if os.path.isdir(name):
-        paths = (os.path.join(top, file) for top, files in walk(Path(name)) for file in sorted(files))
-        return _in_folder(name, (Photo(path, path, str(file_stamp(path))) for path in map(os.path.normpath, paths)))
-    if not os.path.exists(name):
-        return [Searched(name, "no such file or folder")]
-    return _in_file(Photo(name, name, str(file_stamp(name))))
+        problem = "no images in this folder"
+        if note := unread_pictures_note(Path(name)):
+            log.warning(note)
+        for top, files in walk(Path(name)):
+            for file in filter(is_image_name, sorted(files)):
+                path, problem = os.path.normpath(os.path.join(top, file)), ""
+                yield Photo(path, path, str(file_stamp(path)))
+    elif os.path.exists(name):
+        yield from _in_file(Photo(name, name, str(file_stamp(name))))
+        return
+    yield Searched(name, problem)
 
 
 def _at_url(url: str) -> Iterable[Photo | Searched]:
@@ -125,37 +118,21 @@ def _at_url(url: str) -> Iterable[Photo | Searched]:
         is_one_photo = not isinstance(error, CapzooError) and (is_image_name(name) or url.startswith("http"))
         return [Photo(name, error=problem) if is_one_photo else Searched(name, problem)]
     if details["type"] == "directory":
-        return _in_folder(name.rstrip("/"), _under_url(url.rstrip("/"), system, details["name"].rstrip("/")))
+        return _under_url(url.rstrip("/"), system, details["name"].rstrip("/"))
     return _in_file(Photo(name, url, remote.stamp_of(details)))
 
 
-def _under_url(url: str, system: Any, root: str) -> Iterator[Photo]:
+def _under_url(url: str, system: Any, root: str) -> Iterator[Photo | Searched]:
+    name, problem = public_name(url), "no images in this folder"
     try:
         for _, _, files in system.walk(root, detail=True, on_error="raise"):
-            for _, details in sorted(files.items()):
-                if "/." not in (rest := details["name"].removeprefix(root)):
-                    yield Photo(public_name(url) + rest, url + rest, remote.stamp_of(details))
+            for details in files.values():
+                if is_image_name(rest := details["name"].removeprefix(root)) and "/." not in rest:
+                    problem = ""
+                    yield Photo(name + rest, url + rest, remote.stamp_of(details))
     except Exception as error:
-        raise CapzooError(f"{public_name(url)}: {remote.reason(error, url)}. Run the command again.") from None
-
-
-def _in_folder(name: str, files: Iterable[Photo]) -> Iterator[Photo | Searched]:
-    """Its photos or, if it has none, those of its shards. Among photos, a tar file is more likely a backup."""
-    shards, unread, empty = [], Counter[str](), True
-    for file in files:
-        if is_image_name(file.name):
-            empty = False
-            yield file
-        elif is_shard(file.name):
-            shards.append(file)
-        elif file.name.lower().endswith(OTHER_PICTURES):
-            unread[os.path.splitext(file.name)[1].lower()] += 1
-    if unread:
-        counts = some([f"{count:,} {suffix}" for suffix, count in unread.items()])
-        log.warning(f"{name}: passed over files in formats that are not read ({counts}). Save them as JPEG or PNG.")
-    for shard in shards if empty else ():
-        yield from _in_file(shard)
-    yield Searched(name, "no images in this folder" if empty and not shards else None)
+        raise CapzooError(f"{name}: {remote.reason(error, url)}. Run the command again.") from None
+    yield Searched(name, problem)
 
 
 def _in_file(file: Photo) -> Iterator[Photo | Searched]:
@@ -164,14 +141,13 @@ def _in_file(file: Photo) -> Iterator[Photo | Searched]:
     if not is_shard(bare_name):
         yield file
         return
+    problem = "no images in this shard"
     try:
-        opener = partial(remote.open_url, seekable=bare_name.lower().endswith(".parquet"))
-        with remote.patiently(opener, source) if is_url(source) else open(source, "rb") as stream:
-            sample = None
+        with remote.patiently(remote.open_url, source) if is_url(source) else open(source, "rb") as stream:
             for sample in read_samples(stream, bare_name, largest=remote.MAX_BYTES):
-                error = str(remote.too_large()) if sample.photo is None else None
-                yield Photo(f"{file.name}::{sample.name}", sample.photo or b"", file.stamp, error=error)
+                too_large, problem = remote.TOO_LARGE if sample.photo is None else None, ""
+                yield Photo(f"{file.name}::{sample.name}", sample.photo or b"", file.stamp, error=too_large)
     except Exception as error:
         yield Photo(file.name, error=remote.reason(error, source).removeprefix(f"{bare_name}: "))
     else:
-        yield Searched(file.name, None if sample else "no images in this shard")
+        yield Searched(file.name, problem)

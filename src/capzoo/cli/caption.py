@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from capzoo.cli.model_options import add_job_options, engine_for
+from capzoo.cli.model_options import add_engine_options, engine_for
 from capzoo.cli.parsing import command_parser
 from capzoo.errors import CapzooError
 from capzoo.files import as_text
@@ -28,10 +28,10 @@ def main(argv: list[str]) -> None:
 
     figures = None if options.attention is None else _figure_folder(options)
     engine = engine_for(options, features=options.features, figures=figures)
-    captioner = partial(outcomes_on_ray, engine.job, options.ray) if options.ray else engine.outcomes
+    captioner = partial(outcomes_on_ray, engine, options.ray) if options.ray else engine.outcomes
     records: list[dict[str, Any]] = []
     show = records.append if options.json else _show if options.output is None else None
-    with open_places(options.output, options.sidecars, options.overwrite) as places:
+    with open_places(options.output, options.sidecars) as places:
         try:
             counts = caption_all(options.images, captioner, places, options.overwrite, figures and figures.made, show)
         finally:  # an interruption keeps what is done
@@ -69,7 +69,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--ray", metavar="ADDRESS", nargs="?", const="local", help="run on this Ray cluster, or else on a local one")
     add("--attention", metavar="DIR", help="save figures here that show where the model looked for each word")
     add("--data.features", dest="features", metavar="PATH", help="precomputed region features, if the model needs them")
-    add_job_options(parser)
+    add_engine_options(parser)
     return parser
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from capzoo.cli.start_up import quick_imports
@@ -39,6 +38,12 @@ def boolean(text: str) -> bool:
     return text.lower() in ("true", "yes")
 
 
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be 1 or more")
+    return int(text)
+
+
 def decoding_options(options: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(options, name) for name in HELP}
 
@@ -54,7 +59,7 @@ def chosen_device(options: argparse.Namespace) -> torch.device:
     return choose_device(options.device)
 
 
-def add_job_options(parser: argparse.ArgumentParser) -> None:
+def add_engine_options(parser: argparse.ArgumentParser) -> None:
     """The options that `caption` and `serve` share."""
     add = parser.add_argument
     models = (
@@ -63,16 +68,16 @@ def add_job_options(parser: argparse.ArgumentParser) -> None:
     add("--model", action="append", default=[], help=models)
     add("--match", action="store_true", help="score how well each caption fits its photo, from 0 to 1, with SigLIP")
     add("--sentences", action="store_true", help="start each caption with a capital, and end it with a full stop")
-    add("--batch_size", type=int, metavar="N", help="the most photos to caption at once (default: 16)")
+    add("--batch_size", type=positive, metavar="N", help="the most photos to caption at once (default: 16)")
     precisions, faster = ("float32", "bfloat16"), "bfloat16 is faster on some processors, and changes some captions"
     add("--backbone.precision", dest="precision", choices=precisions, help=f"{faster} (default: the model's own)")
     add_model_options(parser)
 
 
 def engine_for(options: argparse.Namespace, **others: Any) -> Engine:
-    from capzoo.captioning.engine import Engine, Job, locate_models
+    from capzoo.captioning.engine import Engine, locate_models
 
     names = ("prompt", "tiles", "sentences", "match", "precision", "batch_size", "device", "trust_code")
     decoding = {name: value for name, value in decoding_options(options).items() if value is not None}
-    job = Job(locate_models(options.model), decoding, **{name: getattr(options, name) for name in names}, **others)
-    return Engine(job, partial(quick_imports, lean=not options.trust_code))  # a user's class might need any package
+    others |= {name: getattr(options, name) for name in names}
+    return Engine(locate_models(options.model), decoding, importing=quick_imports, **others)

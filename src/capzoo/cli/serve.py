@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from capzoo.cli.model_options import add_job_options, engine_for
+from capzoo.cli.model_options import add_engine_options, engine_for
 from capzoo.cli.parsing import command_parser
 from capzoo.errors import CapzooError
 
@@ -22,5 +22,5 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--host", default="127.0.0.1", help="the address to listen on; any but this machine's own needs CAPZOO_TOKEN")
     add("--port", type=int, default=8000, help="the port to listen on, or 0 for a free one (default: 8000)")
-    add_job_options(parser)
+    add_engine_options(parser)
     return parser
