@@ -24,6 +24,7 @@ from torch import Tensor
 
 from capzoo.data.checks import CheckedPhotos
 from capzoo.data.extraction import BackboneCache
+from capzoo.data.feeds import CachedFeed
 from capzoo.datasets.images import find_images
 from capzoo.datasets.readers import read_corpus
 from capzoo.encoders.backbone import Backbone
@@ -55,8 +56,9 @@ def photo_vectors(paths: list[str]) -> Tensor:
     checked = CheckedPhotos(paths)
     if checked.problems:
         raise SystemExit("\n".join(map(str, checked.problems.values())))
-    feed = BackboneCache(backbone, ["regions"]).feed(checked.keys, paths, device)
-    pooled = feed.tables["pooled"].read(np.arange(len(paths))).flatten(1)
+    cache, keys = BackboneCache(backbone, ["regions"]), checked.keys
+    cache.feed(keys, paths, device)
+    pooled = CachedFeed({"pooled": cache.stores["pooled"]}, cache.shapes, keys)(np.arange(len(keys)))["pooled"]
     vectors = F.normalize(pooled.float())
     return F.normalize(vectors - vectors.mean(0))
 

@@ -180,8 +180,7 @@ def test_a_cache_whose_files_were_emptied_is_made_again(root, tmp_path, monkeypa
 def test_a_worker_gets_the_place_of_the_features_and_not_a_copy(root):
     loader = prepared(root)[0].loader("train")
     next(iter(loader))
-    table = loader.dataset.feeds[0].tables["map"]
-    assert table.path.read_bytes()[:200] not in pickle.dumps(loader.dataset)
+    assert loader.dataset.feeds[0].files["map"].read_bytes()[:200] not in pickle.dumps(loader.dataset)
 
 
 @pytest.mark.slow
@@ -204,6 +203,9 @@ def test_a_large_dataset_is_remembered_until_it_changes(root, monkeypatch):
         second = CaptionDataModule(str(root))
         assert second.corpus == corpus
         np.testing.assert_equal(vars(second.text("train", Vocabulary([]))), vars(text))
+    (lines,) = (root.parent / "cache" / "text").glob("*.jsonl")
+    lines.write_text("".join(lines.read_text().splitlines(keepends=True)[:-1]))
+    assert CaptionDataModule(str(root)).corpus == corpus
     (root / "dataset.json").write_text((root / "dataset.json").read_text().replace("picture", "drawing"))
     assert "drawing" in CaptionDataModule(str(root)).text("train", Vocabulary([])).words
     (root / "images").rename(root / "photos")

@@ -138,7 +138,6 @@ def test_the_ways_to_name_them(tmp_path, monkeypatch, words, expected):
         ({"also_weights": 2}, "Give one each"),
         ({"also": "a", "also_weights": 0}, "above 0"),
         ({"also": "a", "also_weights": float("nan")}, "above 0"),
-        ({"also": ["a", "a"]}, "twice"),
         ({"also": ""}, "give a path"),
         ({"also": "a", "root": None}, "give a path"),
         ({"also": "a", "features": "f"}, "needs the images"),

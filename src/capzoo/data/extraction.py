@@ -11,7 +11,7 @@ import torch
 from filelock import Timeout
 
 from capzoo.data.checks import in_reading_order
-from capzoo.data.feeds import ActivationFeed
+from capzoo.data.feeds import CachedFeed
 from capzoo.data.store import FeatureStore, require_space
 from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.pixels import read_pixels
@@ -35,14 +35,14 @@ class BackboneCache:
             for name, shape in self.shapes.items()
         }
 
-    def feed(self, keys: np.ndarray, paths: Sequence[str], device: torch.device) -> ActivationFeed:
+    def feed(self, keys: np.ndarray, paths: Sequence[str], device: torch.device) -> CachedFeed:
         """Extract what is missing. Processes that do so at once divide the work, by claiming chunks with file locks."""
         distinct = np.sort(np.unique(keys, return_index=True)[1])
         lacking = {name: int(store.lacks(keys[distinct]).sum()) for name, store in self.stores.items()}
         if values := sum(math.prod(self.shapes[name]) * count for name, count in lacking.items()):
             require_space(self.folder, values, ", or run the backbone in each step with --data.cache false")
             self._share_out(in_reading_order(distinct, paths), keys, paths, device)
-        return ActivationFeed(self.stores, self.shapes, keys)
+        return CachedFeed(self.stores, self.shapes, keys)
 
     def _share_out(self, order: np.ndarray, keys: np.ndarray, paths: Sequence[str], device: torch.device) -> None:
         """The chunks are cut from all the photos, so that they are the same in a process that starts late."""

@@ -1,4 +1,4 @@
-"""The three ways in which a batch gets its visual half: cached activations, cached regions, or pixels.
+"""The two ways in which a batch gets its visual half: from the cache, or as pixels.
 
 Feeds travel to loader workers. They hold tensors, which workers share, and map the cache's files only once there.
 """
@@ -22,48 +22,31 @@ from capzoo.errors import CapzooError
 Feed = Callable[[np.ndarray], Features]  # from the images' positions in their split
 
 
-class _Table:
-    """Some images' rows of one store."""
+class CachedFeed:
+    """Some images' activations of these shapes. Precomputed regions vary in number, so they are padded and masked."""
 
-    def __init__(self, store: FeatureStore, keys: Keys) -> None:
-        self.path = store.values
-        self.width = store.width
-        self.spans = torch.from_numpy(store.spans(keys))
-        self._values: np.ndarray | None = None
+    def __init__(self, stores: dict[str, FeatureStore], shapes: dict[str, tuple[int, ...]], keys: Keys) -> None:
+        self.files, self.shapes = {name: store.values for name, store in stores.items()}, shapes
+        self.spans = {name: torch.from_numpy(store.spans(keys)) for name, store in stores.items()}
+        self._values: dict[str, np.ndarray] = {}
 
     def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "_values": None}  # pickling a memory map would copy the whole file
+        return {**vars(self), "_values": {}}  # pickling a memory map would copy the whole file
 
-    def read(self, indices: np.ndarray) -> torch.Tensor:
-        """(B, most rows, width), padded with zeros."""
-        if self._values is None:
-            self._values = map_values(self.path, self.width)
-        spans = self.spans.numpy()[indices]
-        batch = np.empty((len(spans), spans[:, 1].max(), self.width), np.float16)
+    def __call__(self, indices: np.ndarray) -> Features:
+        found = {name: self._read(name, indices).view(len(indices), *self.shapes[name]) for name in self.files}
+        if "regions" in found:
+            found["mask"] = torch.arange(found["regions"].shape[1]) < self.spans["regions"][indices, 1:]
+        return found
+
+    def _read(self, name: str, indices: np.ndarray) -> torch.Tensor:
+        spans, width = self.spans[name].numpy()[indices], self.shapes[name][-1]
+        if name not in self._values:
+            self._values[name] = map_values(self.files[name], width)
+        batch = np.empty((len(spans), spans[:, 1].max(), width), np.float16)
         for image, (start, rows) in zip(batch, spans.tolist(), strict=True):
-            image[:rows], image[rows:] = self._values[start : start + rows], 0
+            image[:rows], image[rows:] = self._values[name][start : start + rows], 0
         return torch.from_numpy(batch)
-
-
-class ActivationFeed:
-    def __init__(self, stores: dict[str, FeatureStore], shapes: dict[str, tuple[int, ...]], keys: Keys) -> None:
-        self.tables = {name: _Table(store, keys) for name, store in stores.items()}
-        self.shapes = shapes
-
-    def __call__(self, indices: np.ndarray) -> Features:
-        return {name: table.read(indices).view(-1, *self.shapes[name]) for name, table in self.tables.items()}
-
-
-class RegionFeed:
-    def __init__(self, regions: FeatureStore, boxes: FeatureStore, keys: Keys) -> None:
-        self.tables = {"regions": _Table(regions, keys)}
-        if not boxes.lacks(keys).any():
-            self.tables["boxes"] = _Table(boxes, keys)
-
-    def __call__(self, indices: np.ndarray) -> Features:
-        activations = {name: table.read(indices) for name, table in self.tables.items()}
-        counts = self.tables["regions"].spans[indices, 1:]
-        return {**activations, "mask": torch.arange(activations["regions"].shape[1]) < counts}
 
 
 @dataclass

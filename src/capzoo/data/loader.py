@@ -76,11 +76,10 @@ class BatchLoader(DataLoader[Batch]):
             yield batch
 
     def state_dict(self) -> dict[str, int]:
-        return {"epoch": self._epoch, "finished": self._finished, "global_batch": self.sampler.global_batch}
+        return {"epoch": self._epoch, "finished": self._finished}
 
     def load_state_dict(self, state: dict[str, int]) -> None:
-        self._epoch = state["epoch"]
-        self._finished = state["finished"] * state["global_batch"] // self.sampler.global_batch
+        self._epoch, self._finished = state["epoch"], state["finished"]
         self.sampler.resume(self._epoch, self._finished)
 
 

@@ -38,15 +38,18 @@ def remembered_corpus(root: Path | None, **options: Any) -> Corpus:
     stamp = digest(chain(_code_stamps(), *map(_stamps, places)))
     with suppress(OSError, ValueError), memo.open(encoding="utf-8") as file:
         if (header := json.loads(file.readline())).pop("stamp") == stamp:
-            sizes, corpus = header.pop("splits"), Corpus(**header | {"splits": {name: [] for name in SPLITS}})
+            size, corpus = header.pop("size"), Corpus(**header)
             for name, rows in map(json.loads, file):
                 corpus.splits[name] += (Example(image, path, tuple(captions)) for image, path, captions in rows)
-            if sizes == _sizes(corpus):
+            if sum(map(len, corpus.splits.values())) == size:  # a power cut may have shortened the file
                 return corpus
     corpus = read_corpus(root, **options)
-    if sum(_sizes(corpus)) >= LARGE:
+    if (size := sum(map(len, corpus.splits.values()))) >= LARGE:
         with suppress(OSError), atomic_path(memo) as path, path.open("w", encoding="utf-8") as file:  # if writable
-            print(json.dumps(vars(corpus) | {"splits": _sizes(corpus), "stamp": stamp}), file=file)
+            print(
+                json.dumps(vars(corpus) | {"splits": dict.fromkeys(SPLITS, ()), "stamp": stamp, "size": size}),
+                file=file,
+            )
             for name, examples in corpus.splits.items():
                 for start in range(0, len(examples), _LINE):
                     print(json.dumps([name, examples[start : start + _LINE]]), file=file)
@@ -68,15 +71,9 @@ def remembered_tokens(examples: Sequence[Example], vocabulary: Vocabulary) -> To
     return text
 
 
-def _sizes(corpus: Corpus) -> list[int]:
-    return [len(corpus.splits[name]) for name in SPLITS]
-
-
 def _stamps(place: Path) -> Iterator[object]:
     """Which files there are, and the state of those that a reader might open."""
-    if not place.is_dir():
-        yield file_stamp(place)
-    for folder, names in walk(place, DEPTH) if place.is_dir() else ():
+    for folder, names in walk(place, DEPTH) if place.is_dir() else [(str(place.parent), [place.name])]:
         yield folder
         for name in names:
             is_payload = is_image_name(name) or name.lower().endswith(ARRAY_SUFFIXES)

@@ -43,8 +43,6 @@ def _further_datasets(options: dict[str, Any]) -> dict[str, Any]:
     if "" in folders or not (options["root"] or options["captions"]):
         raise CapzooError("--data.also adds a dataset's folder to --data.root, so give a path for both.")
     paths = [str(absolute_path(folder)) for folder in folders]
-    if twice := [path for i, path in enumerate(paths) if path in paths[:i]]:
-        raise CapzooError(f"--data.also names {twice[0]} twice. To see it more often, set --data.also_weights.")
     return {"also": paths, "also_weights": [float(weight) for weight in weights] or None}
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from capzoo.data.feeds import RegionFeed
+from capzoo.data.feeds import CachedFeed
 from capzoo.data.parts import Part
 from capzoo.data.store import KEY, FeatureStore, Keys, key_of, require_space
 from capzoo.datasets.corpus import Example, ImageId
@@ -82,8 +82,9 @@ class RegionCache:
                 part.problems[i] = error
         return part
 
-    def feed(self, keys: Keys) -> RegionFeed:
-        return RegionFeed(self.regions, self.boxes, keys)
+    def feed(self, keys: Keys) -> CachedFeed:
+        stores = {"regions": self.regions} | ({} if self.boxes.lacks(keys).any() else {"boxes": self.boxes})
+        return CachedFeed(stores, {name: (-1, store.width) for name, store in stores.items()}, keys)
 
     def sample(self, keys: Keys) -> str:
         """A hash of the values of some images, which stand for all: many gigabytes would delay every start."""
@@ -93,7 +94,6 @@ class RegionCache:
     def _complete(self) -> bool:
         finished = self._names.exists()
         self.regions.refresh()
-        self.boxes.refresh()
         return finished and len(self.regions) == len(self.names())
 
     def _read(self) -> Iterator[Regions]:
