@@ -14,13 +14,12 @@ from PIL import Image
 
 import capzoo
 from capzoo.cli.main import main
-from capzoo.cli.settings import Settings
 from capzoo.data.identity import identify, keys_of, pack, unpack
 from capzoo.data.loader import BatchPlan
 from capzoo.datasets.corpus import Example
 from support.datasets import SMALL_RUN, SPLITS, prepared
 from support.ranks import on_two_processes
-from support.training import assert_same_run, checkpoint, run_in, small_scst, watching
+from support.training import assert_same_run, checkpoint, parsed, run_in, small_scst, watching
 
 
 def photo(seed, size=(120, 90)):
@@ -126,9 +125,8 @@ def test_the_ways_to_name_them(tmp_path, monkeypatch, words, expected):
     monkeypatch.chdir(tmp_path)
     Path("list.yaml").write_text("data:\n  also: [A, B]\n")
     Path("one.yaml").write_text("data:\n  also: A\n  also_weights: 0.5\n")
-    settings = Settings("fit", None, ["--data.root", "R", *words.split()])
-    settings.complete({})
-    assert (settings.data.options["also"] or []) == [str(tmp_path / name) for name in expected]
+    data = capzoo.CaptionDataModule(**parsed("--data.root", "R", *words.split())["data"])
+    assert (data.options["also"] or []) == [str(tmp_path / name) for name in expected]
 
 
 @pytest.mark.parametrize(

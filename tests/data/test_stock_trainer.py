@@ -10,6 +10,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.tuner import Tuner
 from PIL import Image, ImageOps
 from torch.utils.data import DataLoader
+from torchvision.transforms import Pad
 
 import capzoo
 from capzoo.data.collate import Collate
@@ -136,8 +137,20 @@ def test_a_transform_is_repeatable_and_leaves_the_generators_alone(root):
 def test_a_transform_that_is_missing_or_returns_no_picture_is_named(root):
     with pytest.raises(capzoo.CapzooError, match=r"Cannot import nowhere\.augment"):
         prepared(root, transform="nowhere.augment")
+    for unusual in ("PIL.ImageOps:invert", "this"):  # in a stored config, these would not look like code
+        with pytest.raises(capzoo.CapzooError, match="a dotted name"):
+            prepared(root, transform=unusual)
     with pytest.raises(capzoo.CapzooError, match=r"--data\.transform must return a picture"):
         next(iter(prepared(root, transform=lambda picture: None)[0].loader("train")))
+
+
+def test_a_config_gives_a_transform_by_class_path_with_its_arguments(root, capzoo_cli, tmp_path, monkeypatch):
+    paddings = []
+    monkeypatch.setattr(Pad, "forward", lambda self, picture: paddings.append(self.padding) or picture)
+    pad = "{class_path: torchvision.transforms.Pad, init_args: {padding: 3}}"
+    capzoo_cli("fit", *SMALL_RUN, "--data.root", root, "--data.transform", pad)
+    capzoo_cli("fit", "--ckpt_path", run_in(tmp_path), "--trainer.max_epochs", 2, "--trust_code")
+    assert paddings == [3] * 12
 
 
 def test_a_stored_transform_runs_only_when_trusted(root, capzoo_cli, tmp_path, monkeypatch):

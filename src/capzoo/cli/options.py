@@ -56,7 +56,7 @@ def add_options(parser: LightningArgumentParser, command: str, datamodule_class:
         "--print_config", nargs="?", const="", help="Print every setting (or `=skip_default`), and exit."
     )
     parser.add_subclass_arguments(Captioner, "model", required=False, instantiate=False, skip={"inputs"})
-    parser.add_class_arguments(datamodule_class, "data", instantiate=False, skip={"earlier_split", *ALSO_OPTIONS})
+    parser.add_class_arguments(datamodule_class, "data", instantiate=False, skip=set(ALSO_OPTIONS))
     add: Any = parser.add_argument_group("Several datasets").add_argument
     add("--data.also", action=_Listed, help="More datasets to train on. `null` drops those of a stored model.")
     add("--data.also_weights", action=_Listed, item=float, help="The share of each that an epoch uses (default: 1).")

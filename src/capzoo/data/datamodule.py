@@ -20,9 +20,9 @@ from capzoo.data.identity import Identity, keys_of
 from capzoo.data.inputs import Inputs
 from capzoo.data.loader import BatchLoader, BatchPlan, OrderedPlan, leave_signals_to_parent, together
 from capzoo.data.memo import remembered_corpus, remembered_tokens
-from capzoo.data.options import plain_options
+from capzoo.data.options import load_transform, plain_options
 from capzoo.data.parts import Part, checked_part, further_parts, report_problems
-from capzoo.data.record import READING_OPTIONS, DataRecord, StoredSplit, data_record, digest, split_ids
+from capzoo.data.record import READING_OPTIONS, DataRecord, data_record, digest, split_ids
 from capzoo.data.region_cache import RegionCache
 from capzoo.data.training_text import check_training_text
 from capzoo.datasets.corpus import Corpus, Example
@@ -34,7 +34,6 @@ from capzoo.encoders.backbone import Backbone
 from capzoo.encoders.base import Encoder, PrecomputedRegions
 from capzoo.encoders.config import SCENES_BACKBONE, BackboneConfig
 from capzoo.errors import CapzooError
-from capzoo.metrics.names import imported
 from capzoo.text.suitability import choose_tokenizer
 from capzoo.text.tokenizer import TokenizerName
 from capzoo.text.vocabulary import TokenizedCaptions, Vocabulary, vocabulary_from_file
@@ -72,8 +71,6 @@ class CaptionDataModule(LightningDataModule):
         encoding: str | None = None,
         keep_case: bool = False,
         transform: str | Callable[..., Any] | None = None,
-        *,
-        earlier_split: StoredSplit | None = None,
     ) -> None:
         """
         Args:
@@ -103,14 +100,11 @@ class CaptionDataModule(LightningDataModule):
             keep_case: Keep capitals and punctuation, so that the model learns to write them. Scores still ignore them.
             transform: Your own augmentation, such as `mine.augment`. It takes and returns a training photo as a PIL
                 image. The backbone then runs in each step.
-            earlier_split: The random split that a stored model was trained on. It is reused if the dataset has none.
         """
         super().__init__()
-        options = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
-        self._earlier = DataRecord(split=split) if (split := options.pop("earlier_split")) else DataRecord()
-        self.options = plain_options(options)
+        self.options = plain_options({k: v for k, v in locals().items() if k not in ("self", "__class__")})
         self.examples: dict[str, list[Example]] = {}  # after `setup`: without skipped images
-        self._transform, self._seed = transform, 0
+        self._transform, self._seed, self._earlier = transform, 0, DataRecord()
         self._tokenizer: TokenizerName | None = None
         self._parts: dict[str, list[Part]] = {}
         self._batches: dict[str, Batches] = {}
@@ -217,7 +211,7 @@ class CaptionDataModule(LightningDataModule):
             batches = len(self.loader("train"))
             model.prepare_training(TrainingSet(text, batches, self.record, photos, self.examples["train"]))
 
-    def prepare(self, all_inputs: Sequence[Inputs], splits: Sequence[str], device: torch.device) -> Sequence[str]:
+    def prepare(self, all_inputs: Sequence[Inputs], splits: Sequence[str], device: torch.device) -> None:
         """Check the images and captions, fill the cache and build the batches. Each refusal precedes the long work."""
         encoders, vocabulary = [inputs.encoder for inputs in all_inputs], all_inputs[0].vocabulary
         if self._regions:
@@ -235,7 +229,6 @@ class CaptionDataModule(LightningDataModule):
             feeds = [self._feed(inputs, split, device) for inputs in all_inputs]
             text, shown = self.text(split, vocabulary), () if split == "train" else self.examples[split]
             self._batches[split] = Batches(feeds, text, vocabulary, self.options["max_words"], shown)
-        return splits  # TEMPORARY: for those who still call list() on it
 
     def train_dataloader(self) -> BatchLoader:
         return self.loader("train")
@@ -322,8 +315,7 @@ class CaptionDataModule(LightningDataModule):
         if self._regions:
             return self._regions.feed(keys)
         if split == "train" and (options["augment"] or self._transform):
-            transform = imported(self._transform) if self._transform else None
-            return PixelFeed(paths, encoder.preprocessing, options["augment"], transform)
+            return PixelFeed(paths, encoder.preprocessing, options["augment"], load_transform(self._transform))
         if split == "predict" or not (options["cache"] and encoder.cacheable) or encoder.finetune or options["augment"]:
             return PixelFeed(paths, encoder.preprocessing)
         return BackboneCache(encoder, inputs.features).feed(keys, paths, device)

@@ -61,7 +61,7 @@ class PixelFeed:
         return stack_pixels([to_pixels(picture, self.preprocessing, augment=self.augment) for picture in pictures])
 
     def _transformed(self, picture: Any) -> Any:
-        if self.transform is None:
+        if not self.transform:
             return picture
         seed = int(torch.randint(2**31, ()))
         with isolate_rng(include_cuda=False):  # a resume repeats it, whichever of these generators it draws from

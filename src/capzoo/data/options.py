@@ -1,11 +1,15 @@
 """The DataModule's options, checked, and in the plain form that a model records."""
 
 import os
+import re
 from typing import Any
+
+from lightning.pytorch.cli import instantiate_class
 
 from capzoo.data.record import PATH_OPTIONS
 from capzoo.errors import CapzooError, some
 from capzoo.files import absolute_path
+from capzoo.metrics.names import imported
 
 MOST_WEIGHT = 1000
 
@@ -27,6 +31,15 @@ def plain_options(options: dict[str, Any]) -> dict[str, Any]:
     if callable(code := options["transform"]):  # no name can bring an object back, with the arguments that it was given
         options["transform"] = f"{code.__module__}.{code.__name__}" if hasattr(code, "__name__") else repr(type(code))
     return options | _further_datasets(options)
+
+
+def load_transform(transform: Any) -> Any:
+    """Only a plain dotted name is imported, since that is the form in which a stored config is searched for code."""
+    if isinstance(transform, dict):
+        return instantiate_class((), transform)
+    if isinstance(transform, str) and not re.fullmatch(r"[A-Za-z_]\w*(\.\w+)+", transform):
+        raise CapzooError(f"Cannot import {transform}. Give --data.transform a dotted name, such as mine.augment.")
+    return transform and imported(transform)
 
 
 def _further_datasets(options: dict[str, Any]) -> dict[str, Any]:
