@@ -13,7 +13,7 @@ import capzoo
 from capzoo.cli.main import main
 from capzoo.training.scoring import Scoring
 from support.datasets import SMALL_RUN, karpathy_dataset
-from support.training import run_in
+from support.training import curve, run_in
 
 FIXTURES = Path(__file__).parent / "fixtures"
 QUIET = {"logger": False, "enable_progress_bar": False, "accelerator": "cpu"}
@@ -89,6 +89,25 @@ def test_a_trainer_in_python_leaves_them_out_too_and_logs_own_metrics(home):
         model.caption_scoring = Scoring(photos, include_seen=include_seen)
         (logged,) = Trainer(**QUIET).test(model, datamodule=data, verbose=False)
         assert logged["test/photos"] == count and "test/cider_d" in logged
+
+
+def test_validation_scores_an_own_metric_on_the_captions_that_it_has(home, capzoo_cli, monkeypatch):
+    Path("counting.py").write_text("def photos(captions, references, **others): return [len(captions)] * len(captions)")
+    monkeypatch.syspath_prepend(Path.cwd())
+    decoded, decode = [], capzoo.XLAN.caption_batch
+    monkeypatch.setattr(capzoo.XLAN, "caption_batch", lambda *inputs: decoded.append(1) or decode(*inputs))
+    options = "--metrics counting.photos --recipe.monitor val/photos --trainer.num_sanity_val_steps 0".split()
+    capzoo_cli("fit", *SMALL_RUN, "--data.root", home / "a" / "data", *options)
+    assert curve(run_in(Path.cwd()), "val/photos") == [6] and len(decoded) == 2  # batches of three
+
+
+def test_chinese_is_scored_by_character_whatever_the_models_tokenizer(home, capzoo_cli):
+    root = karpathy_dataset(Path("chinese"))
+    dataset = json.loads((root / "dataset.json").read_text())
+    for number, image in enumerate(dataset["images"]):
+        image["sentences"] = [{"raw": f"第{number}只狗在草地上跑"}]
+    (root / "dataset.json").write_text(json.dumps(dataset))
+    assert "tok:characters|" in capzoo_cli("test", "--ckpt_path", run_in(home / "a"), "--data.root", root).out
 
 
 def test_only_seeds_are_averaged(tested, compare):

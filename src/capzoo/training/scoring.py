@@ -122,8 +122,6 @@ class SavedScoring(Scoring, Callback):
     """
 
     def __init__(self, folder: Path, stored: Sequence[Any], metrics: Metrics | None = None, **options: Any) -> None:
-        if isinstance(metrics, partial):  # TEMPORARY: the form that cli/evaluate.py still uses
-            stored, metrics = metrics.args[0], stored
         super().__init__(metrics, **options)
         self.folder, self.stored, self.metrics = Path(folder), stored, listed_metrics(metrics or DEFAULT_METRICS)
 

@@ -51,9 +51,3 @@ def without_seen(examples: Sequence[Example], seen: Mapping[str, Seen], include:
         note := f"{len(every):,} of {len(ids):,} photos were in the training data of {' or '.join(found)}. {fate}"
     )
     return [example for example in examples if include or example.id not in every], note
-
-
-def warn_if_seen(name: str, model: Any, data: Any, split: str, scored: Sequence[Example]) -> Any:  # TEMPORARY
-    from types import SimpleNamespace
-
-    return SimpleNamespace(warning=without_seen(scored, {name: seen_photos([model], data, split)}, True)[1])
