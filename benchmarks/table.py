@@ -47,10 +47,9 @@ def print_row(work, peer, ours, theirs):
 def captioning(model, peer, photos, repeats):
     """For capzoo and for the peer, each turn's seconds to the first caption, and then for each further photo."""
     firsts, further = ([], []), ([], [])
+    commands = [*CAPZOO, "caption", "--json", "--model", model], [sys.executable, "-c", peer]
     for _ in range(repeats):
-        for side, command in enumerate(
-            ([*CAPZOO, "caption", "--json", "--model", model], [sys.executable, "-c", peer])
-        ):
+        for side, command in enumerate(commands):
             firsts[side].append(run([*command, photos[0]]).seconds)
             further[side].append((run([*command, *photos]).seconds - firsts[side][-1]) / (len(photos) - 1))
     return firsts, further

@@ -17,7 +17,7 @@ from torch import Tensor
 from capzoo.encoders import hub, networks
 from capzoo.encoders.base import Encoder, Features, Places, PrecomputedRegions
 from capzoo.encoders.config import SCENES_BACKBONE, BackboneConfig, Precision, Preprocessing
-from capzoo.encoders.taps import Stage, _transformer_blocks, attach, find_taps, run_tapped
+from capzoo.encoders.taps import Stage, transformer_blocks, attach, find_taps, run_tapped
 from capzoo.encoders.towers import ConnectedTower, ImageTower
 from capzoo.errors import CapzooError, first_line
 from capzoo.layers.fast.frozen import FastProducts
@@ -248,7 +248,7 @@ def _freeze_all_but(network: networks.Network, count: int, name: str) -> None:
     """The last `count` blocks go on training, and so does what follows them, such as a final normalisation."""
     modules = dict(network.named_modules())
     stages = {level["reduction"]: level["module"] for level in getattr(network, "feature_info", [])}.values()
-    blocks = _transformer_blocks(network) or [stage for stage in stages if stage in modules]
+    blocks = transformer_blocks(network) or [stage for stage in stages if stage in modules]
     if not 0 < count < len(blocks):
         raise CapzooError(f"{name} has {len(blocks)} blocks. --backbone.finetune takes a smaller number, or true.")
     *_, last_frozen = modules[blocks[-count - 1]].modules()

@@ -73,7 +73,7 @@ def find_taps(network: Network) -> tuple[dict[str, Tap], list[Stage]]:
     that of the stage before it. The top map has a tap only where it is not the network's own last output.
     A vision Transformer has one resolution, so its levels are the tokens two thirds and one third of the way up.
     """
-    if blocks := _transformer_blocks(network):
+    if blocks := transformer_blocks(network):
         return {name: Tap(blocks[len(blocks) * n // 3], "input") for name, n in (("map2", 2), ("map3", 1))}, []
     levels = list({level["reduction"]: level["module"] for level in getattr(network, "feature_info", [])}.values())
     taps = {}
@@ -93,7 +93,7 @@ def find_taps(network: Network) -> tuple[dict[str, Tap], list[Stage]]:
     return taps, stages
 
 
-def _transformer_blocks(network: Network) -> list[str]:
+def transformer_blocks(network: Network) -> list[str]:
     if any(is_timm(network, kind) for kind in ("VisionTransformer", "Beit", "Eva")):
         return [f"blocks.{i}" for i in range(len(network.blocks))]
     return network.block_names() if isinstance(network, ImageTower) else []

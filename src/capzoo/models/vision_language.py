@@ -19,6 +19,7 @@ from capzoo.encoders.config import Precision
 from capzoo.encoders.networks import compute_dtype
 from capzoo.encoders.whole_photos import WholePhotos
 from capzoo.errors import CapzooError, first_line
+from capzoo.formats import upgrade
 from capzoo.models.module import CaptionModule
 from capzoo.models.stored import StoredModel
 from capzoo.text.tokenizer import TokenizerName
@@ -142,7 +143,7 @@ class StoredVisionLanguageModel(StoredModel):
     def __init__(self, name: str, revision: str | None, tokenizer: TokenizerName = "ptb", **prompting: Any) -> None:
         self.path, self.weights, self._source, self._prompting = Path(name), {}, (name, revision, tokenizer), prompting
         sections = {"vocabulary": {"tokenizer": tokenizer}, "encoder": WholePhotos(name).describe(), "provenance": {}}
-        self.description = {"model": {"class_path": name}, **sections}
+        self.description = upgrade({"model": {"class_path": name}, **sections})
 
     @property
     def short_name(self) -> str:
