@@ -10,6 +10,7 @@ import capzoo
 from capzoo.data.photos import PhotoReader
 from capzoo.datasets.scenes import scenes_corpus
 from capzoo.registry.bundle import write_bundle
+from capzoo.registry.catalogue import DEFAULT_MODEL
 from support.models import tiny_model
 from support.registry import isolate, stored
 
@@ -102,11 +103,10 @@ def test_bad_options(capzoo_cli, trained_run, photos, words, message):
 
 def test_the_default_model_is_the_registrys(capzoo_cli, caption, trained_run, photos, tmp_path, monkeypatch):
     built_in = isolate(tmp_path, monkeypatch)
-    assert "give --model MODEL" in capzoo_cli("caption", photos[0], fails=True).err
-    capzoo_cli("export", trained_run, built_in)
+    capzoo_cli("export", trained_run, built_in, "--name", DEFAULT_MODEL)
     output = capzoo_cli("caption", photos[0])
     assert output.out == caption(photos[0]).out
-    assert "xlan-scenes" in output.err
+    assert DEFAULT_MODEL in output.err
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.jsonl", "new/out.json"])

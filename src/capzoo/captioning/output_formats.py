@@ -39,7 +39,7 @@ class JsonLines:
         return json.dumps(row, ensure_ascii=False)
 
     def _as_list(self, text: str) -> str:
-        return "[" + re.sub(r"}(?=[ \t\r]*\n\s*{)", "},", text) + "]"
+        return "[" + re.sub(r"}(?=[ \t]*[\r\n]\s*{)", "},", text) + "]"
 
 
 class Json(JsonLines):

@@ -1,13 +1,13 @@
 """From what a user names to a stream of photos: files, folders, lists, URLs and shards."""
 
 import hashlib
+import io
 import logging
 import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -84,11 +84,12 @@ def _with_lists(inputs: Iterable[str]) -> Iterator[str]:
         if name != "-" and (not name.startswith("@") or os.path.exists(name)):
             yield name
             continue
-        with nullcontext(sys.stdin.buffer) if name == "-" else open(os.path.expanduser(name[1:]), "rb") as file:
-            for line in map(os.fsdecode, file):
+        file = sys.stdin.buffer if name == "-" else io.FileIO(os.path.expanduser(name[1:]))
+        with io.TextIOWrapper(file, "utf-8-sig", "surrogateescape") as lines:
+            for line in lines:
                 if "\0" in line:
                     raise CapzooError(f"{name} is not a list in UTF-8 with one path or URL on each line. Save it so.")
-                if entry := line.removeprefix("\ufeff").strip().strip('"'):  # Windows copies a path in quotation marks
+                if entry := line.strip().strip('"'):  # Windows copies a path in quotation marks
                     yield entry
 
 
