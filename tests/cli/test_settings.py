@@ -108,6 +108,8 @@ def test_a_name_that_is_a_file_stays_a_name_and_an_empty_section_is_nothing():
         {"trainer": {"callbacks+": "absent.Hook"}},
         {"trainer.callbacks": "absent.Hook"},
         {"optimizer": {"class_path": "absent.Hook"}},
+        {"recipe": {"class_path": "absent.Hook"}},
+        {"recipe": {"scheduled_sampling": "absent.Hook"}},
         {"lr_scheduler": "absent.Hook"},
         {"metrics": ["bleu,absent.hook"]},
         {"scst": {"reward": "absent.hook"}},

@@ -87,7 +87,7 @@ def test_an_image_text_score_is_that_of_the_scorer(tmp_path, monkeypatch):
 @pytest.mark.parametrize("answer", [[1.0], [math.nan, 1.0], 3.0])
 def test_an_own_reward_must_give_a_number_for_each_caption(answer):
     reward = Reward([Example(0, "", ("a cat",))], "ptb", {(lambda *_, **__: answer): 1})
-    with pytest.raises(CapzooError, match="a number for each"):
+    with pytest.raises(CapzooError, match="number for each"):
         reward(np.zeros(2, int), ["a", "b"], np.ones(2, bool))
 
 

@@ -79,6 +79,4 @@ class SameData(Callback):
 
     def _compare(self, now: DataRecord) -> None:
         if difference := data_difference(self._then, now):
-            raise CapzooError(
-                f"The data has {difference} since {self._path} was saved. For a new run, use --init_from."
-            )
+            raise CapzooError(f"Cannot resume {self._path} with {difference}. For a new run, use --init_from.")

@@ -1,6 +1,7 @@
 """What `fit` adds to LightningCLI: where its model comes from, and the callbacks of a run."""
 
 import logging
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from capzoo.decoding.constrained import required_phrases
 from capzoo.decoding.options import HELP
 from capzoo.errors import CapzooError
 from capzoo.metrics.names import METRIC_OPTIONS
+from capzoo.metrics.reward import own_terms
 from capzoo.models.recorded import recorded_config, recorded_data, recorded_model, require_trust
 from capzoo.models.stored import read_checkpoint
 from capzoo.registry.bundle import write_bundle
@@ -39,9 +41,8 @@ class Fit:
 
     def __init__(self, arguments: Arguments, temporary: Path) -> None:
         self.arguments, self.resumed, self.parent = arguments, None, None
-        if arguments.checkpoints and (
-            path := first_process_file(lambda: checkpoint_to_resume(arguments), temporary / "last.ckpt")
-        ):
+        find = partial(checkpoint_to_resume, arguments)
+        if arguments.checkpoints and (path := first_process_file(find, temporary / "last.ckpt")):
             arguments.refuse(["init_partial", "extend_vocabulary"], "To change the model, use --init_from.")
             self.resumed = read_checkpoint(path)
         elif name := arguments.early.get("init_from"):
@@ -54,10 +55,8 @@ class Fit:
             return recorded_config(self.resumed, self.arguments.trusts)
         if not self.parent:
             return {}
-        theirs, found = (
-            str(self.parent.description["model"].get("class_path")),
-            {"backbone": stored_backbone(self.parent)},
-        )
+        found = {"backbone": stored_backbone(self.parent)}
+        theirs = str(self.parent.description["model"].get("class_path"))
         if self.arguments.early.get("model.class_path", theirs).rpartition(".")[2] == theirs.rpartition(".")[2]:
             found["model"] = recorded_model(self.parent, self.arguments.trusts)
         return found
@@ -77,11 +76,8 @@ class Fit:
             check_same_run(self.resumed, config)
         model = self._model(data, sections, config)
         options = config["trainer"]
-        name = self.arguments.run_name or type(model).__name__.lower()
-        shared = harmless_settings(config)  # a logger may send it away
-        self.run = RunFolder(
-            runs_folder(options["default_root_dir"]) / name, self.resumed and self.resumed.path, shared
-        )
+        folder = runs_folder(options["default_root_dir"]) / (self.arguments.run_name or type(model).__name__.lower())
+        self.run = RunFolder(folder, self.resumed and self.resumed.path, harmless_settings(config))
         self.wandb = sections["wandb"] if sections["wandb"].enabled and not options["fast_dev_run"] else None
         known = Provenance(config=config) | (Provenance(init_from=config["init_from"]) if self.parent else {})
         callbacks: list[Callback] = [EpochLines(), Recorder(known)]
@@ -99,19 +95,17 @@ class Fit:
             callbacks.append(SameData(self.resumed, data.record))
         if model.recipe.patience:
             callbacks.append(Patience(model.recipe.patience, model.monitored))
-        last = LastCheckpoint(self.run) if options["enable_checkpointing"] is not False else None
-        if last:
-            callbacks += [
-                BestCheckpoint(self.run, model.monitored, keep_start=bool(self.parent) and model.is_as_stored),
-                last,
-            ]
-        ours = {
+        last = None
+        if options["enable_checkpointing"] is not False:
+            last, keep_start = LastCheckpoint(self.run), bool(self.parent) and model.is_as_stored
+            callbacks += [BestCheckpoint(self.run, model.monitored, keep_start=keep_start), last]
+        return model, {
             "callbacks": [self.run, *callbacks, StopOnSignal(last)],
             "logger": loggers,
             "plugins": [AtomicCheckpointIO()],
+            "enable_autolog_hparams": False,  # the loggers get the whole config instead
+            "num_sanity_val_steps": -1 if self.parent else options["num_sanity_val_steps"],  # -1 validates the start
         }
-        start = {"num_sanity_val_steps": -1} if self.parent else {}  # validates the starting point
-        return model, ours | start | {"enable_autolog_hparams": False}
 
     def _model(self, data: CaptionDataModule, sections: Any, config: Settings) -> Any:
         if self.origin is None and sections["scst"].enabled:
@@ -130,7 +124,8 @@ class Fit:
         model.recipe, model.scst, model.finetune_options = sections["recipe"], sections["scst"], sections["finetune"]
         model.caption_scoring = Scoring(config["metrics"], **{name: config[name] for name in METRIC_OPTIONS})
         model.decoding = model.decoding.updated(**{name: config[name] for name in HELP})
-        required_phrases(model.decoding, model.vocabulary)  # an unknown word would otherwise stop the first validation
+        required_phrases(model.decoding, model.vocabulary)  # mistakes in these two would show only after long work
+        own_terms(model.scst.rewards)
         return model
 
     def check(self, trainer: Trainer) -> None:

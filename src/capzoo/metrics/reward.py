@@ -11,7 +11,7 @@ from capzoo.metrics.arrays import Sentences, spans, starts_of
 from capzoo.metrics.bleu import bleu, bleu_statistics
 from capzoo.metrics.cider import cider_d
 from capzoo.metrics.image_text import PhotoScorer
-from capzoo.metrics.names import IMAGE_METRICS, imported, require_computed
+from capzoo.metrics.names import IMAGE_METRICS, imported, own_scores, require_computed
 from capzoo.metrics.ngrams import NgramTable
 from capzoo.metrics.word_ids import WordIds
 from capzoo.text.tokenizer import TokenizerName
@@ -31,10 +31,8 @@ class Reward:
     def __init__(self, examples: Sequence[Example], tokenizer: TokenizerName, weights: Mapping[Any, float]) -> None:
         if not examples or not all(example.captions for example in examples):
             raise CapzooError("Self-critical training needs at least one reference caption for every training image.")
-        if unknown := [term for term in weights if isinstance(term, str) and "." not in term and term not in _BUILT_IN]:
-            raise CapzooError(f"--scst.reward has no {unknown[0]}. Choose {', '.join(_BUILT_IN)} or module.function.")
         self._examples, self._weights, self._ids = examples, weights, WordIds(tokenizer)
-        self._own = {term: imported(term) for term in weights if term not in _BUILT_IN}
+        self._own = own_terms(weights)
         self._image_starts = starts_of([len(example.captions) for example in examples])
         references = [caption for example in examples for caption in example.captions]
         self._table = NgramTable(self._sentences(references, np.ones(len(references), bool)), self._image_starts)
@@ -79,8 +77,11 @@ class Reward:
     def _asked(self, term: Any, images: np.ndarray, captions: list[str]) -> np.ndarray:
         examples = [self._examples[image] for image in images]
         others = {"image_ids": [each.id for each in examples], "images": [each.path for each in examples]}
-        answer = self._own[term](list(captions), [list(each.captions) for each in examples], **others)
-        scores = np.array([float(each) for each in answer] if np.iterable(answer) else [])
-        if len(scores) != len(captions) or not np.isfinite(scores).all():
-            raise CapzooError(f"{term} gave {answer!r:.60} for {len(captions)} captions. Return a number for each.")
-        return scores
+        return np.array(own_scores(self._own[term], captions, [each.captions for each in examples], **others))
+
+
+def own_terms(weights: Mapping[Any, float]) -> dict[Any, Any]:
+    """The user's functions among a reward's terms."""
+    if unknown := [term for term in weights if isinstance(term, str) and "." not in term and term not in _BUILT_IN]:
+        raise CapzooError(f"--scst.reward has no {unknown[0]}. Choose {', '.join(_BUILT_IN)} or module.function.")
+    return {term: imported(term) for term in weights if term not in _BUILT_IN}

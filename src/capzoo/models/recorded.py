@@ -18,6 +18,7 @@ _LIBRARY_CLASS = re.compile(
 )
 # A dotted name, or text that the parser would read as a list or as a class with its arguments.
 _MAY_NAME_CODE = re.compile(r"[A-Za-z_][\w, ]*[.:][\w.:, ]+|([\[{]|-\s|.*class_path).*", re.DOTALL)
+_SECTIONS = ("backbone", "recipe", "scst", "finetune", "wandb")
 _NAMES_CODE = ("optimizer", "lr_scheduler", "metrics")
 _OF_ONE_COMMAND = ("data", "ckpt_path", "trust_code", "init_partial", "extend_vocabulary")
 _TAKES_A_CLASS = ("accelerator", "strategy", "logger", "callbacks", "profiler", "plugins")
@@ -80,10 +81,12 @@ def recorded_regions(stored: StoredModel, data: dict[str, Any]) -> str:
 def recorded_config(stored: StoredModel, trusts: Callable[[str], bool]) -> dict[str, Any]:
     """The config of the run that wrote this checkpoint, without its data. A config names code, so it needs trust."""
     config = stored.provenance["config"]
-    if "config" in config or not all(map(_has_plain_keys, (config, config.get("trainer"), config.get("scst")))):
+    sections = [config.get("trainer"), *(config.get(name, {}) for name in _SECTIONS)]
+    if "config" in config or not all(map(_has_plain_keys, [config, *sections])):
         raise CapzooError(f"{stored.path} is not from `capzoo fit`, so it cannot be resumed. Use --init_from.")
     objects = [config["trainer"].get(name) for name in _TAKES_A_CLASS]
-    require_trust(stored, [objects, config["scst"].get("reward"), *map(config.get, _NAMES_CODE)], trusts)
+    objects += [config.get("scst", {}).get("reward"), config.get("recipe", {}).get("scheduled_sampling")]
+    require_trust(stored, [*objects, *map(config.get, _NAMES_CODE)], trusts)
     config = {key: value for key, value in config.items() if key not in _OF_ONE_COMMAND and value is not None}
     return config | {"model": recorded_model(stored, trusts)}
 
@@ -107,7 +110,7 @@ def _as_recorded(path: str | None) -> str | None:
 
 def _has_plain_keys(section: object) -> bool:
     """As `fit` writes them. A key such as `trainer.callbacks` or `callbacks+` is another way to name a class."""
-    return isinstance(section, dict) and all(str(key).isidentifier() for key in section)
+    return isinstance(section, dict) and all(str(key).isidentifier() and key != "class_path" for key in section)
 
 
 def _strings(value: Any) -> Iterator[str]:

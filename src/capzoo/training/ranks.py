@@ -26,7 +26,7 @@ class SameEverywhere(Callback):
         require_same(
             **record.get("contents", {}),
             vocabulary=digest(pl_module.vocabulary.words),
-            checkpoint=trainer.ckpt_path and _file_digest(Path(trainer.ckpt_path)),
+            checkpoint=os.path.isfile(path := trainer.ckpt_path or "") and _file_digest(Path(path)),
             model=digest([described["model"], described.get("pretrained"), described["encoder"].get("fingerprint")]),
             recipe=(pl_module.recipe, pl_module.scst.enabled, record.get("options", {}).get("batch_size")),
         )
