@@ -242,7 +242,7 @@ def test_a_null_path_in_a_config_leaves_the_models_own_data(capzoo_cli, run, roo
 
 
 def test_a_lone_test_file_is_tested_whole(capzoo_cli, run, root):
-    Path("test.csv").write_text("image,caption\n" + "".join(f"{n}.png,a picture\n" for n in range(12)))
+    Path("test.csv").write_text("image,caption\n" + "".join(f"{n}.png,a picture of {n}\n" for n in range(12)))
     data = ["--data.captions", "test.csv", "--data.images", root / "images"]
     capzoo_cli("test", "--ckpt_path", run, *data, "--output", "out", "--include_seen")
     assert len(read("out/captions.json")) == 12

@@ -18,11 +18,11 @@ def scores(monkeypatch, finished_run):
     def script(*values):
         waiting = iter(values)
 
-        def score(self, tokenizer):
+        def score(self, *_):
             assert len(self.captions) == VAL
             return {"cider_d": next(waiting), "bleu4": 0.0}
 
-        monkeypatch.setattr(Scoring, "score", score)
+        monkeypatch.setattr(Scoring, "_score", score)
 
     return script
 

@@ -17,7 +17,7 @@ _LIBRARY_CLASS = re.compile(
     r"|lightning\.pytorch\.cli\.ReduceLROnPlateau"
 )
 # A dotted name, or text that the parser would read as a list or as a class with its arguments.
-_MAY_NAME_CODE = re.compile(r"[A-Za-z_][\w, ]*[.:][\w.:, ]+|([\[{]|-\s|.*class_path).*", re.DOTALL)
+_MAY_NAME_CODE = re.compile(r"(.*[\s,])?[^\W\d]\w*([.:]\w*)+([\s,].*)?|([\[{]|-\s|.*class_path).*", re.DOTALL)
 _SECTIONS = ("backbone", "recipe", "scst", "finetune", "wandb")
 _NAMES_CODE = ("optimizer", "lr_scheduler", "metrics")
 _OF_ONE_COMMAND = ("data", "ckpt_path", "trust_code", "init_partial", "extend_vocabulary")

@@ -18,7 +18,7 @@ def fit_callbacks(model: Any) -> list[Callback]:
     recorder = next((each for each in trainer.callbacks if isinstance(each, Recorder)), Recorder())
     callbacks = [SameEverywhere(), Monitoring(), recorder, Resume()]
     if model.finetune_options.enabled:
-        callbacks.append(FineTuning())
+        callbacks.append(FineTuning(model))
     if model.recipe.weight_averaging:
         # This form interpolates, so a frozen backbone keeps every bit, and with them its place in the feature cache.
         average = get_ema_multi_avg_fn(model.recipe.weight_averaging)

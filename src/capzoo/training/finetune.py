@@ -33,7 +33,10 @@ _SCORES = (
 class FineTuning(Callback):
     """Starts the new words, holds the known ones, and prints the validation before training beside the best one."""
 
-    def __init__(self) -> None:
+    def __init__(self, model: Any) -> None:
+        for layer in model.modules():  # before the data is set up, which would give it other words
+            if isinstance(layer, AttributeDetector) and layer.assigned.any():
+                layer.requires_grad_(False)  # it would unlearn every word that the new captions lack
         self._validations: dict[str, dict[str, Any]] = {}  # "before" and "after", each with scores and captions
         self._held: list[torch.nn.Parameter] = []
 
@@ -42,11 +45,6 @@ class FineTuning(Callback):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._validations = state_dict
-
-    def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
-        for layer in pl_module.modules():
-            if isinstance(layer, AttributeDetector) and layer.assigned.any():
-                layer.requires_grad_(False)  # it would unlearn every word that the new captions lack
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         pl_module.word_emphasis = emphasis(pl_module)
