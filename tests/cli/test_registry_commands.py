@@ -69,8 +69,9 @@ def test_fine_tuning_a_registry_model_on_new_words(capzoo_cli, trained_run, buil
         Path("own", example.id).write_bytes(Path(example.path).read_bytes())
     Path("own/captions.csv").write_text("image,caption\n" + "".join(f"{e.id},one zebra grazes\n" for e in examples))
     recipe = "--recipe.lr 0.02 --recipe.warmup_steps 0 --trainer.max_epochs 1 --data.batch_size 1"
+    own = ["--data.root", "own", "--data.caption_column", "caption"]
     start = ["--init_from", "xlan-scenes", "--extend_vocabulary"]
-    capzoo_cli("fit", *start, "--data.root", "own", *recipe.split(), *CPU)
+    capzoo_cli("fit", *start, *own, *recipe.split(), *CPU)
     parent, tuned = capzoo.load("xlan-scenes"), capzoo.load("runs/xlan/version_0")
     assert tuned.vocabulary.words == [*parent.vocabulary.words, "grazes", "zebra"]
     assert tuned.caption([examples[0].path]) == ["one zebra grazes"]
@@ -80,7 +81,7 @@ def test_fine_tuning_a_registry_model_on_new_words(capzoo_cli, trained_run, buil
     assert "| Started from | xlan-scenes |" in Path("shared/zebras/README.md").read_text()
     assert not any(e.id.encode() in content for content in files_under(Path("shared")).values() for e in examples)
     assert "--data.root" in capzoo_cli("test", "--ckpt_path", "shared/zebras", fails=True).err
-    capzoo_cli("test", "--ckpt_path", "shared/zebras", "--data.root", "own", "--output", "out", *CPU)
+    capzoo_cli("test", "--ckpt_path", "shared/zebras", *own, "--output", "out", *CPU)
     tested = {record["image_id"] for record in read("out/captions.json")}
     assert tested == set(read("runs/xlan/version_0/split.json")["test"])
 

@@ -67,7 +67,7 @@ def test_the_card_has_the_scores_and_keeps_text_as_text(model, tmp_path):
         ("model.safetensors", lambda old: b"<!DOCTYPE html><html>", "web page"),
         ("model.safetensors", lambda old: b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
         ("model.json", lambda old: old[:100], "not valid JSON"),
-        ("model.json", lambda old: old.replace(b'"words"', b'"other"'), "lacks a part"),
+        ("model.json", lambda old: old.replace(b'"words"', b'"other"'), "does not fit"),
         ("model.json", lambda old: b"[]", "JSON object"),
         ("model.json", lambda old: old.replace(b'"format": 1', b'"format": 2'), "Upgrade capzoo"),
         ("model.json", lambda old: old.replace(b'"width": 16', b'"width": 32'), "does not fit"),

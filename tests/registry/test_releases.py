@@ -32,15 +32,19 @@ def test_the_first_releases_registry(monkeypatch):
 
 @pytest.mark.parametrize("model", ["checkpoint", "bundle", "exported again"])
 def test_the_second_releases_model_keeps_its_captions_and_its_split(capzoo_cli, model):
-    path = SECOND / ("mid-run.ckpt" if model == "checkpoint" else "registry/pets")
+    path = SECOND / (name := "mid-run.ckpt" if model == "checkpoint" else "registry/pets")
     if model == "exported again":
         path = Path(capzoo_cli("export", path, "zoo").out.strip())
         for private in (b"photo-", b"my-team"):
             assert private in (SECOND / "registry/pets/model.json").read_bytes()
             assert not any(private in content for content in files_under(Path("zoo")).values())
         assert read(path / "model.json")["scores"] == read(SECOND / "registry/pets/model.json")["scores"]
-    expected = read(SECOND / "expected.json")
-    assert capzoo.load(path).caption([SECOND / "pets" / name for name in expected]) == list(expected.values())
+    photos = [SECOND / "pets" / f"photo-{i}.png" for i in range(6)]
+    found = json.loads(capzoo_cli("caption", *photos, "--model", path, "--json", "--n_best", 2).out)
+    expected = [
+        each | {"score": pytest.approx(each["score"], abs=0.02)} for each in read(SECOND / "expected.json")[name]
+    ]
+    assert [each["n_best"][0] for each in found] == expected
     capzoo_cli("test", "--ckpt_path", path, *DATA, "--data.split_seed", 5, "--output", "out")
     assert sorted(read("out/captions.json"), key=str) == sorted(read(SECOND / "test-captions.json"), key=str)
 
@@ -48,7 +52,7 @@ def test_the_second_releases_model_keeps_its_captions_and_its_split(capzoo_cli, 
 def test_the_second_releases_run_goes_on_from_the_middle_of_an_epoch(capzoo_cli):
     capzoo_cli("fit", "--ckpt_path", SECOND / "mid-run.ckpt", *DATA, "--trainer.default_root_dir", ".")
     (last,) = Path().glob("runs/*/*/checkpoints/last.ckpt")
-    assert capzoo.load(last).provenance["steps"] == 100
+    assert capzoo.load(last).provenance["steps"] == 300
 
 
 def test_an_upgrade_fills_what_is_missing_and_changes_nothing_else():

@@ -25,8 +25,6 @@ _RUNNING_STATISTICS = (".running_mean", ".running_var")
 def read_bundle(folder: Path) -> StoredModel:
     """The weights keep the precision that they were stored in. Loading them into a model makes them float32."""
     stored = StoredModel(folder, read_object(folder / DESCRIPTION), {})
-    if not _is_complete(stored.description):
-        raise CapzooError(f"{folder / DESCRIPTION} lacks a part of the model's description. Export the model again.")
     record, path = stored.description.get("weights"), folder / WEIGHTS
     if problem := Checksum.parse(record, folder / DESCRIPTION).problem(path):
         raise CapzooError(f"{path} {problem}. Copy or download the bundle again.")
@@ -91,19 +89,6 @@ def _holds(folder: Path, stored: StoredModel) -> bool:
     """Whether a bundle is this same model, in either precision."""
     with suppress(CapzooError, OSError):
         return halved(read_bundle(folder)).fingerprint == halved(stored).fingerprint
-    return False
-
-
-def _is_complete(description: dict[str, Any]) -> bool:
-    match description:
-        case {
-            "model": {"class_path": str(), "init_args": dict()},
-            "vocabulary": {"words": list(), "tokenizer": str()},
-            "encoder": {"kind": "regions", "width": int()}
-            | {"kind": "backbone", "name": str(), "stored": bool(), "preprocessing": {"size": int()}},
-            "scores": dict(),
-        }:
-            return True
     return False
 
 

@@ -23,22 +23,17 @@ class Listing:
 
     @classmethod
     def parse(cls, value: Any, where: str) -> "Listing":
-        match value:
-            case {
-                "files": dict(files),
-                "architecture": str(architecture),
-                "backbone": str() | None as backbone,
-                "parameters": int(parameters),
-                "dataset": str() | None as dataset,
-                "licence": str() | None as licence,
-                "scores": dict() | None as scores,
-            } if all(map(_are_scores, (scores or {}).values())):
-                bases = value["licences"] if isinstance(value.get("licences"), dict) else {}
-                if foreign := [name for name in files if name not in BUNDLE_FILES]:
-                    raise CapzooError(f"{where} lists the file {foreign[0]!r}, which is outside the bundle.")
-                checksums = {name: Checksum.parse(files.get(name), where) for name in (WEIGHTS, DESCRIPTION, *files)}
-                return cls(checksums, architecture, backbone, parameters, dataset, licence, scores or {}, bases)
-        raise CapzooError(f"{where} is damaged. Write it again with `capzoo export`.")
+        try:
+            listed = value["files"]
+            files = {name: Checksum.parse(listed[name], where) for name in (WEIGHTS, DESCRIPTION, *listed)}
+            scores = {split: {key: float(x) for key, x in own.items()} for split, own in value["scores"].items()}
+            summary = value["architecture"], value["backbone"], int(value["parameters"]), value["dataset"]
+            found = cls(files, *summary, value["licence"], scores, dict(value.get("licences", {})))
+        except (KeyError, TypeError, ValueError, AttributeError):
+            raise CapzooError(f"{where} is damaged. Write it again with `capzoo export`.") from None
+        if foreign := [name for name in files if name not in BUNDLE_FILES]:
+            raise CapzooError(f"{where} lists the file {foreign[0]!r}, which is outside the bundle.")
+        return found
 
     @property
     def megabytes(self) -> float:
@@ -68,7 +63,3 @@ def read_index(path: Path, where: object = None) -> Index:
 
 def write_index(path: Path, index: Index) -> None:
     write_json(path, {"format": FORMAT, "models": {name: index[name].plain() for name in sorted(index)}})
-
-
-def _are_scores(value: Any) -> bool:
-    return isinstance(value, dict) and all(isinstance(score, int | float) for score in value.values())

@@ -2,10 +2,9 @@
 
 import os
 import re
-from abc import ABC, abstractmethod
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from capzoo.errors import CapzooError, first_line
 from capzoo.progress import progress_bar
@@ -21,21 +20,18 @@ class UnreachableError(CapzooError):
     """The source gave no usable answer, so an earlier download may stand in."""
 
 
-class Source(ABC):
-    pinned = False  # whether the address always means the same files
+class Source(Protocol):
+    address: str
+    pinned: bool  # whether the address always means the same files
 
-    def __init__(self, address: str) -> None:
-        self.address = address
-
-    @abstractmethod
     def fetch(self, file: str, folder: Path, most_bytes: int) -> Path:
         """Download a file, unchecked, into `folder`. A source that can do so stops soon after `most_bytes`."""
 
 
-class Web(Source):
+class Web:
     def __init__(self, address: str) -> None:
-        self._url = address.rstrip("/")
-        super().__init__(re.sub(r"//[^/]*@", "//", self._url, count=1))  # messages must not show a password
+        self._url, self.pinned = address.rstrip("/"), False
+        self.address = re.sub(r"//[^/]*@", "//", self._url, count=1)  # messages must not show a password
 
     def fetch(self, file: str, folder: Path, most_bytes: int) -> Path:
         import requests
@@ -62,9 +58,9 @@ class Web(Source):
         return target
 
 
-class Hub(Source):
+class Hub:
     def __init__(self, repository: str, revision: str | None) -> None:
-        super().__init__(f"hf://{repository}" + (f"@{revision}" if revision else ""))
+        self.address = f"hf://{repository}" + (f"@{revision}" if revision else "")
         self._repository, self._revision = repository, revision
         self.pinned = bool(re.fullmatch(r"[0-9a-f]{40}", revision or ""))
 
@@ -91,12 +87,11 @@ class Hub(Source):
             raise UnreachableError(f"Cannot download {file} from {self.address}: {reason}.") from error
 
 
-class Artifact(Source):
+class Artifact:
     """A Weights & Biases artifact."""
 
     def __init__(self, name: str) -> None:
-        super().__init__(f"wandb://{name}")
-        self._name = name
+        self.address, self._name = f"wandb://{name}", name
         self.pinned = bool(re.search(r":v\d+$", name))
 
     @cached_property
