@@ -26,8 +26,8 @@ def portable(description: dict[str, Any]) -> dict[str, Any]:
     provenance = description["provenance"]
     data, config = provenance["data"], provenance["config"]
     kept = only(provenance, (*_HISTORY, "unrecorded_photos"))
-    kept["data"] = only(data, _DATA) | {"options": _settings(data["options"])}
-    kept["config"] = _settings(only(config, _CONFIG) | {"trainer": only(config.get("trainer", {}), _TRAINER)})
+    kept["data"] = only(data, _DATA) | {"options": harmless_settings(data["options"])}
+    kept["config"] = harmless_settings(only(config, _CONFIG) | {"trainer": only(config.get("trainer", {}), _TRAINER)})
     if "trained_on" in provenance:
         kept["trained_on"] = pack(unpack(provenance["trained_on"]))  # an earlier release's held numbers of file names
     if "split" in data:
@@ -65,10 +65,10 @@ def only(values: dict[str, Any], names: Container[str]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name in names}
 
 
-def _settings(section: dict[str, Any]) -> dict[str, Any]:
+def harmless_settings(section: dict[str, Any]) -> dict[str, Any]:
     """Numbers and switches, and text only where it is known to be harmless."""
     return {
-        name: _settings(value) if isinstance(value, dict) else value
+        name: harmless_settings(value) if isinstance(value, dict) else value
         for name, value in section.items()
         if isinstance(value, dict) or _is_numeric(value) or (isinstance(value, str) and name in _TEXT_SETTINGS)
     }
