@@ -252,4 +252,4 @@ def _question(file: CaptionFile, problem: str, what: str, columns: list[_Column]
     columns = sorted(columns, key=lambda column: len(columns) > 12 and column.kind not in ("sentences", "files"))
     shown = [f"{column.path[:60]} ({next(iter(column.values), '')[:40]!r})" for column in columns]
     error = CapzooError if problem.startswith("several") else NotCaptions  # discovery passes over the latter
-    return error(f"{file.path}: {problem}: {some(shown, 12)}. Name one with {_flag(file, what)}.")
+    return error(f"{file.path}: {problem}: {some(shown, 12) or 'it has no others'}. Name one with {_flag(file, what)}.")

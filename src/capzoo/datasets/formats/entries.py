@@ -92,7 +92,7 @@ class CaptionFile:
                 id = cleaned  # two folders number their photos as COCO does
         entry = self.entries.get(id) or self.entries.setdefault(id, CaptionedImage(id, cleaned, self.path, line))
         if split is not None and not self.options.results and (stated := str(split).strip()):
-            stated = split_named(re.sub(r"20\d\d$", "", stated)) or stated
+            stated = split_named(re.sub(r"20\d\d$", "", stated)) or unicodedata.normalize("NFC", stated)
             if entry.split not in (None, stated):
                 raise CapzooError(
                     f"{place(self.path, line)}: {cleaned} is in two splits, {entry.split} and {stated}. "

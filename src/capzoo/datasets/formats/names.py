@@ -96,7 +96,7 @@ def dataset_of(name: str) -> str | None:
 
 
 def split_named(word: str) -> str | None:
-    return _SPLIT_WORDS.get(word.strip().lower())
+    return _SPLIT_WORDS.get(unicodedata.normalize("NFKC", word).strip(" \t.").lower())
 
 
 def split_within(name: str) -> str | None:

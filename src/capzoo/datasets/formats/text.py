@@ -35,7 +35,8 @@ def decoded(data: bytes, path: Path, encoding: str | None = None, notes: list[st
     match = from_bytes(data, 1, 1, math.inf, cp_isolation=tried, preemptive_behaviour=False).best()
     if match is None or "\0" in (text := str(match)):
         raise CapzooError(
-            f"{path}: not {encoding or 'UTF-8'} text. Save it as UTF-8, or name its encoding with --data.encoding."
+            f"{path}: not {encoding or 'UTF-8'} text, or it holds NUL characters. Save it as UTF-8, or name its "
+            "encoding with --data.encoding."
         )
     if notes is not None and not encoding and match.encoding not in ("ascii", "utf_8"):
         word = re.search(r"\w{0,10}[^\0-\x7f]\S{0,10}", text[:1_000_000])

@@ -141,7 +141,7 @@ def _no_photos(source: Source) -> CapzooError:
     remedy = "Name their folder with --data.images, or region features with --data.features."
     if first.name.lower().endswith(OTHER_PICTURES):
         remedy = "Raw files and other such formats are not read: save each as a JPEG of the same name."
-    elif not source.photos.photos.entries and source.photos.files((*ARCHIVES, ".tar")):
+    elif not source.photos.photo_folders and source.photos.files((*ARCHIVES, ".tar")):
         remedy = "Unpack the archives there, with `tar xf` or `unzip` for example."
     return CapzooError(
         f"{root}: holds none of the images that {first.source.name} names, such as {first.name}. {remedy}"

@@ -20,7 +20,7 @@ class Copies:
         self._unread = _grouped(images, lambda image: photo_size(image.path))
         self._groups: dict[ImageId, list[CaptionedImage]] = {}
         self._complete: set[ImageId] = set()
-        for twins in _grouped(images, lambda one: (os.path.splitext(one.path)[0], *one.captions)).values():
+        for twins in _grouped(images, lambda one: hash((os.path.splitext(one.path)[0], *one.captions))).values():
             self._join(twins)
 
     def of(self, image: CaptionedImage) -> list[CaptionedImage]:
@@ -44,10 +44,12 @@ def _grouped(
     images: Iterable[CaptionedImage], key: Callable[[CaptionedImage], Hashable]
 ) -> dict[Hashable, list[CaptionedImage]]:
     """The groups of two or more."""
+    firsts: dict[Hashable, CaptionedImage] = {}
     groups: dict[Hashable, list[CaptionedImage]] = {}
     for image in images:
-        groups.setdefault(key(image), []).append(image)
-    return {value: group for value, group in groups.items() if len(group) > 1}
+        if (first := firsts.setdefault(value := key(image), image)) is not image:
+            groups.setdefault(value, [first]).append(image)
+    return groups
 
 
 def _digest(path: str, most: int | None = None) -> object:

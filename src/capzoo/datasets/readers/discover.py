@@ -114,8 +114,7 @@ class _Search:
             if any(splits.values()) and "train" not in splits.values():
                 return self._copies(files)
             files = [file for file in files if splits[file.path]] or files
-        folders = [Path(folder) for folder, names in self.photos.folders.items() if any(map(is_image_name, names))]
-        homes = {home for folder in folders for home in (folder, *folder.parents)}  # each may have its own 1.jpg
+        homes = {home for own in self.photos.photo_folders for home in (own, *own.parents)}  # each may have a 1.jpg
         owners: dict[object, CaptionFile] = {}
         for file in (file for file in files if file.layout != "shard" and not _SHARD.search(file.path.name)):
             scope = splits[file.path], file.path.parent in homes and file.path.parent

@@ -33,6 +33,10 @@ class Listing:
         ]
 
     @cached_property
+    def photo_folders(self) -> list[Path]:
+        return [Path(folder) for folder, names in self.folders.items() if any(map(is_image_name, names))]
+
+    @cached_property
     def photos(self) -> Finder:
         """Every photo, named by its path from the root."""
         photos = []

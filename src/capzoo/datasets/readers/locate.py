@@ -52,6 +52,8 @@ class Locator:
 
     def _stated_folders(self, source: Path, inner: str) -> list[str]:
         bases = [source.parent, self.listing.root] if self.beside_captions else [self.listing.root]
+        if not inner and len(self.listing.photo_folders) == 1:  # which saves indexing a million photos
+            bases += self.listing.photo_folders
         return [os.path.normpath(os.path.join(base, inner)) for base in bases]
 
     def _as_stated(self, entry: CaptionedImage) -> str | None:

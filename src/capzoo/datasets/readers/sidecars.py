@@ -5,7 +5,7 @@ from pathlib import Path
 
 from capzoo.datasets.formats.columns import KEY
 from capzoo.datasets.formats.entries import CaptionedImage, CaptionFile, Options
-from capzoo.datasets.formats.names import clean_name
+from capzoo.datasets.formats.names import clean_name, is_image_name
 from capzoo.datasets.formats.records import Record, read_records
 from capzoo.datasets.formats.samples import PLAIN_TEXT, sidecar_values
 from capzoo.datasets.formats.text import read_bytes
@@ -21,7 +21,10 @@ def find_sidecars(listing: Listing, photos: Listing) -> list[Path]:
     found = listing.files(tuple(f".{suffix}" for suffix in SUFFIXES))
     if len(found) == 1 and found[0].suffix.lower()[1:] not in PLAIN_TEXT:
         return []
-    return [path for path in found if photos.photos.has_stem(path.stem)]
+    stems = {_folded(path.stem) for path in found}
+    names = (_folded(name) for names in photos.folders.values() for name in names if is_image_name(name))
+    pictured = {stem for name in names for stem in (name, name.rpartition(".")[0]) if stem in stems}
+    return [path for path in found if _folded(path.stem) in pictured]
 
 
 def read_sidecars(sidecars: list[Path], listing: Listing, photos: Listing, options: Options) -> CaptionFile:

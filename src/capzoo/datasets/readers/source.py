@@ -31,7 +31,7 @@ class Source:
         self.photos, self.sidecars = Listing(images) if images else self.listing, list[Path]()
         if path.is_dir():
             folder = self.listing if path == self.listing.root else Listing(path)
-            photos = folder if folder is not self.photos and folder.photos.entries else self.photos
+            photos = folder if folder is not self.photos and folder.photo_folders else self.photos
             self.sidecars = find_sidecars(folder, photos)
             self.files = read_folder(folder, photos, self.sidecars, options)
         else:
