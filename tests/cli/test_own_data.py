@@ -63,7 +63,7 @@ def test_regions_in_hdf5_reach_the_batches(tmp_path):
         store.update({f"{n}_features": np.full((2, 6), n, np.float32) for n in range(12)})
     data = CaptionDataModule(str(karpathy_dataset(tmp_path / "data")), features=str(store_path), min_count=1)
     (inputs := data.inputs()).require("regions")
-    list(data.prepare([inputs], ["val"], torch.device("cpu")))
+    data.prepare([inputs], ["val"], torch.device("cpu"))
     [batch] = data.loader("val")
     assert batch.activations[0]["regions"][:, 0, 0].tolist() == [6, 7, 8]
 

@@ -64,8 +64,8 @@ def run(monkeypatch, capsys):
         ("arabic_beside_english", "results.json data", 0, "not Flickr8k_text/Flickr8k.arabic.full.txt"),
         (
             "arabic_beside_english",
-            "results.json data/Flickr8k_text/Flickr8k.arabic.full.txt --tokenizer ptb",
-            5.891,
+            "results.json data/Flickr8k_text/Flickr8k.arabic.full.txt",
+            5.967,
             "",
         ),
         ("chinese_default_tokenizer", "results.json data --tokenizer characters", 7.718, ""),

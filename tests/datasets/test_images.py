@@ -12,8 +12,7 @@ import pytest
 from PIL import Image, ImageCms, ImageFile, ImageOps
 
 from capzoo.datasets.folders import unread_pictures_note
-from capzoo.datasets.images import find_images, is_photo, load_image
-from capzoo.datasets.limits import MAX_PIXELS
+from capzoo.datasets.images import MAX_PIXELS, find_images, is_photo, load_image
 from capzoo.errors import CapzooError
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 10, 3), dtype=np.uint8)

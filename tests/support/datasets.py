@@ -8,7 +8,6 @@ from PIL import Image
 
 from capzoo.data.datamodule import CaptionDataModule
 from capzoo.encoders.config import BackboneConfig
-from support.shards import parquet_shard, photo_file, tar_shard  # noqa: F401
 
 COLOURS = {"red": (220, 20, 20), "green": (20, 220, 20), "blue": (20, 20, 220)}
 SPLITS = ["train"] * 6 + ["val"] * 3 + ["test"] * 3
@@ -49,5 +48,5 @@ def prepared(root, features=("regions",), splits=("train",), backbone=BACKBONE, 
     inputs = data.inputs(backbone)
     for feature in features:
         inputs.require(feature)
-    list(data.prepare([inputs], splits, torch.device("cpu")))
+    data.prepare([inputs], splits, torch.device("cpu"))
     return data, inputs

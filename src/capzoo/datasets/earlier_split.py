@@ -17,6 +17,5 @@ def with_earlier_split(corpus: Corpus, earlier: dict[str, list[ImageId]]) -> Cor
         examples.sort(key=lambda example: order.get(example.id, len(order)))
     if splits == corpus.splits:
         return corpus
-    return replace(
-        corpus, splits=splits, notes=[*corpus.notes, "Images keep the split that the model was trained with."]
-    )
+    note = "Images keep the split that the model was trained with; --data.splits chooses another."
+    return replace(corpus, splits=splits, notes=[*corpus.notes, note])

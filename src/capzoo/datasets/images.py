@@ -17,7 +17,6 @@ from PIL.TiffImagePlugin import TiffImageFile
 
 from capzoo.datasets.folders import walk
 from capzoo.datasets.formats.names import RAW_SUFFIXES, is_image_name
-from capzoo.datasets.limits import MAX_PIXELS
 from capzoo.datasets.shards import photo_bytes, shard_of, without_position
 from capzoo.errors import CapzooError, first_line
 from capzoo.terminal import escaped
@@ -32,6 +31,7 @@ Photo = str | os.PathLike[str] | Image.Image | bytes | bytearray | memoryview | 
 DECODING_VERSION = 2  # raise it whenever some photo decodes to other pixels, so that cached features are made again
 # Pillow picks a decoder by content, whatever the suffix, and some of its others start outside programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF")
+MAX_PIXELS = 150_000_000  # above 108-megapixel phones, and below the size at which Pillow refuses to open a file
 BIG_PHOTO = 4_000_000  # pixels; the photos of public datasets are smaller, so they are always decoded in full
 REDUCED_MARGIN = 3  # a reduced photo keeps this many pixels, each way, for each one that the backbone sees
 _UPRIGHT = {  # by EXIF orientation

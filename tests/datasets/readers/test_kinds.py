@@ -166,7 +166,7 @@ def test_unclear_cells_are_refused_with_their_line(tree, text):
         ("x.csv", lines('{s},a note,"{c}",other words', "Pets\nRef No,A,B.text,C\n"), "ref no", "B.text"),
         ("x.tsv", lines("a note\t{c}\t{n}"), "3", "2"),
         ("x.txt", lines("{n}#de#0 Ein Tier\n{n}#en#0 {c}"), None, "en"),
-        ("x.json", {"rows": [{"a": {"b": n}, "t": {"en": c, "de": "Ein Tier"}} for n, c in ROWS]}, "rows.a.b", "t.en"),
+        ("x.json", {"rows": [{"a": {"b": n}, "t": {"en": c, "de": "Ein Tier"}} for n, c in ROWS]}, "a.b", "t.en"),
         ("x.json", [{"views": ["x.jpg", n], "talk": turns(c)} for n, c in ROWS], "views.1", "talk.1.content"),
     ],
 )

@@ -74,7 +74,7 @@ def test_hugging_face_folders_may_reuse_names(tree):
 def test_names_find_their_files_and_missing_ones_get_the_likely_place(tree):
     decomposed = unicodedata.normalize("NFD", "img/é.jpg")
     names = ["c", "é.jpg", "b.jpg", "img\\d.jpg", "/home/old/e.jpg", "gone.jpg", "cats/f.jpg"]
-    images = ["img/c.png", decomposed, "img/B.JPG", "img/d.jpg", "img/e.jpg", "img/f.jpg", "cats/g.jpg"]
+    images = ["img/c.png", decomposed, "img/B.JPG", "img/d.jpg", "img/e.jpg", "img/f.jpg"]
     root = tree({"captions.csv": captions_of(*names)}, images)
     expected = [*images[:5], "img/gone.jpg", "cats/f.jpg"]
     assert paths(read_corpus(root), root) == dict(zip([n.replace("\\", "/") for n in names], expected, strict=True))

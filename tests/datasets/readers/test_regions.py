@@ -4,8 +4,7 @@ import h5py
 import numpy as np
 import pytest
 
-from capzoo.datasets.limits import MAX_REGIONS
-from capzoo.datasets.readers.regions import count_values, read_regions, region_files, region_key
+from capzoo.datasets.readers.regions import MAX_REGIONS, count_values, read_regions, region_files, region_key
 from capzoo.errors import CapzooError
 
 FEATURES = np.arange(24, dtype=np.float32).reshape(2, 12)

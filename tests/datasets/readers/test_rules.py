@@ -121,6 +121,14 @@ def test_the_command_prints_for_people_and_imports_no_torch():
     assert "val 2 photos 2 captions" in " ".join(out.split()) and "test  p6.jpg: A " in out
 
 
+def test_the_manuals_table_and_command(tree, monkeypatch, capsys):
+    page = (Path(__file__).parents[3] / "docs/data.md").read_text("utf-8")
+    command, rows = (page.split(f"```{kind}\n")[1].split("```")[0] for kind in ("sh", "text"))
+    monkeypatch.chdir(tree({"pets/captions.csv": rows}, ["pets/dog.jpg", "pets/trips/harbour.png"]))
+    assert main(command.split()[1:]) == 0
+    assert "train 1 photos 2 captions" in " ".join(capsys.readouterr().out.split())
+
+
 def test_a_list_gives_unlabelled_photos_their_ids(tree):
     assert [example.id for example in read_unlabelled(CASES / "nocaps_test_ids/data")] == list(range(4500, 4508))
     root = tree({"annotations/test.json": {"images": [{"id": 7, "file_name": "a.jpg"}]}}, ["test/a.jpg", "b.jpg"])
@@ -201,6 +209,11 @@ def test_a_missing_photo_is_not_replaced_by_its_namesake(tree, missing, others, 
     assert found == {missing: False} | dict.fromkeys(names, True)
 
 
+def test_textcaps_calls_its_folders_by_shorter_names(tree):
+    root = tree({"x.csv": table(names=[f"train/{name}" for name in NAMES])}, [f"train_images/{name}" for name in NAMES])
+    assert pairs(read_corpus(root), root / "train_images") == dict(zip(NAMES, SAID, strict=True))
+
+
 def test_another_folder_of_the_same_names_is_used_only_when_it_is_named(tree):
     root = tree({"x.csv": table(names=[f"cats/{name}" for name in NAMES])}, [f"dogs/{name}" for name in NAMES])
     with pytest.raises(CapzooError, match=r"none of the images .*--data.images"):
@@ -277,6 +290,7 @@ def of(split):
         {"split.json": dict(zip(NAMES, SPLIT, strict=True))},
         {"my_splits.json": {f"{split}_ids": [name[:2] for name in of(split)] for split in SPLIT}},
         {"splits.jsonl": "\n".join(json.dumps({"id": n[:2], "split": s}) for n, s in zip(NAMES, SPLIT, strict=True))},
+        {"x.csv": table("image,caption,usage", SPLIT)},
         {f"{split}_ids.json": of(split) for split in SPLIT},
         {f"{split}.csv": "\n".join(["image", *of(split)]) for split in SPLIT},
         {f"lists/{split}.txt": "\n".join(f"{name} 3" for name in of(split)) for split in SPLIT},
@@ -305,6 +319,7 @@ def test_one_true_or_false_column_is_a_split(tree, column, marks, held):
     [
         ({"train_test_split.txt": "1 0\n2 1\n"}, "train_test_split.txt"),
         ({"folds.pkl": ""}, "folds.pkl"),
+        ({"splits/a.txt": "p0.jpg"}, "a.txt"),
         ({"val_idx.json": [0, 5]}, "val_idx.json"),
         ({"splits.csv": table("image,fold", said=[0, 1] * 4)}, "splits.csv"),
         ({"x.csv": table("image,caption,fold", [0, 1] * 4)}, "the column 'fold'"),

@@ -19,7 +19,6 @@ def has_records(document: Any, key: str, field: str) -> bool:
 def read_coco(file: CaptionFile, document: dict[str, Any]) -> None:
     path, annotations = file.path, document["annotations"]
     sample = [annotation for annotation in sampled(annotations) if isinstance(annotation, dict)]
-    file.without_prefix(["annotations", "images"])
     if not file.options.caption_column and "caption" not in str(sample) and any("bbox" in one for one in sample):
         raise NotCaptions(
             f'{path}: its annotations have no "caption". COCO keeps them in captions_*.json. '

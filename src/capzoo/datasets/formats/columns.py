@@ -191,7 +191,8 @@ def _captions(file: CaptionFile, columns: list[_Column]) -> list[str]:
     inner = [c for c in texts if c.mostly(is_prose) and ("caption" in c.name or any(map(names_captions, c.keys)))]
     sentences = [column for column in texts if column.kind == "sentences"]
     if file.options.results:  # the true captions often stand beside the model's, under any name
-        best = [c for c in named if _PREDICTION.search(c.name) and c.kind != "numbers"]
+        named = [column for column in named if column.kind != "numbers"] or named
+        best = [column for column in named if _PREDICTION.search(column.name)]
         best = best or [c for c in named + inner + sentences if not _TRUE_CAPTION.match(plain(c.path))]
     else:
         best = [column for column in named if family(column.name) in _CAPTION or len(column.keys) > 1]
@@ -217,8 +218,9 @@ def _captions(file: CaptionFile, columns: list[_Column]) -> list[str]:
 def _split(file: CaptionFile, columns: list[_Column], records: int) -> tuple[str | None, tuple[tuple[str, str], ...]]:
     """The column of split names, or else the True/False columns that mark splits."""
     hinted = [c for c in columns if names.SPLIT_HINT.search(c.path) or c.name in ("subset", "set")]
+    filled = [c for c in columns if len(c.values) == records and c.name != "caption"]
+    hinted += [c for c in filled if any(map(names.split_named, c.values)) and c.mostly(names.split_within)]
     named = [c for c in hinted if any(map(names.split_within, c.values)) and c.kind != "sentences"]
-    named += [c for c in columns if len(c.values) == records and c.mostly(names.split_named) and c.name != "caption"]
     marks = {c: flag[1] for c in columns if (flag := _SPLIT_FLAG.fullmatch(c.name)) and c.values}
     flags = [c for c in marks if all(truth(value) is not None for value in c.values)]
     # Where most rows are valid, the word is likely to mean sound.

@@ -40,7 +40,6 @@ def _records(file: CaptionFile, document: Any, split: str | None = None, depth: 
         parts = {key: value for key, value in document.items() if isinstance(value, list | dict) and key not in _FACTS}
         listed = [key for key, value in parts.items() if isinstance(value, list) and value and type(value[0]) is dict]
         if not split and any(map(split_named, parts)):
-            file.without_prefix(list(parts))
             names = [key for key in parts if split_named(key) or key in listed]
             return [record for name in names for record in _records(file, parts[name], name, depth + 1)]
         if is_header(list(document)[:100], file.options) and not any(len(parts[key]) > 1 for key in listed):
@@ -48,11 +47,9 @@ def _records(file: CaptionFile, document: Any, split: str | None = None, depth: 
         if _is_mapping(document):
             pairs = ((key, item) for key, value in document.items() for item in (value if key in listed else [value]))
             return [Record({KEY: k} | (v if isinstance(v, dict) else {"caption": v}), None, split) for k, v in pairs]
-        chosen = file.without_prefix(list(parts))
-        parts = {key: parts[key] for key in ([chosen] if chosen else listed or parts)}
+        parts = {key: parts[key] for key in listed or parts}
     if len(parts) > 1:
-        remedy = f"Choose, as in --data.caption_column {next(iter(parts))}.caption"
-        raise NotCaptions(f"{file.path}: has records under {some(list(parts))}. {remedy}.")
+        raise NotCaptions(f"{file.path}: has records under {some(list(parts))}. Save one of them as a file of its own.")
     if not parts:
         raise NotCaptions(
             f'{file.path}: not a caption file. JSON holds records such as {{"image": "dog.jpg", "caption": "A dog."}}, '

@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
@@ -128,15 +128,6 @@ class CaptionFile:
             for id, entry in short.items():
                 entry.id = id
 
-    def without_prefix(self, keys: list[str]) -> str | None:
-        """A dotted path may start with the key that the records lie under. Take it off, and return it."""
-        found = None
-        for option in ("image_column", "caption_column"):
-            head, _, rest = (getattr(self.options, option) or "").partition(".")
-            if rest and head in keys:
-                self.options, found = replace(self.options, **{option: rest}), head  # type: ignore[arg-type]
-        return found
-
     def note(self, text: str) -> None:
         self.notes.append(f"{self.path}: {text}")
 
@@ -151,7 +142,8 @@ class CaptionFile:
         blanks = some([repr(text) for text, _ in self.blanks.most_common()], 3)
         first = list(islice((entry.captions for entry in self.entries.values() if entry.captions), 20))
         # Lists of splits, of labels or of boxes look like captions too.
-        if all(split_named(own[0]) or not (self.options.results or any(map(str.isalpha, own[0]))) for own in first):
+        texts = [own for own in first if not split_named(own[0]) and any(map(str.isalpha, own[0]))]
+        if not (first if self.options.results else texts):
             found = f", only {first[0][0]!r}" if first else f", only {blanks}" if blanks else ""
             raise NotCaptions(f"{self.path}: holds no captions{found}. Check that it is the right file, and complete.")
         if blanks:

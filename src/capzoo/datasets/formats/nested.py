@@ -62,13 +62,10 @@ def pick(value: Any, path: str, rejected: list[Any] | None = None) -> list[Any]:
         return []
     if not path or not isinstance(value, dict):
         return [] if path else [value]
-    if path in value or head in value:
-        return pick(value[path], "", rejected) if path in value else pick(value[head], rest, rejected)
-    parts = path.split(".")
-    for cut in range(len(parts), 0, -1):  # the key is spelled another way, or has dots of its own
-        for key in value:
-            if plain(key) == plain("".join(parts[:cut])):
-                return pick(value[key], ".".join(parts[cut:]), rejected)
+    for wanted, inner in ((path, ""), (head, rest)):  # a key may have dots of its own
+        key = wanted if wanted in value else next((key for key in value if plain(key) == plain(wanted)), None)
+        if key is not None:
+            return pick(value[key], inner, rejected)
     return []
 
 

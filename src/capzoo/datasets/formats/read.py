@@ -88,7 +88,8 @@ def _read_lines(file: CaptionFile, text: str) -> None:
     if filled:
         raise NoImages(
             f"{file.path}: found no captions in it, and it starts with {lines[filled[0]].strip()[:60]!r}. Give it the "
-            f"header 'image,caption' and rows such as 'dog.jpg,A dog runs.' {ALIGNED_REMEDY}"
+            f"header 'image,caption' and rows such as 'dog.jpg,A dog runs.', or name it after its one photo. "
+            + ALIGNED_REMEDY
         )
 
 

@@ -9,7 +9,13 @@ from pathlib import Path
 from capzoo.datasets.folders import file_start
 from capzoo.datasets.formats import read
 from capzoo.datasets.formats.entries import CaptionFile, NotCaptions, Options
-from capzoo.datasets.formats.names import dataset_of, is_image_name, is_picture_name, split_named, split_within
+from capzoo.datasets.formats.names import (
+    SPLIT_HINT,
+    dataset_of,
+    is_picture_name,
+    split_named,
+    split_within,
+)
 from capzoo.datasets.readers.listing import Listing
 from capzoo.datasets.readers.regions import starts_as_features
 from capzoo.datasets.readers.sidecars import read_sidecars
@@ -46,13 +52,13 @@ def read_folder(listing: Listing, photos: Listing, sidecars: list[Path], options
     if not files and sidecars:
         return [read_sidecars(sidecars, listing, photos, options)]
     # A tar may be the download that was unpacked beside it, so it is the last resort.
-    if not (files := files or search.dataset_in([path for path in paths if path.suffix.lower() == ".tar"])):
+    if not (files := files or search.read([path for path in paths if path.suffix.lower() == ".tar"])):
         raise next(iter(search.refusals.values()), None) or _nothing_found(listing)
     used, notes = [file.path for file in files], files[0].notes
     if len(sidecars) > 1:
         notes.append(f"Reading {used[0]}, not the text files beside {len(sidecars):,} of the photos.")
-    notes += [f"Passed over {path}, which has no captions." for path in search.refusals if not _is_list(path)]
-    others = [path for path in paths if path not in search.refusals and path.suffix != ".tar" and _has_signs(path)]
+    notes += [f"Passed over {path}, which has no captions." for path in search.refusals]
+    others = [path for path in paths if path not in search.failed and path.suffix != ".tar" and _has_signs(path)]
     if others := _distinct([*used, *others])[len(used) :]:
         names = some([path.relative_to(listing.root) for path in others])
         notes.append(f"Reading {used[0]}, not {names}; --data.captions chooses another file.")
@@ -66,6 +72,7 @@ def read_folder(listing: Listing, photos: Listing, sidecars: list[Path], options
 class _Search:
     def __init__(self, root: Path, photos: Listing, options: Options) -> None:
         self.root, self.photos, self.options = root, photos, options
+        self.failed: set[Path] = set()
         self.refusals: dict[Path, CapzooError] = {}  # of the files that were probably meant as captions
 
     def best(self, paths: list[Path], has_sidecars: bool) -> list[CaptionFile]:
@@ -74,17 +81,14 @@ class _Search:
         likely, guessed = sorted(filter(_has_signs, paths), key=_level), []
         for _, level in groupby(likely, _level):
             names = {_SHARD.sub("", path.name) for path in level}
-            files = self._read([path for path in likely if _SHARD.sub("", path.name) in names])
+            files = self.read([path for path in likely if _SHARD.sub("", path.name) in names])
             if sure := [file for file in files if not file.guessed]:
                 return self._one_dataset(sure)
             guessed = guessed or files
         rest = [path for path in paths if not _has_signs(path) and path.stat().st_size < LARGE_FILE]
-        return [] if has_sidecars else self._one_dataset(guessed or self._read(rest[:MOST_GUESSES]))
+        return [] if has_sidecars else self._one_dataset(guessed or self.read(rest[:MOST_GUESSES]))
 
-    def dataset_in(self, paths: list[Path]) -> list[CaptionFile]:
-        return self._one_dataset(self._read(paths))
-
-    def _read(self, paths: list[Path]) -> list[CaptionFile]:
+    def read(self, paths: list[Path]) -> list[CaptionFile]:
         files = []
         for path in _distinct(paths):
             try:
@@ -92,7 +96,10 @@ class _Search:
             except CapzooError as error:
                 if _has_signs(path) and not isinstance(error, NotCaptions):  # captions with a mistake in them
                     raise
-                self.refusals |= {path: error} if _has_signs(path) else {}
+                self.failed.add(path)
+                is_list = path.suffix.lower() == ".txt" or SPLIT_HINT.search(path.name)
+                if _LIKELY_CAPTIONS.search(path.name.lower()) or (_has_signs(path) and not is_list):
+                    self.refusals[path] = error
         return list(filter(self._names_photos, files))
 
     def _names_photos(self, file: CaptionFile) -> bool:
@@ -105,28 +112,24 @@ class _Search:
 
     def _one_dataset(self, files: list[CaptionFile]) -> list[CaptionFile]:
         """Files belong together if they are shards or splits, or of one form and about different photos."""
-        if len(files) < 2:
-            return files
         splits = {file.path: _split_of(file.path, self.root, by_name=True) for file in files}
+        if len(set(splits.values())) < 2 and all(_contents(file) == _contents(files[0]) for file in files[1:]):
+            return files[:1]  # one dataset, saved in several formats
         if not all(splits.values()):
-            if len({(file.columns, file.path.suffix) for file in files}) > 1:
-                return self._copies(files)
-            if any(splits.values()) and "train" not in splits.values():
-                return self._copies(files)
+            if len({(file.columns, file.path.suffix) for file in files}) > 1 or len(set(splits.values())) == 2:
+                raise _ambiguous(self.root, list(splits))
             files = [file for file in files if splits[file.path]] or files
         homes = {home for own in self.photos.photo_folders for home in (own, *own.parents)}  # each may have a 1.jpg
         owners: dict[object, CaptionFile] = {}
         for file in (file for file in files if file.layout != "shard" and not _SHARD.search(file.path.name)):
             scope = splits[file.path], file.path.parent in homes and file.path.parent
             if any(owners.setdefault((scope, entry.name), file) is not file for entry in file.entries.values()):
-                return self._copies(files)
+                raise _ambiguous(self.root, list(splits))
         return files
 
-    def _copies(self, files: list[CaptionFile]) -> list[CaptionFile]:
-        contents = [{id: (entry.split, entry.captions) for id, entry in file.entries.items()} for file in files]
-        if any(content != contents[0] for content in contents):
-            raise _ambiguous(self.root, [file.path for file in files])
-        return files[:1]
+
+def _contents(file: CaptionFile) -> dict[object, object]:
+    return {id: (entry.split, entry.path, entry.captions) for id, entry in file.entries.items()}
 
 
 def _level(path: Path) -> tuple[int, bool]:
@@ -145,10 +148,6 @@ def _has_signs(path: Path) -> bool:
     if _LIKELY_CAPTIONS.search(path.name.lower()) or path.suffix.lower() not in (".txt", ".json"):
         return True
     return bool(_SIGNS.search(file_start(path).replace(b"\0", b"")))
-
-
-def _is_list(path: Path) -> bool:
-    return path.suffix.lower() == ".txt" or "split" in path.name.lower()
 
 
 def _published(paths: list[Path], listing: Listing) -> list[Path]:

@@ -33,8 +33,8 @@ class Listing:
         ]
 
     @cached_property
-    def photo_folders(self) -> list[Path]:
-        return [Path(folder) for folder, names in self.folders.items() if any(map(is_image_name, names))]
+    def photo_folders(self) -> set[Path]:
+        return {Path(folder) for folder, names in self.folders.items() if any(map(is_image_name, names))}
 
     @cached_property
     def photos(self) -> Finder:

@@ -31,7 +31,7 @@ class Locator:
         self._copies: set[tuple[str, ...]] = set()
 
     def paths(self, entries: Iterable[CaptionedImage]) -> list[str]:
-        """Where each image is or, if it is missing, where it should be: with most of the others."""
+        """Where each image is or, if it is missing, where it should be."""
         entries = list(entries)
         paths = [entry.path or self._as_stated(entry) for entry in entries]
         # Where most of a file's photos are in their place, the others are missing, and not those of another folder.
@@ -44,11 +44,7 @@ class Locator:
         for index, path in self._moved(moved, anchored).items():
             paths[index] = None if path in taken else path
         self.found = sum(map(bool, paths))
-        if self.found == len(paths):
-            return list(filter(None, paths))
-        homes = Counter((e.source, os.path.dirname(path)) for e, path in zip(entries, paths, strict=True) if path)
-        home = {source: folder for (source, folder), _ in reversed(homes.most_common())}
-        return [path or self._expected(e, home.get(e.source)) for e, path in zip(entries, paths, strict=True)]
+        return [path or self._expected(entry) for entry, path in zip(entries, paths, strict=True)]
 
     def _stated_folders(self, source: Path, inner: str) -> list[str]:
         bases = [source.parent, self.listing.root] if self.beside_captions else [self.listing.root]
@@ -100,12 +96,10 @@ class Locator:
             self._copies.add(folders)
         return paths[0]
 
-    def _expected(self, entry: CaptionedImage, home: str | None) -> str:
+    def _expected(self, entry: CaptionedImage) -> str:
         name = base_name(entry.name)
         stated = self._stated(entry.source, entry.name.removesuffix(name))
-        if home is None or "/" in entry.name:
-            home = next(filter(self._names_in, stated), stated[0])
-        return os.path.join(home, name)
+        return os.path.join(next((one for one in stated if Path(one) in self.listing.photo_folders), stated[0]), name)
 
 
 def _file_names(folder: str) -> set[str]:

@@ -28,7 +28,8 @@ class Name(NamedTuple):
         if (number := coco_id(last)) is not None:
             return cls((), str(number), "coco")
         stem, _, suffix = last.rpartition(".") if is_picture_name(last) else (last, "", "")
-        return cls(tuple(filter(None, reversed(folders))), stem, suffix if is_image_name(last) else "")
+        inward = (folder.removesuffix("_images") for folder in reversed(folders) if folder)  # TextCaps omits that
+        return cls(tuple(inward), stem, suffix if is_image_name(last) else "")
 
 
 class Match(NamedTuple):

@@ -4,18 +4,19 @@ import base64
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from capzoo.datasets.folders import file_start, walk
 from capzoo.datasets.formats.names import IMAGE_SUFFIXES, base_name, clean_name
-from capzoo.datasets.limits import MAX_FEATURE_WIDTH, MAX_REGIONS
-from capzoo.errors import CapzooError, some
+from capzoo.errors import CapzooError, first_line, some
 
+MAX_REGIONS = 1_024  # bottom-up attention gives at most 100, and a 32 x 32 grid still fits
+MAX_FEATURE_WIDTH = 16_384  # values per region; the usual detectors give 2,048
 _TSV = re.compile(r".*\.tsv(\.\d+)?", re.IGNORECASE)
 ARRAY_SUFFIXES = (".npz", ".npy")
 _HDF5 = (".h5", ".hdf5", ".hdf")
@@ -80,15 +81,19 @@ def region_files(path: Path) -> list[Path]:
 def read_regions(file: Path) -> Iterator[Regions]:
     """Each image's regions, one at a time. An array file holds one image, and is named after it."""
     try:
-        if file.suffix.lower() in ARRAY_SUFFIXES:
-            yield _read_arrays(file)
+        if file.suffix.lower() == ".npy":
+            yield _from_arrays(file.stem, {"feat": np.load(file, mmap_mode="r")}, str(file))
+        elif file.suffix.lower() == ".npz":
+            with np.load(file) as arrays:
+                yield _from_arrays(file.stem, arrays, str(file))
         elif file.suffix.lower() in _HDF5:
-            yield from _read_hdf5(file)
+            yield from (_from_arrays(image, arrays, f"{file}, image {image}") for image, arrays in _hdf5_images(file))
         else:
             yield from _read_tsv(file)
-    except OSError as error:
-        problem = f"{error.strerror}. Check the path" if error.errno else f"damaged ({error}). Download it again"
-        raise CapzooError(f"{file}: {problem}.") from None
+    except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise CapzooError(
+            f"{file}: damaged, or not plain arrays; pickles are never loaded ({first_line(error)}). Download it again."
+        ) from None
 
 
 def count_values(files: list[Path], first: Regions) -> int:
@@ -96,7 +101,7 @@ def count_values(files: list[Path], first: Regions) -> int:
     if files[0].suffix.lower() in ARRAY_SUFFIXES:
         return len(files) * first.features.size
     if files[0].suffix.lower() in _HDF5:
-        return sum(arrays["features"].size for file in files for _, arrays in _hdf5_images(file))
+        return sum(np.size(_first(arrays, _FEATURE_KEYS)) for file in files for _, arrays in _hdf5_images(file))
     return sum(file.stat().st_size for file in files) * 3 // 16  # float32 in base64
 
 
@@ -106,45 +111,35 @@ def starts_as_features(start: bytes) -> bool:
     return bool(re.search(rb"(?m)^" + row + rb"|\t\W?(?i:num_boxes)\W?\t", start))
 
 
-def _hdf5_images(file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+def _hdf5_images(file: Path) -> Iterator[tuple[str, Mapping[str, Any]]]:
     """Each image's arrays, unread: 42_features and 42_boxes as in Meshed-Memory, a group 42, or one array 42."""
     import h5py
 
     with h5py.File(file, "r") as store:
-        names, found = list(store), False
-        suffixed = any(name.rpartition("_")[2] in _FEATURE_KEYS for name in names)
-        for name in names:
+        images: dict[str, Any] = {}
+        for name in store:
             image, _, kind = name.rpartition("_")
-            if isinstance(item := store[name], h5py.Group):
-                image, members = name, dict(item)
-            elif kind in _FEATURE_KEYS and image not in ("", "image", "img", "spatial"):  # those stack all the images
-                if kind == "grids" and f"{image}_features" in store:
-                    continue
-                members = {kind: item} | {key: store.get(f"{image}_{key}") for key in _BOX_KEYS}
-            else:
-                image, members = name, {"features": item} if not suffixed and re.search(r"\d|\.", name) else {}
-            wanted = {"features": _FEATURE_KEYS, "boxes": _BOX_KEYS, "width": _WIDTH_KEYS, "height": _HEIGHT_KEYS}
-            present = {key: value for key, value in members.items() if isinstance(value, h5py.Dataset)}
-            arrays = {role: present[key] for role, keys in wanted.items() for key in reversed(keys) if key in present}
-            if "features" in arrays:
-                found = True
-                yield image, arrays
-    if not found:
-        raise CapzooError(f"{file}: has the arrays {some(names)}. Save each image's regions as <image id>_features.")
+            if kind in _FEATURE_KEYS + _BOX_KEYS and image not in ("", "image", "img", "spatial"):  # those are stacks
+                images.setdefault(image, {})[kind] = store[name]
+        for name, item in () if images else store.items():
+            if isinstance(item, h5py.Group) or re.search(r"\d|\.", name):
+                images[name] = item if isinstance(item, h5py.Group) else {"feat": item}
+        if not images:
+            raise CapzooError(f"{file}: has the arrays {some(list(store))}. Save each image's as <image id>_features.")
+        yield from images.items()
 
 
-def _read_hdf5(file: Path) -> Iterator[Regions]:
-    for image, arrays in _hdf5_images(file):
-        where = f"{file}, image {image}"
-        for role in arrays.keys() & {"features", "boxes"}:
-            _check_array(arrays[role].shape, arrays[role].dtype, where)
-        values = {role: np.asarray(array[()]) for role, array in arrays.items()}
-        size = (
-            (float(values["width"].item()), float(values["height"].item()))
-            if {"width", "height"} <= values.keys()
-            else None
-        )
-        yield _checked(image, values["features"], values.get("boxes"), size, where)
+def _first(arrays: Mapping[str, Any], keys: Sequence[str]) -> Any:
+    return next((arrays[key] for key in keys if key in arrays), None)
+
+
+def _from_arrays(name: str, arrays: Mapping[str, Any], where: str) -> Regions:
+    features, boxes, *sides = (_first(arrays, keys) for keys in (_FEATURE_KEYS, _BOX_KEYS, _WIDTH_KEYS, _HEIGHT_KEYS))
+    if features is None:
+        raise CapzooError(f"{where}: has the arrays {some(list(arrays))}. Save the features as 'feat'.")
+    _check_shape((int(np.prod(features.shape[:-1])), *features.shape[-1:]), where)
+    size = [float(np.asarray(side).item()) for side in sides if side is not None]
+    return _checked(name, np.array(features), None if boxes is None else np.array(boxes), size, where)
 
 
 def _read_tsv(file: Path) -> Iterator[Regions]:
@@ -195,51 +190,6 @@ def _floats(cell: bytes) -> np.ndarray:
     return np.frombuffer(bytearray(base64.b64decode(cell, validate=True)), dtype="<f4")
 
 
-def _read_arrays(file: Path) -> Regions:
-    where = str(file)
-    try:
-        if file.suffix.lower() == ".npy":
-            with file.open("rb") as stream:
-                return _checked(file.stem, _read_array(stream, where), None, None, where)
-        with zipfile.ZipFile(file) as archive:
-            members = {name.removesuffix(".npy"): name for name in archive.namelist()}
-
-            def read(*keys: str) -> np.ndarray | None:
-                key = next((key for key in keys if key in members), None)
-                if key is None:
-                    return None
-                with archive.open(members[key]) as stream:
-                    return _read_array(stream, where)
-
-            features = read(*_FEATURE_KEYS)
-            if features is None:
-                raise CapzooError(f"{file}: has the arrays {some(list(members))}. Save the features as 'feat'.")
-            width, height = read(*_WIDTH_KEYS), read(*_HEIGHT_KEYS)
-            size = None if width is None or height is None else (float(width.item()), float(height.item()))
-            return _checked(file.stem, features, read(*_BOX_KEYS), size, where)
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise CapzooError(f"{file}: damaged, or not a NumPy file ({error}). Copy or extract it again.") from None
-
-
-def _read_array(stream: IO[bytes], where: str) -> np.ndarray:
-    """The header comes first, so that an array past the limits is refused before it is loaded."""
-    formats = np.lib.format
-    read_header = (
-        formats.read_array_header_1_0 if formats.read_magic(stream) == (1, 0) else formats.read_array_header_2_0
-    )
-    shape, _, dtype = read_header(stream)
-    _check_array(shape, dtype, where)
-    stream.seek(0)
-    return formats.read_array(stream, allow_pickle=False)
-
-
-def _check_array(shape: tuple[int, ...], dtype: np.dtype, where: str) -> None:
-    if dtype.kind not in "fiu":
-        raise CapzooError(f"{where}: holds {dtype} values, and pickles are never loaded. Save plain arrays of numbers.")
-    if shape:
-        _check_shape((int(np.prod(shape[:-1])), shape[-1]), where)
-
-
 def _check_shape(shape: tuple[int, ...], where: str) -> None:
     regions, width = shape
     if regions < 1 or width < 1:
@@ -250,9 +200,7 @@ def _check_shape(shape: tuple[int, ...], where: str) -> None:
         raise CapzooError(f"{where}: {width:,} values a region, and the limit is {MAX_FEATURE_WIDTH:,}. Reduce them.")
 
 
-def _checked(
-    name: str, features: np.ndarray, boxes: np.ndarray | None, size: tuple[float, float] | None, where: str
-) -> Regions:
+def _checked(name: str, features: np.ndarray, boxes: np.ndarray | None, size: Sequence[float], where: str) -> Regions:
     shape = features.shape
     if len(shape) == 1 or (len(shape) == 3 and shape[0] in (1, shape[1])):  # one vector, a batch of one, a square grid
         features = features.reshape(-1, shape[-1])
@@ -267,9 +215,9 @@ def _checked(
     return Regions(name, features, None if boxes is None else _fractions(boxes, size))
 
 
-def _fractions(boxes: np.ndarray, size: tuple[float, float] | None) -> np.ndarray | None:
+def _fractions(boxes: np.ndarray, size: Sequence[float]) -> np.ndarray | None:
     if boxes.max() > 1.01:  # pixels, which mean nothing without the picture's size
-        if size is None or not all(0 < side < np.inf for side in size):
+        if len(size) != 2 or not all(0 < side < np.inf for side in size):
             return None
         boxes = boxes / np.tile(size, 2)
     return boxes.clip(0, 1).astype(np.float32)

@@ -1,6 +1,7 @@
 """A dataset's caption files, read and merged. Training and scoring both start here, so they see the same splits."""
 
 import os
+import re
 from collections import Counter
 from itertools import islice
 from pathlib import Path
@@ -20,7 +21,7 @@ from capzoo.errors import CapzooError, some
 
 FLICKR30K_IMAGES = 31_783
 RANDOM_SPLIT = Path("random")  # as --data.splits: read no file as a split, and ask about none
-FEWEST_REPEATS = 4  # photos with one caption, below which that may be chance
+CHANCE_REPEATS = 4  # so many photos of a tiny dataset may have one caption without its being a mistake
 
 
 class Source:
@@ -57,9 +58,9 @@ class Source:
         captions = [entry.captions[0] for entry in entries if len(set(entry.captions)) == 1]
         for caption, count in Counter(captions).most_common(1):
             said = f"{count:,} of the {len(entries):,} images have the same caption, {caption[:60]!r}"
-            if count > FEWEST_REPEATS and count * 2 > len(entries) - len(bare) and not insist:
+            if count > CHANCE_REPEATS and count * 2 > len(entries) - len(bare) and not insist:
                 raise CapzooError(f"{where}: {said}. {remedy}")
-            if count >= FEWEST_REPEATS - 1 and count * 5 > len(entries):
+            if count > 2 and count * 5 > len(entries):
                 self.notes.append(f"{said}. If it is a placeholder, clear it, and they are left out.")
 
     def locate(self, strict: bool) -> int:
@@ -168,9 +169,7 @@ def _dataset_name(file: CaptionFile, root: Path) -> str:
     if kinds in ({"coco"}, {"flickr8k"}):
         return str(kinds.pop())
     # Many own datasets number their images as Flickr30k does, so its names alone are no proof.
-    named = (
-        file.path.name.lower().startswith("results_20130124") or "flickr30k" in f"{root.name}/{file.path.name}".lower()
-    )
+    named = re.search(r"flickr30k|results_20130124", f"{root.name}/{file.path.name}".lower())
     if kinds == {"flickr30k"} and (named or len(file.entries) == FLICKR30K_IMAGES):
         return "flickr30k"
     return "flickr8k" if file.path.name.lower().startswith("flickr8k.token") else root.name
