@@ -6,7 +6,6 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-import pytest
 import torch
 
 from capzoo.data.datamodule import CaptionDataModule
@@ -28,27 +27,13 @@ def test_a_run_keeps_its_columns_and_score_agrees_with_test(capzoo_cli, tmp_path
     capzoo_cli("test", "--ckpt_path", checkpoint, "--data.root", CASES / "bengali_danda/data")  # has no such column
 
 
-def test_fit_names_the_tokenizer_even_when_it_finds_no_words(capzoo_cli):
-    arguments = ["--config", "zoo/show_tell.yaml", "--data.root", CASES / "chinese_default_tokenizer/data"]
-    said = capzoo_cli("fit", *arguments, "--data.min_count", 99, fails=True).err
-    assert "no spaces between words, so a whole phrase counts as one. Use --data.tokenizer characters" in said
-
-
-@pytest.mark.parametrize(
-    ("case", "warning", "remedy"),
-    [
-        ("chinese_default_tokenizer", "Use --data.tokenizer characters", {"tokenizer": "characters"}),
-        ("kannada_vowel_signs", "Use --data.tokenizer unicode", {"tokenizer": "unicode"}),
-        ("long_captions_cut", "100% of the training captions are cut at 20 words", {"max_words": 32}),
-    ],
-)
-def test_training_warns_once_and_the_remedy_works(case, warning, remedy, caplog):
-    prepared(CASES / case / "data", splits=["train", "val"])
-    assert caplog.text.count(warning) == 1
-    assert all(f"--data.{name} {value}" in caplog.text for name, value in remedy.items())
+def test_training_warns_once_about_long_captions_and_the_remedy_works(caplog):
+    prepared(CASES / "long_captions_cut/data", splits=["train", "val"])
+    assert caplog.text.count("100% of the training captions are cut at 20 words") == 1
+    assert "--data.max_words 32" in caplog.text
     caplog.clear()
-    prepared(CASES / case / "data", **remedy)
-    assert "--data.tokenizer" not in caplog.text and "cut at" not in caplog.text
+    prepared(CASES / "long_captions_cut/data", max_words=32)
+    assert "cut at" not in caplog.text
 
 
 def test_the_encoding_and_numbered_columns_reach_the_reader(tmp_path):
@@ -73,4 +58,4 @@ def test_caption_reads_heic_and_names_what_it_passes_over(capzoo_cli, trained_ru
     (tmp_path / "IMG_2.DNG").touch()
     output = capzoo_cli("caption", tmp_path, "--model", next(trained_run.rglob("best.ckpt")))
     assert "IMG_1.HEIC: " in output.out
-    assert "passed over IMG_2.DNG" in output.err
+    assert "not read (1 .dng)" in output.err

@@ -35,11 +35,11 @@ class Locator:
         entries = list(entries)
         paths = [entry.path or self._as_stated(entry) for entry in entries]
         # Where most of a file's photos are in their place, the others are missing, and not those of another folder.
-        lead: Counter[Path] = Counter()
+        lead: Counter[tuple[Path, bool]] = Counter()
         for entry, path in zip(entries, paths, strict=True):
-            lead[entry.source] += 1 if path else -1
-        moved = {i: entry for i, entry in enumerate(entries) if not paths[i] and lead[entry.source] <= 0}
-        anchored = {entry.source for entry, path in zip(entries, paths, strict=True) if path and "/" in entry.name}
+            lead[_group(entry)] += 1 if path else -1
+        moved = {i: entry for i, entry in enumerate(entries) if not paths[i] and lead[_group(entry)] <= 0}
+        anchored = {_group(entry) for entry, path in zip(entries, paths, strict=True) if path and "/" in entry.name}
         taken = set(paths)
         for index, path in self._moved(moved, anchored).items():
             paths[index] = None if path in taken else path
@@ -64,17 +64,17 @@ class Locator:
         first = [match for match in near if os.path.dirname(match.image.path) == folders[0]]
         return self._choose(closest(first or near), entry) if near else None
 
-    def _moved(self, entries: dict[int, CaptionedImage], anchored: set[Path]) -> dict[int, str]:
+    def _moved(self, entries: dict[int, CaptionedImage], anchored: set[tuple[Path, bool]]) -> dict[int, str]:
         """A dataset moves as a whole, so all the names of a file lose the same number of outer folders."""
-        fitting, lost = {}, dict.fromkeys(((source, False) for source in anchored), 0)
+        fitting, lost = {}, dict.fromkeys(anchored, 0)
         for index, entry in entries.items():
-            folders, absolute = Name.of(entry.name).folders, bool(_ABSOLUTE.match(entry.name))
-            free = absolute or not self.beside_captions or not self.strict
+            folders, group = Name.of(entry.name).folders, _group(entry)
+            free = _ABSOLUTE.match(entry.name) or not self.beside_captions or not self.strict
             matches = self.listing.photos.matches(entry.name)
             if best := closest(
                 [m for m in matches if free or not m.conflict or _ANY_PHOTOS.fullmatch(folders[m.shared])]
             ):
-                group, own = (entry.source, absolute), len(folders) - best[0].shared
+                own = len(folders) - best[0].shared
                 fitting[index] = best, group, own
                 if folders:
                     lost[group] = min(own, lost.get(group, own))
@@ -100,6 +100,11 @@ class Locator:
         name = base_name(entry.name)
         stated = self._stated(entry.source, entry.name.removesuffix(name))
         return os.path.join(next((one for one in stated if Path(one) in self.listing.photo_folders), stated[0]), name)
+
+
+def _group(entry: CaptionedImage) -> tuple[Path, bool]:
+    """A file's relative names have one fate, and its absolute ones another."""
+    return entry.source, bool(_ABSOLUTE.match(entry.name))
 
 
 def _file_names(folder: str) -> set[str]:
