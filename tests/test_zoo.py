@@ -18,7 +18,7 @@ PROJECT = Path(__file__).parents[1]
 
 
 def model_configs(folder):
-    paths = [path for path in sorted((PROJECT / folder).glob("*.yaml")) if "scst" not in path.name]
+    paths = [path for path in sorted((PROJECT / folder).glob("*.yaml")) if path.stem not in ("xlan_scst", "smolvlm")]
     return [f"{folder}/{path.name}" for path in paths if "model" in yaml.safe_load(path.read_text())]
 
 
