@@ -20,7 +20,7 @@ from capzoo.models.stored import read_checkpoint
 from capzoo.registry.bundle import write_bundle
 from capzoo.registry.init_from import model_from, new_model, stored_backbone
 from capzoo.registry.load import resolve
-from capzoo.registry.portable import harmless_settings as harmless_settings
+from capzoo.registry.portable import harmless_settings
 from capzoo.runs import lock_run, runs_folder
 from capzoo.terminal import escaped
 from capzoo.training.checkpoints import AtomicCheckpointIO, BestCheckpoint, LastCheckpoint, Patience, load_checkpoint
