@@ -16,8 +16,11 @@ from capzoo.cli.main import main
 from capzoo.data.batches import Batch, Request
 from capzoo.datasets.scenes import scenes_corpus
 from capzoo.layers.captions import Captions
+from capzoo.text.subwords import Subwords
 from capzoo.text.tokens import END, UNKNOWN
 from capzoo.training.new_words import start_new_words, word_weights
+from support.datasets import karpathy_dataset
+from support.language_models import save_smolvlm, small_smolvlm
 from support.models import random_layers, tiny_model
 from support.training import Killed, checkpoint, configured, curve, run_in, small_fit, watching
 
@@ -102,6 +105,19 @@ def test_it_ends_by_showing_what_changed(tuned):
     assert re.search(r"\.png\n +before: .*\btriangles\b.*\n +after: .*zorb.*\n +yours: ", printed)
     assert re.search(r"\nzorb +[1-9] +[1-9]\n", printed)
     assert "noisy and may fall" in printed
+
+
+def test_with_a_pretrained_tokenizer_new_words_are_whole_words_that_it_never_wrote(capzoo_cli, tmp_path, monkeypatch):
+    save_smolvlm(tmp_path / "network")
+    root = karpathy_dataset(tmp_path / "colours", noun="zorblat")
+    capzoo_cli(*small_smolvlm(tmp_path / "network", root, "--trainer.max_steps 1 --trainer.limit_val_batches 0"))
+    monkeypatch.setattr(capzoo.SmolVLM, "on_train_start", lambda self: said.append("a red zorblat"))
+    monkeypatch.setattr(Subwords, "text", lambda *_: said[-1])
+    said = ["a red thing"]
+    options = "--trainer.max_epochs 1 --max_length 2 --recipe.monitor bleu1"
+    printed = capzoo_cli(*command(run_in(tmp_path), root, options)).out
+    assert re.search(r"\nzorblat +3 +3\n", printed) and re.search(r"\ngreen +1 +0\n", printed)
+    assert not re.search(r"\nred +\d", printed)
 
 
 def test_a_resumed_run_is_the_same_run(capzoo_cli, tmp_path, tuned, trained_run, zorbs):

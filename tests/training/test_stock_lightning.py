@@ -2,6 +2,8 @@
 
 import json
 import logging
+import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -161,6 +163,7 @@ def test_a_projects_own_command(few_scenes, tmp_path, monkeypatch, capsys):
 
         def after_fit(self):
             hooks.append((self.config.fit.note, self.trainer.global_step, type(self.model)))
+            assert "test/cider_d" in self.trainer.test(self.model, self.datamodule, ckpt_path="best")[0]
 
     small = "--backbone.name scenes --data.min_count 1 --model.width 8 --max_length 4 --note hello".split()
     monkeypatch.setattr(sys, "argv", ["mine.py", "fit", "--data.root", str(few_scenes), *small])
@@ -203,3 +206,21 @@ def test_callbacks_among_the_defaults_are_kept(few_scenes):
         args=small_fit(few_scenes)[1:], run=False, trainer_defaults={"callbacks": [own := Callback()]}
     )
     assert own in cli.trainer.callbacks and cli.trainer.max_epochs == 2
+
+
+@pytest.mark.slow
+def test_the_manuals_examples_run(capzoo_cli, few_scenes, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "lightning.md").read_text(encoding="utf-8")
+    small = f"--data.root {few_scenes} --data.min_count 1 --backbone.name scenes --trainer.max_epochs 1".split()
+    for command in re.findall(r"^capzoo (.*)", page, re.MULTILINE):
+        capzoo_cli(*command.split(), *(small if command.startswith("fit") else []))
+    for name, photo in zip(("dog.jpg", "cat.png"), (few_scenes / "images").iterdir(), strict=False):
+        shutil.copy(photo, name)
+    monkeypatch.setattr(sys, "argv", ["mine.py", "fit", *small, "--model.width", "16", "--model.heads", "2"])
+    code = "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)).replace(
+        "path/to/flickr8k", few_scenes.as_posix()
+    )
+    for large, tiny in (("facebook/dinov2-small", "scenes"), ("width=256", "width=16"), ("epochs=8", "epochs=20")):
+        code = code.replace(large, tiny)
+    exec(code, names := {"__name__": "__main__"})
+    assert "test/cider_d" in names["trainer"].callback_metrics
