@@ -76,8 +76,8 @@ def read_table(file: CaptionFile, lines: list[str], table: Table) -> None:
         rows = [row for row in rows if [cell.strip(" \ufeff") for cell in row.cells] != header]
     if not rows:
         return
-    numbers = {option: getattr(file.options, option) or "" for option in ("image_column", "caption_column")}
-    numbers = {option: int(text) for option, text in numbers.items() if text.isdigit() and text not in table.names}
+    given = {option: getattr(file.options, option) or "" for option in ("image_column", "caption_column")}
+    numbers = {option: int(text) for option, text in given.items() if text.isdigit() and text not in table.names}
     if numbers and not table.has_header:
         table = table._replace(names=[*table.names, *[""] * (len(rows[0].cells) - len(table.names))])
     keys: list[str] = []

@@ -78,7 +78,7 @@ class _Search:
     def best(self, paths: list[Path], has_sidecars: bool) -> list[CaptionFile]:
         """The files nearest the top, so that results further down do not get in the way, with their namesakes."""
         paths = [path for path in paths if path.suffix.lower() != ".tar"]
-        likely, guessed = sorted(filter(_has_signs, paths), key=_level), []
+        likely, guessed = sorted(filter(_has_signs, paths), key=_level), list[CaptionFile]()
         for _, level in groupby(likely, _level):
             names = {_SHARD.sub("", path.name) for path in level}
             files = self.read([path for path in likely if _SHARD.sub("", path.name) in names])

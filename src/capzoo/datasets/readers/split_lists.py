@@ -54,8 +54,8 @@ def find_split_lists(
     """The lists in a folder that are about these images, and the files that look like a split and cannot be read."""
     lists, unread = [], []
     for path in listing.files((*_LISTS, *_TABLES, *read.UNREAD) if tables else _LISTS):
-        named = SPLIT_HINT.search(path.name) or _BARE_NAME.fullmatch(path.stem.lower())
-        named = named or (path.parent.name.lower() in ("split", "splits") and path.parent != listing.root)
+        among_splits = path.parent.name.lower() in ("split", "splits") and path.parent != listing.root
+        named = among_splits or SPLIT_HINT.search(path.name) or _BARE_NAME.fullmatch(path.stem.lower())
         is_list = path.suffix.lower() in _LISTS and split_within(path.name)
         is_table = path.suffix.lower() in _TABLES and path not in skip and _SPLIT_CELL.search(file_start(path))
         if path in skip or NEVER_CAPTIONS.match(path.name.lower()) or not (named or is_list or is_table):
