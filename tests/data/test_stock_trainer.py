@@ -1,5 +1,6 @@
 """The data's side of what Lightning's manual promises."""
 
+import json
 import random
 
 import numpy as np
@@ -10,7 +11,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.tuner import Tuner
 from PIL import Image, ImageOps
 from torch.utils.data import DataLoader
-from torchvision.transforms import Pad
+from torchvision.transforms.v2 import Grayscale
 
 import capzoo
 from capzoo.data.collate import Collate
@@ -39,9 +40,9 @@ def data_and_model(root, **options):
 
 def test_an_own_dataset_trains_validates_and_predicts():
     torch.manual_seed(0)
-    pairs = [(Image.new("RGB", (20, 20), value), f"a {name} square") for name, value in COLOURS.items()]
-    model = small_model(Inputs.for_photos([caption for _, caption in pairs], BACKBONE, min_count=1))
-    model.recipe = Recipe(lr=0.03, warmup_steps=0, weight_averaging=0)
+    pairs = [(Image.new("RGB", (20, 20), value), f"{name} square here") for name, value in COLOURS.items()]
+    model = small_model(Inputs.for_photos([caption for _, caption in pairs], "scenes", min_count=1))
+    model.recipe = Recipe(lr=0.04, warmup_steps=0, weight_averaging=0)
     loader, trainer = DataLoader(pairs, 3, collate_fn=Collate(model)), Trainer(max_epochs=4, **QUIET)
     trainer.fit(model, DataLoader(pairs * 20, 4, shuffle=True, collate_fn=Collate(model)), loader)
     assert trainer.callback_metrics["val/rouge_l"] == pytest.approx(1)
@@ -145,12 +146,13 @@ def test_a_transform_that_is_missing_or_returns_no_picture_is_named(root):
 
 
 def test_a_config_gives_a_transform_by_class_path_with_its_arguments(root, capzoo_cli, tmp_path, monkeypatch):
-    paddings = []
-    monkeypatch.setattr(Pad, "forward", lambda self, picture: paddings.append(self.padding) or picture)
-    pad = "{class_path: torchvision.transforms.Pad, init_args: {padding: 3}}"
-    capzoo_cli("fit", *SMALL_RUN, "--data.root", root, "--data.transform", pad)
+    channels = []
+    monkeypatch.setattr(Grayscale, "forward", lambda self, x: channels.append(self.num_output_channels) or x)
+    grey = {"class_path": "torchvision.transforms.v2.Grayscale", "init_args": {"num_output_channels": 3}}
+    (config := tmp_path / "grey.yaml").write_text(json.dumps({"data": {"transform": grey}}))
+    capzoo_cli("fit", *SMALL_RUN, "--data.root", root, "--config", config)
     capzoo_cli("fit", "--ckpt_path", run_in(tmp_path), "--trainer.max_epochs", 2, "--trust_code")
-    assert paddings == [3] * 12
+    assert channels == [3] * 12
 
 
 def test_a_stored_transform_runs_only_when_trusted(root, capzoo_cli, tmp_path, monkeypatch):

@@ -211,7 +211,7 @@ class CaptionDataModule(LightningDataModule):
             batches = len(self.loader("train"))
             model.prepare_training(TrainingSet(text, batches, self.record, photos, self.examples["train"]))
 
-    def prepare(self, all_inputs: Sequence[Inputs], splits: Sequence[str], device: torch.device) -> Any:
+    def prepare(self, all_inputs: Sequence[Inputs], splits: Sequence[str], device: torch.device) -> None:
         """Check the images and captions, fill the cache and build the batches. Each refusal precedes the long work."""
         encoders, vocabulary = [inputs.encoder for inputs in all_inputs], all_inputs[0].vocabulary
         if self._regions:
@@ -229,7 +229,6 @@ class CaptionDataModule(LightningDataModule):
             feeds = [self._feed(inputs, split, device) for inputs in all_inputs]
             text, shown = self.text(split, vocabulary), () if split == "train" else self.examples[split]
             self._batches[split] = Batches(feeds, text, vocabulary, self.options["max_words"], shown)
-        return ()  # TEMPORARY: two tests still call list() on it
 
     def train_dataloader(self) -> BatchLoader:
         return self.loader("train")
