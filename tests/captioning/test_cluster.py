@@ -104,6 +104,7 @@ def test_each_photo_gets_one_row_though_a_node_and_then_the_driver_are_killed(no
     for number in range(3000):
         os.renames(shutil.copy(photos[number % 6], "copy"), f"library/{number:04}.png")
     start = [*RAY, "start", "--num-cpus", 1, "--num-gpus", 0, "--object-store-memory", 2**27, "--disable-usage-stats"]
+    start += ["--no-monitor", "--include-log-monitor=false"]  # Ray gives up if its processes are slow to start
     assert not head.start(*start, "--head", "--node-ip-address", head.address, "--include-dashboard=false").wait()
     mounted = ["sh", "-c", 'mount --bind second "$0" && exec "$@"', tiny_bundle]
     address = f"{head.address}:6379"
