@@ -133,7 +133,7 @@ def test_regions_come_from_their_own_files(caption, boxed):
 
 def test_a_file_in_place_of_the_folder_is_refused(caption):
     Path("figures").touch()
-    assert "--attention figures" in caption("xlan", "photos", fails=True).err
+    assert "figures" in caption("xlan", "photos", fails=True).err
 
 
 def test_a_wrong_model_leaves_no_folder(capzoo_cli):

@@ -22,6 +22,7 @@ from capzoo.report.api import write_report
 from capzoo.report.names import photo_name, short_names
 from capzoo.report.run_captions import RunCaptions
 from support.datasets import SMALL_RUN, karpathy_dataset, region_folder
+from support.language_models import save_smolvlm, small_smolvlm
 from support.models import tiny_model
 from support.registry import stored
 from support.report import write_page
@@ -296,3 +297,13 @@ def test_recorded_regions_serve_only_the_dataset_that_they_are_of(capzoo_cli, tm
 def test_mistakes_are_named(capzoo_cli, words, message):
     assert message in capzoo_cli("report", *words, fails=True).err
     assert not list(Path().iterdir())
+
+
+def test_a_model_of_subwords_lights_whole_words_and_hides_its_folder(capzoo_cli, tmp_path, visit):
+    save_smolvlm(tmp_path / "tiny")
+    capzoo_cli(*small_smolvlm(tmp_path / "tiny", karpathy_dataset(tmp_path / "data"), "--trainer.max_epochs 1"))
+    capzoo_cli("report", "runs/smolvlm/version_0", "--must_include", "zebras")  # a word of several tokens
+    assert tmp_path.name not in Path("report.html").read_text("utf-8")
+    caption = visit("report.html").locator(".caption[data-grid='2 2']").first
+    assert caption.locator("span").all_text_contents() == caption.text_content().split()
+    assert "zebras" in caption.text_content()

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from capzoo.datasets.images import load_image
 from capzoo.decoding.explanation import Explanation
-from capzoo.errors import CapzooError
-from capzoo.files import as_text, atomic_path
+from capzoo.files import as_text, write_bytes, writing
 from capzoo.report.figure import figure_png, has_figure
 
 log = logging.getLogger(__name__)
@@ -20,10 +19,8 @@ class FigureFolder:
     """With `keep`, no figure that exists is replaced: it may be of a photo that a continued run skips."""
 
     def __init__(self, folder: Path, keep: bool = False) -> None:
-        try:
+        with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise CapzooError(f"--attention {folder}: {error.strerror}. Give a folder for the figures.") from error
         self.folder, self.keep = folder, keep
         self._names, self._say_once = Counter[str](), cache(log.warning)
 
@@ -41,8 +38,7 @@ class FigureFolder:
         if not has_figure(explanation):
             return None
         path = self._next_path(as_text(Path(photo).stem)[:50])
-        with atomic_path(path) as temporary:
-            temporary.write_bytes(figure_png(explanation, load_image(photo), dpi=100))
+        write_bytes(path, figure_png(explanation, load_image(photo), dpi=100))
         log.info(f"Saved {path}")
         return path
 

@@ -11,7 +11,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from capzoo.datasets.corpus import Example, ImageId
+from capzoo.datasets.corpus import Example
 from capzoo.datasets.images import load_image
 from capzoo.decoding.explanation import Explanation
 from capzoo.errors import CapzooError
@@ -48,13 +48,16 @@ def render(
     metrics: Sequence[Metric],
     baseline: str,
     most_photos: int,
-    notices: Sequence[str] = (),
+    notice: str = "",
 ) -> str:
     """Every run has a caption for every example. The scores cover them all, and the gallery the first few."""
     seeds = {first.name: [run for run in runs if run.name == first.name] for first in runs}
     comparison = Comparison(
         scorer,
-        {name: [{e.id: run.of(e).caption for e in examples} for run in own] for name, own in seeds.items()},
+        {
+            name: [{e.id: run.explanations[str(e.id)].caption for e in examples} for run in own]
+            for name, own in seeds.items()
+        },
         [*metrics, "cider_d"],
         {name: [run.record for run in own] for name, own in seeds.items()},
     )
@@ -63,13 +66,14 @@ def render(
     cards = [_card(example, shown, per_image) for example in examples[:most_photos]]
     if missing := sum(card["photo"] is None for card in cards):
         log.warning(f"{missing:,} of the gallery's photos cannot be read. Name their folder with --data.images.")
-    lit = {caption["model"] for card in cards for caption in card["captions"] if caption["words"]}
+    lit = {name for card in cards for name, caption in card["captions"].items() if caption["words"]}
     script = _TEMPLATES.get_template("page.js").render(light=list(LIGHT), veil=VEIL)
     page = _TEMPLATES.get_template("page.html").render(
         title=title,
-        notices=notices,
-        images=len(examples),
-        signature=comparison.signature,
+        notice=notice,
+        comparison=comparison,
+        photo_name=photo_name,
+        best_of=_best,
         about={run.name: run.about for run in shown},
         best=_best({name: points(own["cider_d"]["mean"]) for name, own in comparison.models.items()}),
         scores=_scores(comparison, baseline),
@@ -77,7 +81,6 @@ def render(
         baseline=baseline,
         differences={name: difference_table(comparison, name) for name in seeds},
         curves={name: _base64(png) for name, png in curve_pngs(runs).items()},
-        seeded=len(runs) > len(shown),
         unlit={run.name: run.why_unlit for run in shown if cards and run.name not in lit},
         cards=cards,
         script=script,
@@ -106,17 +109,10 @@ def _best(scores: Mapping[str, str]) -> list[str]:
     return [name for name, score in scores.items() if score == highest and len(set(scores.values())) > 1]
 
 
-def _card(example: Example, runs: Sequence[RunCaptions], per_image: Sequence[Mapping[ImageId, Any]]) -> dict[str, Any]:
+def _card(example: Example, runs: Sequence[RunCaptions], per_image: Sequence[Mapping[Any, Any]]) -> dict[str, Any]:
     scores = {run.name: f"{100 * own[example.id]['cider_d']:.0f}" for run, own in zip(runs, per_image, strict=True)}
-    captions = [{"model": run.name, "score": scores[run.name], **_words(run.of(example))} for run in runs]
-    return {
-        "name": photo_name(example),
-        "best": _best(scores),
-        "photo": _thumbnail(example.path),
-        "captions": captions,
-        "has_attributes": any(word["attributes"] for caption in captions for word in caption["words"]),
-        "references": example.captions,
-    }
+    captions = {run.name: _words(run.explanations[str(example.id)]) for run in runs}
+    return {"example": example, "photo": _thumbnail(example.path), "scores": scores, "captions": captions}
 
 
 def _words(explanation: Explanation) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from capzoo.runs import best_checkpoint
 
 _RESULTS_SUFFIXES = (*JSON, *BINARY, ".csv", ".tsv", ".txt")
 _READING = ("captions", "images", "splits", "split_seed", "restval", *READING_OPTIONS)
-SavedCaptions = dict[Path, dict[str, str]]  # by results file and id
+Subject = tuple[str, list[Example], dict[Path, dict[str, str]]]  # a title, the photos, and each file's captions
 
 
 def find_results(text: str, split: str | None) -> SavedResults | None:
@@ -40,7 +40,7 @@ def data_modules(stored: Sequence[StoredModel], given: dict[str, Any]) -> list[C
     """A DataModule for each model, all of the same images. Only the models that read regions get any."""
     shared: dict[str, Any] = recorded_data(stored[0], given) | given | {"augment": False, "also": []}
     records = [each.provenance.get("data", {}) for each in stored]
-    if not (dataset_path(shared) or records[0].get("scenes")):
+    if not (_dataset_path(shared) or records[0].get("scenes")):
         raise CapzooError("Say where the dataset is, with --data.root.")
     features = [None if each.backbone else given.get("features") or recorded_regions(each, shared) for each in stored]
     if "features" in given and not any(features):
@@ -51,28 +51,29 @@ def data_modules(stored: Sequence[StoredModel], given: dict[str, Any]) -> list[C
     return [modules[path] for path in features]
 
 
-def dataset_path(data: Mapping[str, Any]) -> Path | None:
+def _dataset_path(data: Mapping[str, Any]) -> Path | None:
     return absolute_path(path) if (path := data.get("root") or data.get("captions")) else None
 
 
-def read_alone(
-    results: Sequence[SavedResults], data: Mapping[str, Any], split: str | None
-) -> tuple[list[Example], SavedCaptions]:
+def read_alone(results: Sequence[SavedResults], data: Mapping[str, Any], split: str | None) -> Subject:
     """Without a model, the report is of the images that the results have, as in `capzoo compare`."""
     captions = read_alike(results, references := _references(results, data, split))
-    found = sorted(
-        (e for e in references.entries if str(e.id) in captions[results[0].path]), key=lambda e: id_order(e.id)
-    )
-    source = dataset_path(data) or found[0].source  # a scene's source is its picture
+    found = [entry for entry in references.entries if str(entry.id) in captions[results[0].path]]
+    found.sort(key=lambda entry: id_order(entry.id))
+    source = _dataset_path(data) or found[0].source  # a scene's source is its picture
     folder = absolute_path(data.get("images") or (source if source.is_dir() else source.parent))
     paths = Locator(Listing(folder), beside_captions=not data.get("images"), strict=False).paths(found)
-    return [Example(each.id, path, tuple(each.captions)) for each, path in zip(found, paths, strict=True)], captions
+    examples = [Example(each.id, path, tuple(each.captions)) for each, path in zip(found, paths, strict=True)]
+    return source.name if _dataset_path(data) else "scenes", examples, captions
 
 
-def read_beside(results: Sequence[SavedResults], data: CaptionDataModule, split: str) -> SavedCaptions:
+def read_beside(results: Sequence[SavedResults], data: CaptionDataModule, split: str) -> Subject:
     """Results that stand beside models must have the images that the models will caption."""
+    examples = data.corpus.splits[split]
+    if not results:
+        return data.corpus.name, examples, {}
     references = scene_references(split) if data.is_scenes else _references(results, data.options, split)
-    ids, every = {example.id for example in data.corpus.splits[split]}, [*references.entries, *references.others]
+    ids, every = {example.id for example in examples}, [*references.entries, *references.others]
     # A model brings the split that was drawn for it, which need not be the one that the references give.
     references = Captions([e for e in every if e.id in ids], [e for e in every if e.id not in ids], [], "")
     captions = read_alike(results, references)
@@ -82,9 +83,9 @@ def read_beside(results: Sequence[SavedResults], data: CaptionDataModule, split:
             f"The signatures differ: the {split} split has {len(ids):,} images, and {results[0].path} lacks "
             f"{some(sorted(missing), 3)}.\nCompare results for the same images."
         )
-    return captions
+    return data.corpus.name, examples, captions
 
 
 def _references(results: Sequence[SavedResults], data: Mapping[str, Any], split: str | None) -> Captions:
     reading = {name: data[name] for name in _READING if data.get(name) is not None}
-    return references_for(results, dataset_path(data), split, **reading)
+    return references_for(results, _dataset_path(data), split, **reading)
