@@ -6,7 +6,7 @@ hooks: [docs/site_hooks.py]
 exclude_docs: |
   site_hooks.py
   __pycache__/
-watch: [README.md, src]
+watch: [README.md, CHANGELOG.md, src]
 
 validation:
   omitted_files: warn
@@ -21,6 +21,7 @@ theme:
 extra_css: [site.css]
 
 markdown_extensions:
+  - pymdownx.details
   - pymdownx.superfences
   - toc:
       permalink: true
@@ -52,27 +53,33 @@ nav:
       - Glossary: glossary.md
   - How-to:
       - Caption a folder: captioning.md
+      - Caption a large library: libraries.md
       - Use a vision-language model: vision-language-models.md
       - See the attention: attention.md
       - Fine-tune on your photos: finetuning.md
       - Load a dataset: data.md
       - Train: training.md
+      - Use Lightning's features: lightning.md
       - Train on GPUs and clusters: distributed.md
       - Test and decode: evaluation.md
       - Make a results table: tables.md
       - Export to ONNX: onnx.md
       - Import a checkpoint: importing.md
       - Add your own model: models/your-own.md
+      - Troubleshoot: troubleshooting.md
       - Contribute: contributing.md
   - Reference:
+      - Commands: commands.md
       - Pretrained models: zoo.md
-      - The default model: everyday.md
+      - The default model, general: general.md
+      - The small model, everyday: everyday.md
       - Stored models and registries: registry.md
       - Configuration: configuration.md
       - Backbones and the cache: features.md
       - Scoring: scoring.md
       - Python: python.md
-      - The papers:
+      - Changelog: changelog.md
+      - The architectures:
           - models/show-and-tell.md
           - models/sca-cnn.md
           - models/up-down.md

@@ -1,6 +1,9 @@
-"""MkDocs hooks that add what GitHub shows by itself (the README and the notebook), and the Python reference."""
+"""MkDocs hooks that add what GitHub shows by itself (the README, changelog and notebook), and the references."""
 
 import json
+import re
+import runpy
+import textwrap
 from pathlib import Path
 
 from mkdocs.config.defaults import MkDocsConfig
@@ -10,6 +13,7 @@ from mkdocs.structure.pages import Page
 import capzoo
 
 DOCS = Path(__file__).parent
+FROM_THE_ROOT = {"README.md": "quick-start.md", "CHANGELOG.md": "changelog.md"}
 
 # The methods to list. Any other class shows only its constructor and its docstring.
 MEMBERS = {
@@ -25,8 +29,9 @@ MEMBERS = {
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
-    readme = (DOCS.parent / "README.md").read_text(encoding="utf-8").replace("](docs/", "](")
-    files.append(File.generated(config, "quick-start.md", content=readme))
+    for name, page in FROM_THE_ROOT.items():
+        text = (DOCS.parent / name).read_text(encoding="utf-8").replace("](docs/", "](")
+        files.append(File.generated(config, page, content=text))
     files.append(File.generated(config, "tutorial.md", content=_tutorial()))
     return files
 
@@ -40,7 +45,22 @@ def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
         markdown = markdown.replace("tutorial.ipynb)", "tutorial.md)")
     if page.file.src_uri == "python.md":
         markdown += _python_reference()
-    return markdown.replace("../README.md", "quick-start.md")
+    if page.file.src_uri == "commands.md":
+        markdown = _with_full_help(markdown)
+    for name, target in FROM_THE_ROOT.items():
+        markdown = markdown.replace(f"../{name}", target).replace(f"]({name}", f"]({target}")
+    return markdown
+
+
+def _with_full_help(markdown: str) -> str:
+    full_help = runpy.run_path(str(DOCS.parent / "tools" / "command_reference.py"))["full_help"]
+
+    def add(section: re.Match[str]) -> str:
+        _, _, text = full_help(section[1]).partition("\n\n")  # without the usage, which repeats every option
+        block = textwrap.indent(f"```text\n{text}```", "    ")
+        return f'{section[0]}\n\n??? note "Full help"\n\n{block}\n\n'
+
+    return re.sub(r"(?ms)^## capzoo (\w+).*?(?=^## |\Z)", add, markdown)
 
 
 def _tutorial() -> str:
@@ -59,8 +79,8 @@ def _python_reference() -> str:
     text = (
         "\n## Arguments and docstrings\n\n[The model contract](models/your-own.md#the-contract) explains the shapes.\n"
     )
-    for name, module in capzoo._PUBLIC.items():
-        members = MEMBERS.get(name, "").split()
+    for name in capzoo.__all__:
+        module, members = getattr(capzoo, name).__module__, MEMBERS.get(name, "").split()
         options = {"heading": f"capzoo.{name}", "toc_label": name, "members": members, "inherited_members": members}
-        text += f"\n::: capzoo.{module}.{name}\n    options: {json.dumps(options | {'show_if_no_docstring': True})}\n"
+        text += f"\n::: {module}.{name}\n    options: {json.dumps(options | {'show_if_no_docstring': True})}\n"
     return text
