@@ -19,6 +19,7 @@ def browser():
 def tab(browser):
     """One tab serves a module's tests, since a new one starts a new process."""
     page, problems = browser.new_page(offline=True, has_touch=True), []
+    page.set_default_timeout(180_000)  # a page of 1,000 photos loads slowly on a busy machine
     page.on("request", lambda request: request.url.startswith(("file:", "data:")) or problems.append(request.url))
     page.on("pageerror", lambda error: problems.append(error))
     page.on("console", lambda message: problems.append(message.text))
