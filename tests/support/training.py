@@ -21,7 +21,8 @@ def _config(name):
     return yaml.safe_load((zoo_folder() / f"{name}.yaml").read_text(encoding="utf-8"))
 
 
-MODEL_CONFIGS = sorted(path.stem for path in zoo_folder().glob("*.yaml") if "model" in _config(path.stem))
+_NAMES = {path.stem for path in zoo_folder().glob("*.yaml")} - {"smolvlm"}  # which needs its own tower
+MODEL_CONFIGS = sorted(name for name in _NAMES if "model" in _config(name))
 
 
 def narrow(config="xlan", width=16, dropout=0.2):

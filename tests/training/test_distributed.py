@@ -16,6 +16,7 @@ import torch
 from capzoo.data.batches import Request
 from capzoo.training.loss import Loss, share_of_global_loss
 from capzoo.training.run_logger import read_curves
+from support.language_models import save_smolvlm, small_smolvlm
 from support.ranks import environment, on_two_processes, torchrun
 from support.training import (
     MODEL_CONFIGS,
@@ -173,6 +174,17 @@ def test_every_config_trains_with_both_losses_in_both_precisions(tmp_path, few_s
         assert [math.isfinite(loss) for loss in curve(run, "train/loss")] == [True, True], name
         assert len(curve(run, "train/reward")) == (0 if name.endswith("xe") else 2)
         assert checkpoint(run)["global_step"] == 2
+
+
+@pytest.mark.slow
+def test_two_processes_train_a_pretrained_decoder_as_one_does(capzoo_cli, tmp_path, few_scenes):
+    save_smolvlm(tmp_path / "network")
+    fit = small_smolvlm(tmp_path / "network", few_scenes, f"{GRADIENTS} --recipe.lr 0.05")
+    outcomes = on_two_processes(tmp_path, {"fit": [*fit, "--data.batch_size", "5", *under("two")]})
+    assert [outcome["status"] for outcome in outcomes["fit"]] == [0, 0]
+    capzoo_cli(*fit, "--data.batch_size", 10)
+    one, two = (checkpoint(run_in(root))["state_dict"] for root in (tmp_path, tmp_path / "two"))
+    torch.testing.assert_close(two, one, rtol=0, atol=1e-4)
 
 
 @pytest.mark.slow
