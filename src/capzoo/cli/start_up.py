@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def quick_imports(*, lean: bool = False) -> Iterator[None]:
+def quick_imports() -> Iterator[None]:
     """For a command's first import of torch and its libraries. A program that has torch already is left as it is.
 
     The garbage collector would walk the new modules again and again, and once more at exit. They live as long as the

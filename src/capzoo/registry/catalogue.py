@@ -14,7 +14,7 @@ from capzoo.runs import best_checkpoint
 log = logging.getLogger(__name__)
 
 ModelName = str | os.PathLike[str]
-DEFAULT_MODEL = "everyday"
+DEFAULT_MODEL = "general"
 
 
 def catalogue() -> dict[str, FolderRegistry]:
