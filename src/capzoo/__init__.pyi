@@ -35,3 +35,4 @@ from .report.api import write_report as write_report
 from .report.notebook import explain as explain
 
 __version__: str
+from .training.scoring import Scoring as Scoring

@@ -1,5 +1,6 @@
 """Models with a pretrained tokenizer and language model, against `transformers` on tiny random networks."""
 
+import copy
 import json
 import re
 import shutil
@@ -114,6 +115,19 @@ def test_the_merged_copy_equals_the_adapters_and_follows_their_changes(model, ph
         with capzoo.plain_forms():
             assert_close(merged, forced_logits(*arguments), atol=5e-3, rtol=0)
     assert (merged - before).abs().max() > 0.1
+
+
+def test_weights_that_come_in_16_bits_compute_in_float32(saved, photos, tmp_path):
+    shutil.copytree(saved[0], tmp_path / "half")
+    copy.deepcopy(saved[1]).bfloat16().save_pretrained(tmp_path / "half")
+    backbone = Backbone.from_config(BackboneConfig(str(tmp_path / "half")))
+    model = adapt(capzoo.SmolVLM(capzoo.Inputs(Vocabulary([]), backbone), lora_rank=2).eval())
+    arguments = model, pixels(model, photos), padded(model, ["a red cat"]), np.array([1])
+    with torch.no_grad():
+        merged = forced_logits(*arguments)
+    assert model.language_model.lm_head.weight.dtype == torch.bfloat16
+    assert_close(merged, forced_logits(*arguments), atol=5e-3, rtol=0)
+    assert {weight.dtype for weight in model.parameters()} == {torch.float32}
 
 
 def test_a_required_word_is_a_whole_word(model, photos):

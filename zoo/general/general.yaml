@@ -4,3 +4,4 @@ recipe:
 trainer:
   precision: bf16-mixed
 beam_size: 3
+length_penalty: 0.7

@@ -17,7 +17,7 @@ from torch import Tensor
 from capzoo.encoders import hub, networks
 from capzoo.encoders.base import Encoder, Features, Places, PrecomputedRegions
 from capzoo.encoders.config import SCENES_BACKBONE, BackboneConfig, Precision, Preprocessing
-from capzoo.encoders.taps import Stage, transformer_blocks, attach, find_taps, run_tapped
+from capzoo.encoders.taps import Stage, attach, find_taps, run_tapped, transformer_blocks
 from capzoo.encoders.towers import ConnectedTower, ImageTower
 from capzoo.errors import CapzooError, first_line
 from capzoo.layers.fast.frozen import FastProducts
@@ -49,7 +49,7 @@ class Backbone(Encoder):
     ) -> None:
         self.name, self.preprocessing, self.grid, self.finetune = name, preprocessing, grid, bool(finetune)
         self.stored, self.precision, self.revision = stored or self.finetune, precision, revision
-        self.network = network.requires_grad_(self.finetune)
+        self.network = (network.float() if self.stored else network).requires_grad_(self.finetune)
         if finetune and finetune is not True:
             _freeze_all_but(network, finetune, name)
         self._taps, self._stages = find_taps(network)
@@ -197,7 +197,7 @@ class Backbone(Encoder):
                 self._shapes = self.network.shapes(self.preprocessing.size) | {"tokens": ()}
             else:
                 with torch.no_grad():
-                    activations = self._run(self.network, blank, {"pooled", "map", "tokens", *self._taps})
+                    activations = self._run(self.network.float(), blank, {"pooled", "map", "tokens", *self._taps})
                 self._shapes = {name: tuple(x.shape[1:]) for name, x in activations.items()}
         except (RuntimeError, AssertionError, AttributeError, KeyError, TypeError, ValueError) as error:
             raise CapzooError(

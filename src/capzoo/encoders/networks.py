@@ -111,7 +111,7 @@ def calibrate(network: Network, size: int) -> None:
 def fingerprint(network: nn.Module) -> str:
     """A hash of the weights that ignores their names, and position embeddings, whose resizing differs by processor."""
     digests = [
-        hashlib.sha256(tensor.cpu().contiguous().numpy().data).digest()
+        hashlib.sha256(tensor.cpu().float().contiguous().numpy().data).digest()
         for key, tensor in network.state_dict().items()
         if tensor.is_floating_point() and "pos_embed" not in key
     ]
@@ -135,7 +135,7 @@ def is_timm(network: Network, family: str) -> bool:
 def for_inference(network: Network, dtype: torch.dtype = torch.float32) -> Network:
     """A faster equal of a frozen network: channels-last, and a ResNet's BatchNorms folded into its convolutions."""
     if not is_timm(network, "ResNet"):
-        if dtype == torch.float32:
+        if all(weight.dtype == dtype for weight in network.parameters()):
             return network
         converted = {id(weight): nn.Parameter(weight.to(dtype), False) for weight in network.parameters()}
         return copy.deepcopy(network, converted).to(dtype)  # this makes no second copy in float32 on the way

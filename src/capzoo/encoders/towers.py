@@ -95,7 +95,7 @@ def create_tower(name: str, revision: str | None, *, pretrained: bool) -> ImageT
     else:
         config = config if connected else config.get("vision_config", config)
         model = model_class(model_class.config_class(**config | {"attn_implementation": "sdpa"}))
-    return ConnectedTower(model).float() if connected else ImageTower(model)
+    return ConnectedTower(model) if connected else ImageTower(model)
 
 
 def _model_class(name: str, revision: str | None = None) -> Any:

@@ -53,12 +53,13 @@ class PrefixCaptioner(Captioner):
         network = self.inputs.require_pretrained(kind, name, attn_implementation="capzoo_prefix", dtype="auto")
         if sees:
             network.base_model.vision_model = network.base_model.connector = None
-        self.language_model, self._merged = network.float(), MergedCopy()
+        self.language_model, self._merged = network, MergedCopy()
         if lora_rank:
             import peft
 
             lora = peft.LoraConfig(r=lora_rank, lora_alpha=lora_rank * lora_scale, target_modules="all-linear")  # type: ignore[arg-type]
             peft.inject_adapter_in_model(lora, network)
+            peft.cast_mixed_precision_params(network, network.dtype)  # the adapters are float32
 
         end = network.generation_config.eos_token_id
         end = end if isinstance(end, int) else tokenizer.eos_token_id
@@ -71,7 +72,7 @@ class PrefixCaptioner(Captioner):
     def encode(self, features: Features) -> Memory:
         """The prefix's last vector is held back, to stand for the start token."""
         prefix, prefill = self.prefix(features), Prefill()
-        network = self._merged.of(self.language_model, prefix, refresh=True)
+        network = self._network(prefix, refresh=True)
         network(inputs_embeds=prefix[:, :-1], attend=prefill, use_cache=False, logits_to_keep=1)
         if not prefill.kept:
             raise CapzooError("This language model has an attention of its own. Choose one like Llama or GPT-2.")
@@ -99,6 +100,14 @@ class PrefixCaptioner(Captioner):
         super().train(mode).language_model.eval()
         return self
 
+    def _network(self, x: Tensor, *, refresh: bool) -> Any:
+        """What runs, in float32. While that is the merged copy, the frozen weights may stay in 16 bits."""
+        network: Any = self._merged.of(self.language_model, x, refresh=refresh)
+        if network is self.language_model and network.get_input_embeddings().weight.dtype != torch.float32:
+            with torch.inference_mode(False):
+                network.float()
+        return network
+
     def _continue(self, words: Tensor, earlier: int, attend: Continuation) -> Tensor:
         """The packed logits after `words` (R, T), which follow the prefix and `earlier` tokens."""
         embedded = self.language_model.get_input_embeddings()((words - FIRST_WORD).clamp(min=0))
@@ -106,6 +115,6 @@ class PrefixCaptioner(Captioner):
         embedded = torch.where((words == START).unsqueeze(2), start, embedded)
         positions = torch.arange(words.shape[1], device=words.device) + attend.memory["keys.0"].shape[2] + earlier
         positions, embedded = attend.pack(positions.expand_as(words)), attend.pack(embedded)
-        network = self._merged.of(self.language_model, embedded, refresh=False)
+        network = self._network(embedded, refresh=False)
         output = network(inputs_embeds=embedded[None], position_ids=positions[None], attend=attend, use_cache=False)
         return F.pad(output.logits[0], (0, 1), value=NEVER).index_select(1, self._columns)

@@ -20,6 +20,7 @@ from capzoo.files import write_json
 from capzoo.models.captioner import Captioner
 from capzoo.models.module import CaptionModule
 from capzoo.models.prefix import PrefixCaptioner
+from capzoo.registry.licences import pretrained_licences
 from capzoo.text.subwords import Subwords
 from capzoo.text.vocabulary import Vocabulary
 from capzoo.version import __version__
@@ -46,6 +47,7 @@ def export_onnx(model: CaptionModule, folder: Path, *, int8: bool = False) -> No
             "capzoo": __version__,
             "model": type(model).__name__,
             "weights": "int8" if int8 else "float32",
+            "licences": pretrained_licences(model.describe()),
             "preprocessing": {name: getattr(backbone.preprocessing, name) for name in ("size", "interpolation")},
             "decoding": options,
             "vocabulary": describe_vocabulary(model.vocabulary),

@@ -66,9 +66,10 @@ def trace(model: Captioner, backbone: Backbone) -> dict[str, ONNXProgram]:
 
     Any LoRA adapters are merged into the model, which should then not be trained further.
     """
+    model.float()
+    backbone.network.float()
     for layer in (layer for layer in model.modules() if hasattr(layer, "get_delta_weight") and not layer.merged):
         layer.merge()  # type: ignore[operator]
-    backbone.network.float()
     first, second, third = BackboneGraph(backbone, model.inputs.features), EncoderGraph(model), DecoderGraph(model)
     size = backbone.preprocessing.size
     pixels, words = torch.zeros(PHOTOS, size, size, 3, dtype=torch.uint8), torch.full((PHOTOS, BEAMS), START)

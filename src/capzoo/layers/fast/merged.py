@@ -3,6 +3,7 @@
 Merging them into the model itself would round its frozen weights anew each time, and no resume would be exact.
 """
 
+import copy
 import threading
 from typing import Any
 
@@ -54,7 +55,9 @@ class _PackedLinear(nn.Module):
 def _packed(layer: Any) -> nn.Module | None:
     adapted = hasattr(layer, "get_delta_weight")
     base = layer.get_base_layer() if adapted else layer
-    if not isinstance(base, nn.Linear) or base.weight.dtype != torch.float32:
-        return layer if adapted else None
+    if not isinstance(base, nn.Linear):
+        is_small = (adapted or not list(layer.children())) and not isinstance(layer, nn.Embedding)
+        needs_copy = is_small and any(weight.dtype != torch.float32 for weight in layer.parameters())
+        return copy.deepcopy(layer).float() if needs_copy else None
     change = layer.get_delta_weight("default") if adapted and not layer.merged else 0
-    return _PackedLinear(base.weight + change, base.bias)
+    return _PackedLinear(base.weight.float() + change, None if base.bias is None else base.bias.float())
