@@ -67,3 +67,10 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_troubleshooting_page_quotes_real_messages():
+    source = "".join(file.read_text(encoding="utf-8") for file in (PROJECT / "src").rglob("*.py"))
+    source = re.sub(r'"\s+f?"', "", source)  # strings that go on in the next line
+    quoted = re.findall(r'^\| "(.*?)" \|', (PROJECT / "docs/troubleshooting.md").read_text(encoding="utf-8"), re.M)
+    assert len(quoted) > 10 and [part for text in quoted for part in text.split("…") if part not in source] == []
