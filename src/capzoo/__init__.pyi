@@ -35,4 +35,5 @@ from .report.api import write_report as write_report
 from .report.notebook import explain as explain
 
 __version__: str
+__all__: list[str]
 from .training.scoring import Scoring as Scoring

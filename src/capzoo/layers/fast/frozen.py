@@ -28,7 +28,7 @@ class FastProducts(TorchFunctionMode):
         if func is F.scaled_dot_product_attention and len(args) == 3 and _is_long_bfloat16(args[0]):
             others = (value for name, value in kwargs.items() if name != "scale")
             if _applies(args[0]) and all(not isinstance(value, Tensor) and not value for value in others):
-                return _attention_by_head(*args, kwargs.get("scale"))
+                return _attention_by_head(args[0], args[1], args[2], kwargs.get("scale"))
         return func(*args, **kwargs)
 
 
