@@ -151,11 +151,13 @@ def test_split_gives_the_signature_of_score(capzoo_cli, compare):
     assert "images:10|" in found["signature"]
 
 
-def test_the_results_column_can_be_named(compare):
+def test_the_results_column_can_be_named(compare, capzoo_cli):
     rows = "".join(f"{image},{REFERENCES[image][0]},{text}\n" for image, text in captions(0.4, 0).items())
     Path("both.csv").write_text("image,caption,blip_caption\n" + rows)
     assert "--results_column" in compare("A=both.csv", fails=True).err
     assert compare("A=both.csv", "--results_column", "blip_caption").out == compare("A=weak0.json").out
+    capzoo_cli("report", "A=both.csv", "--references", "references.json", "--results_column", "blip_caption")
+    assert captions(0.4, 0)["0.jpg"] in Path("report.html").read_text(encoding="utf-8")
 
 
 def test_mistakes_are_named(capzoo_cli, compare):

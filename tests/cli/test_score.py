@@ -90,3 +90,13 @@ def test_torch_is_not_imported():
         "assert main(['score', 'results.json', 'coco.json']) == 0; assert 'torch' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr == ""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a closed pipe is another error there")
+def test_a_reader_that_stops_early_gets_no_error_message():
+    code = "import sys; from capzoo.cli.main import main; sys.stdin.read(); sys.exit(main(sys.argv[1:]))"
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", code, "score", "results.json", "coco.json"], **pipes) as command:
+        command.stdout.close()
+        command.stdin.close()
+        assert (command.stderr.read(), command.wait()) == (b"", 141)

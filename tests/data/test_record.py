@@ -13,6 +13,7 @@ from PIL import Image
 from capzoo.data.datamodule import CaptionDataModule
 from capzoo.data.identity import identify, keys_of, pack, unpack
 from capzoo.data.record import data_difference, hashed_split, split_ids
+from capzoo.data.region_cache import RegionCache
 from capzoo.datasets.corpus import Corpus, Example
 from support.datasets import karpathy_dataset, prepared, region_folder
 from support.shards import photo_file
@@ -60,6 +61,22 @@ def test_a_change_in_a_further_dataset_or_in_regions_is_noticed(root, tmp_path):
     assert data_difference(then, on_regions(copy)) is None
     np.save(copy / "2.npy", np.ones((3, 6), np.float32))
     assert data_difference(then, on_regions(copy)) == "changed photos"
+
+
+def test_a_change_in_any_one_of_many_images_regions_is_noticed(tmp_path):
+    (folder := tmp_path / "regions").mkdir()
+    for number in range(130):
+        np.save(folder / f"{number}.npy", np.full((2, 6), number, np.float32))
+
+    def digest():
+        (cache := RegionCache(folder)).fill([])
+        return cache.digest(cache.part("", cache.examples()).keys)
+
+    digests = [digest(), digest()]
+    for number in (1, 128):
+        np.save(folder / f"{number}.npy", np.full((2, 6), -1, np.float32))
+        digests.append(digest())
+    assert digests[0] == digests[1] and len(set(digests)) == 3
 
 
 @pytest.mark.parametrize(("name", "kind"), [("4915112345.jpg", 3), ("4915112345_d3e9c21170.jpg", 2)])

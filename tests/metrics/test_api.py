@@ -27,7 +27,7 @@ def test_records_score_as_a_mapping_does():
 
 def test_unsegmented_text_scores_by_character():
     results, references = {1: "一只狗在跑", 2: "两只猫"}, {1: ["一只狗在草地上跑"], 2: ["两只猫"]}
-    assert score(results, references, tokenizer="ptb", per_image=True)["per_image"][1]["rouge_l"] == 0
+    assert score(results, references, tokenizer="none", per_image=True)["per_image"][1]["rouge_l"] == 0
     scores = score(results, references, per_image=True)
     assert scores["signature"].startswith("tok:characters|") and scores["cider_d"] > 0
     by_character = scores["per_image"][1]

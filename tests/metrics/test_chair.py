@@ -72,6 +72,12 @@ def test_labels_are_found_beside_the_references_and_by_file_name():
     assert capzoo.score({"photo1.jpg": "a dog and a cat"}, metrics="chair", objects="objects.json")["chair_i"] == 0.5
 
 
+def test_labels_are_found_in_the_dataset_when_its_captions_lie_elsewhere():
+    Path("coco/annotations").mkdir(parents=True)
+    Path("coco/annotations/instances_val2014.json").write_text(instances(LABELS))
+    assert capzoo.score(RESULTS, "coco", "chair", captions="references.json")["chair_i"] == pytest.approx(2 / 6)
+
+
 def test_the_lowest_is_the_best_in_a_comparison(capzoo_cli):
     Path("right.json").write_text(json.dumps(dict.fromkeys(RESULTS, "a thing")))
     words = "compare A=results.json B=right.json --references references.json --metrics chair --objects objects.json"

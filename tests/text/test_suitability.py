@@ -32,9 +32,12 @@ def test_unicode_on_latin_text():
 @pytest.mark.parametrize(
     "caption", ["一只狗在草地上跑。", "两只猫", "犬が芝生を走っている", "สุนัขสีน้ำตาลกำลังวิ่งบนสนามหญ้า"]
 )
-def test_text_without_spaces_gets_characters_unless_another_is_asked_for(caption, caplog):
+def test_text_without_spaces_gets_characters_and_is_never_scored_by_ptb(caption, caplog):
     assert {choose_tokenizer([caption], usual=name) for name in (None, "ptb", "unicode", "none")} == {"characters"}
-    assert choose_tokenizer([caption], "ptb") == "ptb" and "Use --tokenizer characters" in caplog.text
+    with pytest.raises(CapzooError, match="Leave out --tokenizer"):
+        choose_tokenizer([caption], "ptb")
+    assert choose_tokenizer([caption], "none") == "none" and "Use --tokenizer characters" in caplog.text
+    assert choose_tokenizer([caption], "ptb", option="--data.tokenizer") == "ptb"  # as a stored run has it
 
 
 def test_unsegmented_results_decide_only_where_the_references_are_in_their_script():

@@ -26,7 +26,7 @@ def main(argv: list[str]) -> None:
     from capzoo.text.suitability import choose_tokenizer
 
     baseline = chosen_baseline(list(named), options.baseline and as_text(options.baseline))
-    objects = find_objects(metrics, options.objects, options.captions or options.references)
+    objects = find_objects(metrics, options.objects, options.captions, options.references)
     saved = {name: [SavedResults.find(Path(p).expanduser(), options.split) for p in own] for name, own in named.items()}
     every = [each for own in saved.values() for each in own]
     recorded = shared_tokenizer(every, options.tokenizer)

@@ -36,6 +36,10 @@ def main(argv: list[str] | None = None) -> int:
         command = _parser().parse_args(argv[:1] or ["--help"]).command
         try:
             importlib.import_module(f"capzoo.cli.{command}").main(argv[1:])
+            sys.stdout.flush()
+        except BrokenPipeError:  # the reader has had enough, as in `capzoo data DIR | head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again at exit
+            return 141
         except (CapzooError, OSError) as error:
             print(f"capzoo {command}: error: {escaped_lines(error)}", file=sys.stderr)
             return 1

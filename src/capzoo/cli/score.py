@@ -51,20 +51,10 @@ def _score(options: argparse.Namespace) -> None:
     from capzoo.metrics.api import score
     from capzoo.metrics.table import format_table
 
-    metrics = listed_metrics(options.metrics)
-    passed = (
-        "tokenizer",
-        "results_column",
-        "frequencies_from",
-        "baseline",
-        "intervals",
-        "split",
-        "images",
-        *METRIC_OPTIONS,
-    )
-    keywords = {name: getattr(options, name) for name in passed} | data_options(options)
-    keywords |= {"statistics": options.statistics or not options.json, "per_image": bool(options.per_image)}
-    scores = score(options.results, options.references, metrics, **keywords)
+    metrics, keywords = listed_metrics(options.metrics), vars(options) | data_options(options)
+    del keywords["json"]
+    keywords["statistics"] |= not options.json
+    scores = score(**keywords | {"metrics": metrics, "per_image": bool(options.per_image)})
     per_image = scores.pop("per_image", None)
     print(json.dumps(scores, indent=1) if options.json else format_table(scores))
     if options.per_image:
@@ -79,13 +69,13 @@ def add_metric_options(parser: argparse.ArgumentParser) -> None:
     for name, text in METRIC_OPTIONS.items():
         parser.add_argument(f"--{name}", metavar="FILE" if name == "objects" else "NAME", help=text)
     parser.add_argument("--tokenizer", choices=TOKENIZERS, help=_TOKENIZER_HELP)
+    parser.add_argument("--results_column", metavar="NAME", help="the results' column that holds the model's captions")
 
 
 def add_scoring_options(parser: argparse.ArgumentParser) -> None:
     """Those of the metrics, and those of `fit` that say how references are read."""
     add_metric_options(parser)
     add = parser.add_argument
-    add("--results_column", metavar="NAME", help="the column of the results that holds the model's captions")
     add("--images", metavar="DIR", type=Path, help="the photos, for image-text metrics (default: the dataset folder)")
     add("--split", metavar="train|val|test", help="use only this split of the references, as `capzoo test` does")
     add = parser.add_argument_group("reading the references").add_argument

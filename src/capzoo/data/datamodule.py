@@ -153,7 +153,7 @@ class CaptionDataModule(LightningDataModule):
         record = data_record(self.corpus, self._further, self.options, scenes=self.is_scenes)
         if "train" in self._parts:
             parts = self._parts["train"] + self._parts.get("val", [])
-            photos = digest(self._regions.sample(part.keys) if self._regions else part.digest() for part in parts)
+            photos = digest(self._regions.digest(part.keys) if self._regions else part.digest() for part in parts)
             captions = digest(example.captions for part in parts for example in part.examples)
             record["contents"] = {"photos": photos, "captions": captions}
         return record

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from capzoo.data.feeds import CachedFeed
 from capzoo.data.parts import Part
-from capzoo.data.store import KEY, FeatureStore, Keys, key_of, require_space
+from capzoo.data.store import KEY, FeatureStore, Keys, key_of, map_values, require_space
 from capzoo.datasets.corpus import Example, ImageId
 from capzoo.datasets.formats.names import id_order, image_id
 from capzoo.datasets.readers.regions import (
@@ -86,10 +87,16 @@ class RegionCache:
         stores = {"regions": self.regions} | ({} if self.boxes.lacks(keys).any() else {"boxes": self.boxes})
         return CachedFeed(stores, {name: (-1, store.width) for name, store in stores.items()}, keys)
 
-    def sample(self, keys: Keys) -> str:
-        """A hash of the values of some images, which stand for all: many gigabytes would delay every start."""
-        values = self.feed(keys)(np.arange(0, len(keys), len(keys) // 64 + 1))["regions"]
-        return hashlib.sha256(values.numpy().tobytes()).hexdigest()
+    def digest(self, keys: np.ndarray) -> str:
+        """A hash of these images' values. It is remembered, since reading many gigabytes would delay every start."""
+        if (memo := self.folder / "digests" / key_of(keys.tobytes()).hex()).is_file():
+            return memo.read_text(encoding="ascii")
+        hashed, values = hashlib.sha256(), map_values(self.regions.values, self.width)
+        for start, rows in self.regions.spans(keys):
+            hashed.update(values[start : start + rows].data)
+        with suppress(OSError):  # the cache may be read-only
+            write_bytes(memo, hashed.hexdigest().encode())
+        return hashed.hexdigest()
 
     def _complete(self) -> bool:
         finished = self._names.exists()

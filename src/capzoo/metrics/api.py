@@ -80,7 +80,7 @@ def score(
             f"{needing[0]} needs references. Name them after the results, or score against the photos alone with "
             "--metrics siglip_score --images DIR."
         )
-    labels = find_objects(metrics, objects, captions or references)
+    labels = find_objects(metrics, objects, captions, references)
     known = None if references is None else load_references(references, split, **columns, **layout)
     of_results = Options(image_column, results_column, encoding)
     ours = load_results(results, known, of_results)

@@ -61,16 +61,16 @@ class ObjectLabels:
         self._partial |= any("area" in row for row in file["annotations"])
 
 
-def find_objects(metrics: Sequence[Any], given: Any, references: Any) -> ObjectLabels | None:
-    """If `metrics` has chair: the file that was `given`, or else the instances files beside the references' path."""
+def find_objects(metrics: Sequence[Any], given: Any, *references: Any) -> ObjectLabels | None:
+    """If `metrics` has chair: the file that was `given`, or else the instances files beside the references' paths."""
     if "chair" not in metrics:
         return None
     if given is not None:
         if not (file := Path(given).expanduser()).is_file():
             raise CapzooError(f"--objects {given}: no such file. {_REMEDY}")
         return ObjectLabels([file])
-    if isinstance(references, str | os.PathLike):
-        folder = path if (path := Path(references).expanduser()).is_dir() else path.parent
+    for path in (Path(each).expanduser() for each in references if isinstance(each, str | os.PathLike)):
+        folder = path if path.is_dir() else path.parent
         if files := [*folder.glob("instances*.json"), *folder.glob("annotations/instances*.json")]:
             return ObjectLabels(sorted(files, reverse=True))  # val before train, which is larger and seldom scored
     raise CapzooError(f"chair needs to know the objects in each photo, and no labels lie by the references. {_REMEDY}")

@@ -38,6 +38,7 @@ def write_report(
     clip_model: str | None = None,
     siglip_model: str | None = None,
     tokenizer: TokenizerName | None = None,
+    results_column: str | None = None,
     device: Any = "cpu",
     trust_code: bool = False,
     prompt: str | None = None,
@@ -57,12 +58,12 @@ def write_report(
     stored = resolve_all([path for _, path in live], prompt, tiles)
     if modules := data_modules(stored, data) if stored else []:
         data, split = modules[0].options, split or "test"
-        title, examples, captions = read_beside(results, modules[0], split)
+        title, examples, captions = read_beside(results, modules[0], split, results_column)
     else:
-        title, examples, captions = read_alone(results, data, split)
+        title, examples, captions = read_alone(results, data, split, results_column)
     usual = shared_tokenizer(results, tokenizer or data.get("tokenizer"))
     tokenizer = choose_tokenizer([text for example in examples for text in example.captions], tokenizer, usual=usual)
-    if labels := find_objects(metrics, objects, data.get("captions") or data.get("root")):
+    if labels := find_objects(metrics, objects, data.get("captions"), data.get("root")):
         labels.of([example.id for example in examples])
 
     runs = [saved_run(name, each, captions[each.path]) for (name, _), each in saved.items()]

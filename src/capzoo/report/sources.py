@@ -55,9 +55,9 @@ def _dataset_path(data: Mapping[str, Any]) -> Path | None:
     return absolute_path(path) if (path := data.get("root") or data.get("captions")) else None
 
 
-def read_alone(results: Sequence[SavedResults], data: Mapping[str, Any], split: str | None) -> Subject:
+def read_alone(results: Sequence[SavedResults], data: Mapping[str, Any], split: str | None, column: str | None) -> Subject:
     """Without a model, the report is of the images that the results have, as in `capzoo compare`."""
-    captions = read_alike(results, references := _references(results, data, split))
+    captions = read_alike(results, references := _references(results, data, split), column)
     found = [entry for entry in references.entries if str(entry.id) in captions[results[0].path]]
     found.sort(key=lambda entry: id_order(entry.id))
     source = _dataset_path(data) or found[0].source  # a scene's source is its picture
@@ -67,7 +67,7 @@ def read_alone(results: Sequence[SavedResults], data: Mapping[str, Any], split: 
     return source.name if _dataset_path(data) else "scenes", examples, captions
 
 
-def read_beside(results: Sequence[SavedResults], data: CaptionDataModule, split: str) -> Subject:
+def read_beside(results: Sequence[SavedResults], data: CaptionDataModule, split: str, column: str | None) -> Subject:
     """Results that stand beside models must have the images that the models will caption."""
     examples = data.corpus.splits[split]
     if not results:
@@ -76,7 +76,7 @@ def read_beside(results: Sequence[SavedResults], data: CaptionDataModule, split:
     ids, every = {example.id for example in examples}, [*references.entries, *references.others]
     # A model brings the split that was drawn for it, which need not be the one that the references give.
     references = Captions([e for e in every if e.id in ids], [e for e in every if e.id not in ids], [], "")
-    captions = read_alike(results, references)
+    captions = read_alike(results, references, column)
     missing = set(map(str, ids)).difference(captions[results[0].path], *(each.left_out for each in results))
     if missing and not data.options["skip_bad_images"]:
         raise CapzooError(

@@ -11,6 +11,7 @@ from capzoo.text.tokenizer import TokenizerName, tokenize
 logger = logging.getLogger(__name__)
 
 SAMPLE = 1_000  # captions
+_SCORERS = "--tokenizer"  # a model's own is never refused, since a stored one must still open
 _IDEOGRAPHS = r"\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff"  # Chinese and Japanese
 _SOUTHEAST_ASIAN = r"\u0e01-\u0eff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Burmese and Khmer
 MARKER = r"(?i)</?(?:start|end|[bse]os|pad|s)>|<\|\w+\|>|\[(?:cls|sep|pad)\]|\b(?:start|end)seq\b"
@@ -22,7 +23,7 @@ def choose_tokenizer(
     *,
     results: Sequence[str] = (),
     usual: TokenizerName | None = None,
-    option: str = "--tokenizer",
+    option: str = _SCORERS,
 ) -> TokenizerName:
     """The tokenizer that was `asked` for, or else one that suits the captions and the `results` to be scored on them.
 
@@ -38,6 +39,11 @@ def choose_tokenizer(
             raise CapzooError(
                 "Some captions have spaces between words and others have none, so no one tokenizer suits them. "
                 f"Keep one language, or choose with {option} characters or {option} unicode."
+            )
+        if option == _SCORERS and asked in ("ptb", "unicode") and _share(sample, _is_unspaced) > 0.8:
+            raise CapzooError(
+                f"The captions have no spaces between words, so {asked} would take whole phrases for words and "
+                f"score them near 0. Leave out {option}, or give {option} none for text that is already split."
             )
         better, reason = "characters", "have no spaces between words"
     elif tokenizer == "characters" and spaced > 0.8:

@@ -101,8 +101,8 @@ class Scoring:
 
     def _objects(self, trainer: Any) -> ObjectLabels | None:
         options = getattr(trainer.datamodule, "options", {})
-        references = options.get("captions") or options.get("root")
-        self._labels = self._labels or find_objects(self.metrics, self.objects, references)
+        references = options.get("captions"), options.get("root")
+        self._labels = self._labels or find_objects(self.metrics, self.objects, *references)
         return self._labels
 
     def _seen(self, trainer: Any) -> Seen:
