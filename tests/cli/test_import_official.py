@@ -188,11 +188,11 @@ class _Code:
     [
         (
             lambda w: {name.replace("att_lstm", "decoder.layers.0"): x for name, x in w.items()},
-            "no matrix att_lstm.weight_hh",
+            "no tensor att_lstm.weight_ih",
         ),
         (lambda w: w | {"attention.layers.1.x": torch.ones(1)}, "no place for attention.layers.1.x"),
         (lambda w: {name: x for name, x in w.items() if name != "logit.bias"}, "no tensor logit.bias"),
-        (lambda w: w | {"att2ctx.0.bias": torch.ones(3)}, "att2ctx.0.bias has the shape (3,)"),
+        (lambda w: w | {"att2ctx.0.bias": torch.ones(3)}, "size mismatch for gate.0.bias"),
         (lambda w: w | {"logit.bias": torch.full((6,), torch.nan)}, "not finite"),
         (lambda w: their_checkpoint(WORDS[:3]), "trained with 3 words, and words.txt has 5"),
         (lambda w: {"model": w, "epoch": 3}, "not a plain state dict"),

@@ -62,7 +62,7 @@ def test_the_card_has_the_scores_and_keeps_text_as_text(model, tmp_path):
 @pytest.mark.parametrize(
     "file, change, message",
     [
-        ("model.safetensors", lambda old: old[:100], "cut short"),
+        ("model.safetensors", lambda old: old[:100], "with 100 of .* bytes.*cut short"),
         ("model.safetensors", lambda old: old[:-1] + bytes([old[-1] ^ 1]), "SHA-256"),
         ("model.safetensors", lambda old: b"<!DOCTYPE html><html>", "web page"),
         ("model.safetensors", lambda old: b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),

@@ -67,5 +67,5 @@ def test_an_unknown_model(model, built_in, name, message):
 
 def test_a_changed_file_of_a_folder_registry_is_refused(model, built_in):
     (publish(stored(model), built_in, "tiny") / "model.json").write_text("{}")
-    with pytest.raises(CapzooError, match=r"model\.json is cut short"):
+    with pytest.raises(CapzooError, match=r"model\.json does not match .* with 2 of"):
         locate("tiny")

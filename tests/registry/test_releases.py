@@ -44,6 +44,7 @@ def test_the_second_releases_model_keeps_its_captions_and_its_split(capzoo_cli, 
     expected = [
         each | {"score": pytest.approx(each["score"], abs=0.02)} for each in read(SECOND / "expected.json")[name]
     ]
+    assert len({each["caption"] for each in expected}) == len(photos)  # so they check the way from the pixels
     assert [each["n_best"][0] for each in found] == expected
     capzoo_cli("test", "--ckpt_path", path, *DATA, "--data.split_seed", 5, "--output", "out")
     assert sorted(read("out/captions.json"), key=str) == sorted(read(SECOND / "test-captions.json"), key=str)

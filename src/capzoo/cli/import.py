@@ -16,12 +16,10 @@ def main(argv: list[str]) -> None:
     add("--heads", metavar="N", type=int, help=heads)
     add("--overwrite", action="store_true", help="replace another model in that folder")
     options = parser.parse_args(argv)
-    if not (vocabulary := options.vocabulary.expanduser()).is_file():
-        parser.error(f"--vocabulary: there is no file {options.vocabulary}")
 
     from capzoo.registry.bundle import write_bundle
     from capzoo.registry.importers.recognise import import_model
 
-    stored = import_model(options.weights.expanduser(), vocabulary, options.heads)
+    stored = import_model(options.weights.expanduser(), options.vocabulary.expanduser(), options.heads)
     write_bundle(stored, options.output.expanduser(), overwrite=options.overwrite)
     print(options.output)

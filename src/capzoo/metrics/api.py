@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from capzoo.datasets.formats.entries import Options
-from capzoo.errors import CapzooError
+from capzoo.errors import CapzooError, some
 from capzoo.metrics.chair import find_objects
 from capzoo.metrics.image_text import Images, PhotoScorer
-from capzoo.metrics.inputs import require_same_images
 from capzoo.metrics.names import DEFAULT_METRICS, NEED_REFERENCES, Metrics, parse_metrics
 from capzoo.metrics.results import ReferencesSource, ResultsSource, load_references, load_results
 from capzoo.metrics.saved import CAPTIONS, SCORES, read_record
@@ -85,8 +84,8 @@ def score(
     of_results = Options(image_column, results_column, encoding)
     ours = load_results(results, known, of_results)
     theirs = {} if baseline is None else load_results(baseline, known, of_results)
-    if theirs:
-        require_same_images(ours, theirs)
+    if theirs and (odd := sorted(ours.keys() ^ theirs.keys())):
+        raise CapzooError(f"A paired test needs the same images in results and baseline, but only one has {some(odd)}.")
     entries, written = known.entries if known else [], [*ours.values(), *theirs.values()]
     tokenizer = choose_tokenizer([text for entry in entries for text in entry.captions], tokenizer, results=written)
     photos = PhotoScorer(images or {}, clip_model, siglip_model, {str(entry.id): entry.name for entry in entries})

@@ -8,7 +8,7 @@ from typing import Any
 
 from capzoo.datasets.corpus import ImageId
 from capzoo.datasets.formats.entries import MAX_CAPTION_CHARACTERS
-from capzoo.errors import CapzooError, some
+from capzoo.errors import CapzooError
 from capzoo.text.suitability import MARKER
 
 
@@ -50,11 +50,6 @@ def checked_references(references: Mapping[Any, Any]) -> dict[ImageId, list[str]
     if not checked:
         raise CapzooError("There are no reference captions, so there is nothing to score against.")
     return checked
-
-
-def require_same_images(results: Iterable[ImageId], baseline: Iterable[ImageId]) -> None:
-    if odd := sorted(set(results) ^ set(baseline), key=str):
-        raise CapzooError(f"A paired test needs the same images in results and baseline, but only one has {some(odd)}.")
 
 
 def _captions(image: Any, value: Any) -> list[str]:

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -47,7 +46,7 @@ class CaptionMetric(Metric):
         # With a cache, a rank that saw nothing new would skip the gathering that the others wait for.
         super().__init__(**{"compute_with_cache": False, **kwargs})
         self.metrics = parse_metrics(metrics)
-        self._references, self._tokenizer = references, tokenizer
+        self._scorer = Scorer(references, tokenizer)
         self._ids = {id_key(image): image for image in references}
         self.add_state("records", default=[], dist_reduce_fx="cat")
 
@@ -75,11 +74,6 @@ class CaptionMetric(Metric):
 
         several = self._is_synced and distributed.is_available() and distributed.is_initialized()
         return on_first_rank(work, self.process_group) if several else work()
-
-    @cached_property
-    def _scorer(self) -> Scorer:
-        """Made on first use, so that images without references can still have their captions gathered."""
-        return Scorer(self._references, self._tokenizer)
 
     def _collected(self) -> dict[Any, str]:
         found: dict[str, str] = {}

@@ -14,6 +14,7 @@ BUNDLE_FILES = (WEIGHTS, DESCRIPTION, CARD)
 INDEX = "index.json"
 MAX_JSON_BYTES = 2**30  # a description takes about ten bytes for each training photo
 
+_CAUSES = ": it may be edited, cut short, a web page or a pointer that awaits `git lfs pull`"
 _NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,98}[A-Za-z0-9])?")
 
 
@@ -48,8 +49,7 @@ class Checksum(NamedTuple):
             return "is missing"
         if (found := Checksum.of(path)) == self:
             return None
-        short = f"is cut short, at {found.bytes:,} of {self.bytes:,} bytes"
-        return _impostor(path) or (short if found.bytes < self.bytes else "does not match its SHA-256 checksum")
+        return f"does not match its SHA-256 checksum, with {found.bytes:,} of {self.bytes:,} bytes{_CAUSES}"
 
 
 def read_object(path: Path, where: object = None) -> dict[str, Any]:
@@ -60,17 +60,8 @@ def read_object(path: Path, where: object = None) -> dict[str, Any]:
     try:
         value = json.loads(path.read_text(encoding="utf-8-sig"))
     except (ValueError, RecursionError) as error:
-        problem = _impostor(path) or f"is not valid JSON in UTF-8 ({error})"
-        raise CapzooError(f"{where} {problem}. Check the address, or copy the file again.") from None
+        raise CapzooError(f"{where} is not valid JSON ({error}){_CAUSES}. Copy it again.") from None
     if not isinstance(value, dict):
         raise CapzooError(f"{where} was not written by capzoo: it should hold a JSON object.")
     require_known_format(value, where)
     return value
-
-
-def _impostor(path: Path) -> str | None:
-    with path.open("rb") as file:
-        start = file.read(64).lstrip().lower()
-    if start.startswith((b"<!doctype", b"<html")):
-        return "is a web page, such as a login or error page"
-    return "is a Git LFS pointer (run `git lfs pull`)" if start.startswith(b"version https://git-lfs") else None

@@ -19,11 +19,12 @@ from capzoo.files import as_text
 from capzoo.metrics.comparison import Comparison
 from capzoo.metrics.names import Metric
 from capzoo.metrics.scorer import Scorer
+from capzoo.metrics.table import labels_of, points
 from capzoo.report.curves import curve_pngs
 from capzoo.report.heat import LIGHT, VEIL, shown_weights
 from capzoo.report.names import photo_name
 from capzoo.report.run_captions import RunCaptions
-from capzoo.report.tables import MARK, Cell, Table, difference_table, labels, points, score_table
+from capzoo.report.tables import MARK, Cell, Table, difference_table, score_table
 from capzoo.text.tokens import SPECIAL_WORDS
 
 log = logging.getLogger(__name__)
@@ -95,7 +96,7 @@ def _scores(comparison: Comparison, baseline: str) -> Table:
     for name, (runs, *cells) in table.rows.items():
         if comparison.runs(name) == 1:
             intervals = comparison.evaluations[name][0].intervals()
-            texts = (" to ".join(map(points, intervals[key])) for key in labels(comparison))
+            texts = (" to ".join(map(points, intervals[key])) for key in labels_of(comparison.keys))
             cells = [replace(cell, details=(text,)) for cell, text in zip(cells, texts, strict=True)]
         length, words = (comparison.statistics[name][key]["mean"] for key in ("length", "vocabulary"))
         rows[name] = [runs, *cells, Cell(f"{length:.1f}", length), Cell(f"{words:,.0f}", words)]

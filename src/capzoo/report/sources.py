@@ -55,7 +55,9 @@ def _dataset_path(data: Mapping[str, Any]) -> Path | None:
     return absolute_path(path) if (path := data.get("root") or data.get("captions")) else None
 
 
-def read_alone(results: Sequence[SavedResults], data: Mapping[str, Any], split: str | None, column: str | None) -> Subject:
+def read_alone(
+    results: Sequence[SavedResults], data: Mapping[str, Any], split: str | None, column: str | None
+) -> Subject:
     """Without a model, the report is of the images that the results have, as in `capzoo compare`."""
     captions = read_alike(results, references := _references(results, data, split), column)
     found = [entry for entry in references.entries if str(entry.id) in captions[results[0].path]]

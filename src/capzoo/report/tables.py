@@ -30,7 +30,7 @@ class Table:
 
 def score_table(comparison: Comparison, baseline: str) -> Table:
     """A row for each model. Figures that look equal are equal, so several may be in bold."""
-    models, shown, tests = comparison.models, labels(comparison), comparison.tests(baseline)
+    models, shown, tests = comparison.models, labels_of(comparison.keys), comparison.tests(baseline)
     differing = {(test["model"], test["metric"]) for test in tests if test["p_value"] < LEVEL}
     lower = [key for key in shown if key in comparison.lower_is_better]
     means = {key: [own[key]["mean"] for own in models.values()] for key in shown if len(models) > 1}
@@ -39,9 +39,8 @@ def score_table(comparison: Comparison, baseline: str) -> Table:
     def cell(name: str, key: str) -> Cell:
         mean, sd = models[name][key]["mean"], models[name][key]["sd"]
         bold, spread = points(mean) == best.get(key), "" if sd is None else points(sd)
-        return Cell(
-            points(mean) + _seen_mark(comparison, name), mean, spread, bold=bold, marked=(name, key) in differing
-        )
+        text = points(mean) + _seen_mark(comparison, name)
+        return Cell(text, mean, spread, bold=bold, marked=(name, key) in differing)
 
     runs = {name: comparison.runs(name) for name in models}
     rows = {name: [Cell(str(runs[name]), runs[name]), *(cell(name, key) for key in shown)] for name in models}
@@ -50,15 +49,14 @@ def score_table(comparison: Comparison, baseline: str) -> Table:
     notes += ["The best is in bold."] * bool(best)
     notes += [f"Lower is better for {' and '.join(shown[key] for key in lower)}."] * bool(lower)
     notes += [SEEN_NOTE] * any(comparison.seen.values())
-    notes += (
-        [f"{MARK} marks a difference from {baseline} at p < {LEVEL}.", *_method(comparison, tests)] if tests else []
-    )
+    if tests:
+        notes += [f"{MARK} marks a difference from {baseline} at p < {LEVEL}.", *_method(comparison, tests)]
     return Table(["Runs", *shown.values()], rows, " ".join(notes))
 
 
 def difference_table(comparison: Comparison, baseline: str) -> Table:
     """A row for each model but the baseline."""
-    shown, tests = labels(comparison), {(t["model"], t["metric"]): t for t in comparison.tests(baseline)}
+    shown, tests = labels_of(comparison.keys), {(t["model"], t["metric"]): t for t in comparison.tests(baseline)}
 
     def cell(test: dict[str, Any]) -> Cell:
         interval = " to ".join(points(end, "+") for end in test["interval"])
@@ -73,10 +71,6 @@ def difference_table(comparison: Comparison, baseline: str) -> Table:
     )
     corrected = " The p-values have Holm's correction, and the intervals do not." * (len(rows) > 1)
     return Table(list(shown.values()), rows, note + corrected + f" {SEEN_NOTE}" * any(comparison.seen.values()))
-
-
-def labels(comparison: Comparison) -> dict[str, str]:
-    return labels_of(comparison.keys)
 
 
 def _seen_mark(comparison: Comparison, *names: str) -> str:

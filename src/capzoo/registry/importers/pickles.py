@@ -9,7 +9,6 @@ import torch
 from capzoo.errors import CapzooError
 from capzoo.training.checkpoints import load_checkpoint
 
-MAX_PICKLE_BYTES = 2**28
 # What NumPy's random state and its scalars name. Training scripts save them beside the weights.
 _NUMPY = [
     *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("_reconstruct", "scalar")),
@@ -43,8 +42,6 @@ class _InertUnpickler(pickle.Unpickler):
 
 def read_pickle(path: Path) -> Any:
     """Dicts, lists, strings and numbers come as they are, and every other object as an `Inert`."""
-    if path.stat().st_size > MAX_PICKLE_BYTES:
-        raise CapzooError(f"{path} is over {MAX_PICKLE_BYTES // 2**20} MB, which is too large for a vocabulary.")
     with path.open("rb") as file:
         try:
             return _InertUnpickler(file, encoding="latin-1").load()  # Python 2 wrote NumPy's bytes as strings

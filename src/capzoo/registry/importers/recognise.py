@@ -25,7 +25,12 @@ def import_model(checkpoint: Path, vocabulary: Path, heads: int | None = None) -
     if (mark := next((name for name in _KINDS if name in theirs.left), None)) is None:
         raise theirs.refusal("its tensors are those of no model that this command knows")
     build, origin = _KINDS[mark]
-    model = build(theirs, read_words(vocabulary))
+    try:
+        model = build(theirs, read_words(vocabulary))
+    except KeyError as error:
+        raise theirs.refusal(f"it has no tensor {error.args[0]}") from error
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise theirs.refusal(f"its shapes are not our model's ({' '.join(str(error).split())[:300]})") from error
     if heads not in (None, own := model.hparams.get("heads", "no")):
         raise theirs.refusal(f"it has {own} heads, so leave out --heads")
     options = {"max_words": model.decoding.max_length - 1}

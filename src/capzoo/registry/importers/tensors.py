@@ -1,6 +1,7 @@
-"""Another project's tensors. Each is taken once, at a stated shape, so that what is left over shows."""
+"""Another project's tensors. Each is taken once, so that what is left over shows. Loading them checks the shapes."""
 
 import logging
+from itertools import product
 from pathlib import Path
 from typing import TypeVar
 
@@ -36,11 +37,8 @@ class StateDictReader:
             "Up-Down and AoANet of ruotianluo/ImageCaptioning.pytorch, and aimagelab/meshed-memory-transformer."
         )
 
-    def sides(self, name: str) -> tuple[int, int]:
-        if name not in self.left or self.left[name].ndim != 2 or not self.left[name].numel():
-            raise self.refusal(f"it has no matrix {name}")
-        rows, columns = self.left[name].shape
-        return rows, columns
+    def shape(self, name: str) -> torch.Size:
+        return self.left[name].shape
 
     def count(self, pattern: str) -> int:
         """How many layers there are, given a tensor's name with {} for the layer's number."""
@@ -55,48 +53,32 @@ class StateDictReader:
             raise self.refusal(f"its width of {width} does not split into {heads} even heads. Check --heads")
         return heads
 
-    def take(self, name: str, *shape: int) -> Tensor:
-        if name not in self.left:
-            raise self.refusal(f"it has no tensor {name}")
-        tensor = self.left.pop(name).float()
-        if tensor.shape != shape:
-            raise self.refusal(f"{name} has the shape {tuple(tensor.shape)}, where its other sizes imply {shape}")
-        if not tensor.isfinite().all():
+    def take(self, name: str) -> Tensor:
+        if not (tensor := self.left.pop(name).float()).isfinite().all():
             raise self.refusal(f"{name} holds values that are not finite")
         return tensor
 
-    def layer(self, name: str, ours: str, *shape: int) -> Weights:
-        """The weight and bias of a linear or normalisation layer, under our name for it."""
-        return self.joined([name], ours, *shape)
+    def layers(self, names: dict[str, str], theirs: str = "", ours: str = "") -> Weights:
+        """The weights and biases of linear or normalisation layers. `names` maps theirs to ours, after two prefixes."""
+        pairs = product(names.items(), ("weight", "bias"))
+        return {f"{ours}{own}.{part}": self.take(f"{theirs}{name}.{part}") for (name, own), part in pairs}
 
-    def joined(self, names: list[str], ours: str, *shape: int) -> Weights:
+    def joined(self, names: list[str], ours: str) -> Weights:
         """Several linear layers of one input, as one."""
-        return {
-            f"{ours}.weight": torch.cat([self.take(f"{name}.weight", *shape) for name in names]),
-            f"{ours}.bias": torch.cat([self.take(f"{name}.bias", shape[0]) for name in names]),
-        }
+        return {f"{ours}.{part}": torch.cat([self.take(f"{x}.{part}") for x in names]) for part in ("weight", "bias")}
 
-    def lstm(self, name: str, ours: str, width: int, **parts: int) -> Weights:
+    def lstm(self, name: str, ours: str, **parts: int) -> Weights:
         """An `nn.LSTMCell` as a `SplitLSTM`. `parts` are the widths of its inputs, in order.
 
         They must include "word" and "context". The weights of any other come back as "from_NAME.weight".
         """
-        from_input = self.take(f"{name}.weight_ih", 4 * width, sum(parts.values()))
-        split = dict(zip(parts, from_input.split(list(parts.values()), 1), strict=True))
-        from_state = torch.cat([split.pop("context"), self.take(f"{name}.weight_hh", 4 * width, width)], 1)
+        split = dict(zip(parts, self.take(f"{name}.weight_ih").split(list(parts.values()), 1), strict=True))
         return {
             f"{ours}.from_word.weight": split.pop("word"),
-            f"{ours}.from_word.bias": self.take(f"{name}.bias_ih", 4 * width),
-            f"{ours}.from_state.weight": from_state,
-            f"{ours}.from_state.bias": self.take(f"{name}.bias_hh", 4 * width),
+            f"{ours}.from_word.bias": self.take(f"{name}.bias_ih"),
+            f"{ours}.from_state.weight": torch.cat([split.pop("context"), self.take(f"{name}.weight_hh")], 1),
+            f"{ours}.from_state.bias": self.take(f"{name}.bias_hh"),
         } | {f"from_{part}.weight": weight for part, weight in split.items()}
-
-    def feed_forward(self, name: str, norm: str, ours: str, width: int, inner_width: int) -> Weights:
-        return (
-            self.layer(f"{name}.fc1", f"{ours}.expand", inner_width, width)
-            | self.layer(f"{name}.fc2", f"{ours}.reduce", width, inner_width)
-            | self.layer(f"{name}.{norm}", f"{ours}.norm", width)
-        )
 
     def fill(self, model: Model, weights: Weights, steps: int) -> Model:
         """Our model with these weights, which decodes for as many steps as theirs. No tensor may be left."""

@@ -29,12 +29,9 @@ class WordList:
                 "Give the --vocabulary that it was trained with."
             )
 
-    def with_zero_as_end(
-        self, theirs: StateDictReader, embedding: str, output: str, word_width: int, width: int
-    ) -> tuple[list[str], Weights]:
+    def with_zero_as_end(self, theirs: StateDictReader, embedding: str, output: str) -> tuple[list[str], Weights]:
         """Our words, embedding and output layer, where their id 0 is both start and end, and word n has id n."""
-        size, _ = theirs.sides(f"{output}.weight")
-        self.require(size - 1, theirs)
+        self.require(theirs.shape(f"{output}.weight")[0] - 1, theirs)
         their_ids = {word: i for i, word in enumerate(self.words, 1)}
         unknown = {UNKNOWN: their_ids.pop("UNK")} if "UNK" in their_ids else {}
         rows = unknown | dict(enumerate(their_ids.values(), FIRST_WORD)) | {END: 0}  # our id: theirs
@@ -45,9 +42,9 @@ class WordList:
             return ours
 
         return list(their_ids), {
-            "embedding.weight": reordered(theirs.take(f"{embedding}.weight", size, word_width), rows | {START: 0}, 0),
-            "output.weight": reordered(theirs.take(f"{output}.weight", size, width), rows, 0),
-            "output.bias": reordered(theirs.take(f"{output}.bias", size), rows, NEVER),
+            "embedding.weight": reordered(theirs.take(f"{embedding}.weight"), rows | {START: 0}, 0),
+            "output.weight": reordered(theirs.take(f"{output}.weight"), rows, 0),
+            "output.bias": reordered(theirs.take(f"{output}.bias"), rows, NEVER),
         }
 
 
