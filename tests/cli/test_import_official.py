@@ -22,7 +22,7 @@ def our_ids(model, words):
 
 def write_karpathy(splits):
     images = [
-        {"cocoid": i, "filename": f"{i}.jpg", "split": split, "sentences": [{"raw": "a dog runs on the field"}]}
+        {"cocoid": i, "filename": f"{i}.jpg", "split": split, "sentences": [{"raw": f"a dog runs on field {i}"}]}
         for i, split in enumerate(splits)
     ]
     Path("dataset.json").write_text(json.dumps({"images": images}))

@@ -9,6 +9,7 @@ import unicodedata
 
 from tabulate import tabulate
 
+from capzoo.datasets.formats.rows import guarded
 from capzoo.metrics.comparison import Comparison
 from capzoo.metrics.table import SEEN_MARK
 from capzoo.report.tables import MARK, Cell, Table, difference_table, score_table
@@ -75,7 +76,7 @@ def as_csv(comparison: Comparison, baseline: str) -> str:
     columns = [key + part for key in comparison.keys for part in ("", "_sd", "_difference", "_p")]
     writer.writerow(["model", "runs", *columns, "signature", "seen_in_training"])
     for name, scores in comparison.models.items():
-        row = [_spreadsheet_text(name), comparison.runs(name)]
+        row = [guarded(_one_line(name)), comparison.runs(name)]
         for key, score in scores.items():
             test = tests.get((name, key), {})
             row += [score["mean"], score["sd"], test.get("difference"), test.get("p_value")]
@@ -118,12 +119,6 @@ def _latex_cell(cell: Cell) -> str:
 def _latex(text: str) -> str:
     escaped = "".join(_LATEX.get(letter, letter) for letter in _one_line(text))
     return re.sub(r"([-',])(?=\1)", r"\1{}", escaped)  # TeX would join two of these into a dash or a quote
-
-
-def _spreadsheet_text(text: str) -> str:
-    """A spreadsheet takes a cell that starts with one of these signs for a formula. An apostrophe prevents that."""
-    text = _one_line(text)
-    return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
 
 
 def _one_line(text: str) -> str:
