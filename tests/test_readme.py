@@ -31,8 +31,9 @@ def follow(capzoo_cli):
 
 
 def test_captioning(follow, pretrained):
-    pretrained("everyday"), pretrained("xlan-flickr8k")
-    (output,) = follow(CAPTION)
+    pretrained("xlan-flickr8k")
+    (output,) = follow(CAPTION.replace("coffee.jpg", "coffee.jpg docs/pictures/cat.jpg docs/pictures/rocket.jpg"))
+    assert re.search(r"cat.jpg: .*\bcat\b.*\n.*rocket.jpg: .*\brocket\b", output)
     assert output.startswith("docs/pictures/coffee.jpg: a cup of coffee ")  # later words may differ by processor
     assert CAPTION.partition("# ")[2].startswith("a cup of coffee ")
     (output,) = follow(ATTENTION)
@@ -55,7 +56,8 @@ def test_training_on_photographs(follow, pretrained):
 def test_the_table_has_each_built_in_models_score():
     models = json.loads((zoo_folder() / "pretrained" / "index.json").read_text())["models"]
     rows = dict(re.findall(r"\| `([\w-]+flickr8k[\w-]*)` \|.*\| ([\d.]+) \|", README))
-    rows["everyday"] = re.search(r"CIDEr-D of ([\d.]+) on 490", README)[1]
+    zoo = (PROJECT / "docs" / "zoo.md").read_text(encoding="utf-8")
+    rows |= dict(re.findall(r"^\| `(general|everyday)` \| ([\d.]+) ", zoo, re.MULTILINE))
     assert rows == {name: f"{100 * model['scores']['test']['cider_d']:.1f}" for name, model in models.items()}
 
 

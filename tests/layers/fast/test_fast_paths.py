@@ -32,6 +32,7 @@ from capzoo.layers.lstm import SplitLSTM
 from capzoo.layers.rows import Rows
 from capzoo.layers.xlinear import PairedEmbedding, XLinearAttention
 from capzoo.text.tokens import END, PAD, START, UNKNOWN
+from capzoo.text.vocabulary import Vocabulary
 from support.models import CPU, random_layers, tiny_model
 
 OWNERS = np.array([2, 0, 2, 3, 0, 2])  # out of order, uneven, and none for image 1
@@ -265,6 +266,8 @@ def test_query_and_regions_mix_by_products(block):
 
 class Table:
     """A decoder whose logits depend on the image and the step alone: memory["logits"] is (B, T, V)."""
+
+    vocabulary = Vocabulary([])
 
     def __init__(self):
         self.rows_stepped = 0
