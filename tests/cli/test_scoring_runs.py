@@ -70,7 +70,8 @@ def test_a_split_of_only_seen_photos_is_refused_before_any_captioning(home, capz
 def test_include_seen_marks_the_score_wherever_it_is_shown(tested, compare, capzoo_cli, home):
     said, scores = tested("a", "a", "--include_seen")
     assert (scores["left_out"], scores["seen_in_training"], said.out.count("‡")) == ([], 2, 7)
-    assert capzoo_cli("score", "a/captions.json", home / "exam", "--split", "test").out.count("‡") == 7
+    for results in ("a/captions.json", "a"):
+        assert capzoo_cli("score", results, home / "exam", "--split", "test").out.count("‡") == 7
     shutil.copy("a/captions.json", "plain.json")
     for form, mark in (("markdown", "‡"), ("latex", r"\ddagger")):
         lines = compare("Plain=plain.json", "Flattered=a", "--format", form).out.splitlines()

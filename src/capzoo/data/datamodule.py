@@ -247,7 +247,7 @@ class CaptionDataModule(LightningDataModule):
         further = [(len(part.examples), part.weight) for part in self._parts.get(split, [])[1:]]
         own = len(self.examples[split]) - sum(size for size, _ in further)
         rank, processes = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
-        plan = BatchPlan if split == "train" and not (trainer and trainer.overfit_batches) else OrderedPlan
+        plan = BatchPlan if split == "train" and not getattr(trainer, "overfit_batches", 0) else OrderedPlan
         device = trainer.strategy.root_device.type if trainer else "cpu"
         if workers is None:
             workers = 0 if device == "cpu" else min(4, os.cpu_count() or 1)

@@ -81,8 +81,8 @@ def look_alike(thumbnails: np.ndarray, others: np.ndarray) -> list[bool]:
 
     Of 500 COCO photos, copies at 224 pixels differed by at most 0.05 of the contrast, and other photos by 0.3 or more.
     """
-    ours, theirs = (each.view(np.uint8).reshape(-1, THUMBNAIL_BYTES) for each in (thumbnails, others))
-    theirs = theirs - np.float32(128)
+    ours = thumbnails.view(np.uint8).reshape(-1, THUMBNAIL_BYTES)
+    theirs = others.view(np.uint8).reshape(-1, THUMBNAIL_BYTES) - np.float32(128)
     found: list[bool] = []
     for start in range(0, len(ours), 1024):
         chunk = ours[start : start + 1024] - np.float32(128)

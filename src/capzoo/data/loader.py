@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import Any
 
 import numpy as np
 from torch import distributed
@@ -89,7 +90,8 @@ def together(processes: int) -> Iterator[None]:
     if processes == 1:
         yield
         return
-    group, errors, own = distributed.new_group(timeout=timedelta(days=30)), [""] * processes, ""
+    group: Any = distributed.new_group(timeout=timedelta(days=30))
+    errors, own = [""] * processes, ""
     distributed.all_gather_object(errors, own, group)  # NCCL connects at the first call, under the usual time limit
     try:
         yield

@@ -11,7 +11,7 @@ from capzoo.metrics.chair import find_objects
 from capzoo.metrics.image_text import Images, PhotoScorer
 from capzoo.metrics.names import DEFAULT_METRICS, NEED_REFERENCES, Metrics, parse_metrics
 from capzoo.metrics.results import ReferencesSource, ResultsSource, load_references, load_results
-from capzoo.metrics.saved import CAPTIONS, SCORES, read_record
+from capzoo.metrics.saved import SavedResults
 from capzoo.metrics.scorer import Scorer
 from capzoo.text.suitability import choose_tokenizer
 from capzoo.text.tokenizer import TokenizerName
@@ -105,9 +105,9 @@ def score(
 
 def _record(results: ResultsSource | None) -> dict[str, Any]:
     """What is known of the model that wrote the results, where they lie in a folder of `capzoo test`."""
-    if isinstance(results, str | PathLike) and Path(results).name == CAPTIONS:
-        with suppress(CapzooError):  # of other captions
-            return read_record(Path(results).expanduser().with_name(SCORES))
+    if isinstance(results, str | PathLike):
+        with suppress(CapzooError):  # the record is of other captions
+            return SavedResults.find(Path(results).expanduser(), None).record
     return {}
 
 

@@ -27,14 +27,12 @@ class SavedResults:
     @classmethod
     def find(cls, path: Path, split: str | None) -> "SavedResults":
         """From a file, an output folder, or a run folder that has been tested."""
-        from capzoo.runs import best_checkpoint  # slow to import, and `capzoo score` does without
-
         command = "validate" if split_named(split or "") == "val" else "test"
         if not path.exists():
             raise CapzooError(f"{path}: no such file or folder. Name a results file, or a folder of `capzoo test`.")
         if found := next((each for each in (path / CAPTIONS, path / command / CAPTIONS) if each.is_file()), None):
             path = found
-        elif path.suffix == ".ckpt" or best_checkpoint(path):
+        elif path.suffix == ".ckpt" or any(path.glob("*.ckpt")) or (path / "checkpoints").is_dir():
             raise CapzooError(f"{path} is a model, and has no captions. Run `capzoo {command} --ckpt_path {path}`.")
         return cls(path, read_record(path.with_name(SCORES)) if path.name == CAPTIONS else {})
 
