@@ -52,7 +52,8 @@ def test_pictures_match_the_ground_truth(splits):
         first, second = ground_truth(example.id)
         assert PLACES.index(first.place) < PLACES.index(second.place)
         for group in (first, second):
-            left, top, right, bottom = group.box
+            left, top = np.min(group.boxes, 0)[:2]
+            right, bottom = np.max(group.boxes, 0)[2:]
             assert bottom <= 32 if "top" in group.place else top >= 32
             assert right <= 32 if "left" in group.place else left >= 32
             area = (pixels[top:bottom, left:right] != BACKGROUND).any(-1).sum()

@@ -43,7 +43,8 @@ def test_streaming_and_addresses_give_the_photos_that_went_in(shard):
         assert photo_stamp(sample.address(shard)) == photo_stamp(str(shard))
 
 
-def test_a_photo_past_the_limit_is_not_given(shard):
+def test_a_tars_photo_past_the_limit_is_not_read(tmp_path):
+    shard = tar_shard(tmp_path / "0.tar", PHOTOS)
     assert [sample.photo for sample in samples_of(shard, largest=20)] == [None] * 8
 
 

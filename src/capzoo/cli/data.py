@@ -49,7 +49,7 @@ def main(argv: list[str]) -> None:
     if options.features is None and (missing := [path for path in paths if photo_size(path) == 0]):
         corpus.notes.append(
             f"{len(missing):,} photos are missing or empty ({some(missing, 3)}). `fit` stops at them, unless it is "
-            "given --data.skip_bad_images true."
+            "given --data.skip_bad_images true. --data.images DIR looks for them in all of DIR's subfolders."
         )
     splits: dict[str, Any] = {
         name: {"images": len(examples), "captions": sum(len(example.captions) for example in examples)}

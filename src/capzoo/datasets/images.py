@@ -6,13 +6,13 @@ import re
 import stat
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import IO, Any, Protocol
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps
 from PIL.TiffImagePlugin import TiffImageFile
 
 from capzoo.datasets.folders import walk
@@ -34,15 +34,6 @@ FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF")
 MAX_PIXELS = 150_000_000  # above 108-megapixel phones, and below the size at which Pillow refuses to open a file
 BIG_PHOTO = 4_000_000  # pixels; the photos of public datasets are smaller, so they are always decoded in full
 REDUCED_MARGIN = 3  # a reduced photo keeps this many pixels, each way, for each one that the backbone sees
-_UPRIGHT = {  # by EXIF orientation
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 _WHITES = (1, 2**8 - 1, 2**10 - 1, 2**12 - 1, 2**14 - 1, 2**16 - 1)
 # The header of a JPEG's only scan, or of the one that completes a progressive JPEG's brightness.
 _LAST_SCAN = re.compile(rb"\xff\xda..(\x03.{7}|\x04.{9}|\x01\x01..)\x3f[\x00\x10]", re.DOTALL)
@@ -52,6 +43,8 @@ _FILLERS = (
     b"\x55\xaa" * 64,
     b"".join(b"\xe7\x3c" * 64 + bytes([0xFF, 0xD0 + n]) for n in range(8)) + b"\xe7" * 64,
 )
+_RAW = "a camera's raw file or its thumbnail, which is not read; save it as JPEG"
+_TOO_LARGE = f"larger than the limit of {MAX_PIXELS:,} pixels; scale it down"
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, IndexError, TypeError, struct.error)
 
 
@@ -66,17 +59,17 @@ def load_image(source: Photo, for_size: int | None = None) -> Image.Image:
     name = photo_name(source)
     try:
         if isinstance(source, Image.Image):
-            return _decode(source, name)
+            return _decode(source)
         if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview) and not hasattr(source, "read"):
-            return _decode(_from_array(source, name), name)
+            return _decode(_from_array(source))
         if name.lower().endswith(RAW_SUFFIXES):
-            raise _raw(name)
-        with _stream(source, name) as stream:
+            raise CapzooError(_RAW)
+        with _stream(source) as stream:
             try:
-                return _read(stream, name, for_size)
+                return _read(stream, for_size)
             except _DAMAGE:
                 stream.seek(0)
-                forms = [_read(io.BytesIO(data), name, for_size) for data in _mended(stream.read())]
+                forms = [_read(io.BytesIO(data), for_size) for data in _mended(stream.read())]
                 if not forms or any(form != forms[0] for form in forms):
                     raise
                 return forms[0]
@@ -85,9 +78,9 @@ def load_image(source: Photo, for_size: int | None = None) -> Image.Image:
     except MemoryError:
         raise CapzooError(f"{name}: there is not enough memory to decode it; scale it down") from None
     except Image.DecompressionBombError:
-        raise _too_large(name) from None
-    except UnidentifiedImageError:
-        raise CapzooError(f"{name}: not a readable image; save it as JPEG, PNG, HEIC, WebP or TIFF") from None
+        raise CapzooError(f"{name}: {_TOO_LARGE}") from None
+    except CapzooError as error:
+        raise CapzooError(f"{name}: {error}") from None
     except _DAMAGE as error:  # the decoders raise all of these
         reason = getattr(error, "strerror", None) or f"damaged image ({first_line(error)}); copy or download it again"
         raise CapzooError(f"{name}: {reason}") from None
@@ -101,19 +94,15 @@ def is_photo(value: object) -> bool:
 
 def photo_name(source: object) -> str:
     """What a message calls a photo: its path where it has one, and never its contents."""
-    return escaped(_name(source))
-
-
-def _name(source: object) -> str:
     if isinstance(source, str | os.PathLike):
-        path = without_position(os.fsdecode(source))
+        path = escaped(without_position(os.fsdecode(source)))
         return path if len(path) <= 1000 else f"{path[:40]}..."  # such as a photo in base64
     if isinstance(source, Image.Image):
-        return os.fsdecode(getattr(source, "filename", "")) or "the PIL image"
+        return escaped(os.fsdecode(getattr(source, "filename", ""))) or "the PIL image"
     if isinstance(source, bytes | bytearray | memoryview):
         return f"the {len(source):,} bytes"
     if hasattr(source, "read"):
-        return name if isinstance(name := getattr(source, "name", None), str) else "the open file"
+        return escaped(name) if isinstance(name := getattr(source, "name", None), str) else "the open file"
     return f"the array of shape {tuple(source.shape)}" if hasattr(source, "shape") else f"the {type(source).__name__}"
 
 
@@ -125,7 +114,7 @@ def find_images(folder: Path) -> list[Path]:
 
 
 @contextmanager
-def _stream(source: Any, name: str) -> Iterator[IO[bytes]]:
+def _stream(source: Any) -> Iterator[IO[bytes]]:
     """The photo's bytes from their start, in a stream that can seek."""
     if isinstance(source, str | os.PathLike) and shard_of(path := os.fsdecode(source)):
         yield io.BytesIO(photo_bytes(path))
@@ -133,14 +122,12 @@ def _stream(source: Any, name: str) -> Iterator[IO[bytes]]:
         mode = os.stat(path).st_mode
         # /dev/stdin is a pipe that the user means. One named x.jpg may turn up in a folder, and would never answer.
         if not stat.S_ISREG(mode) and (is_image_name(path) or not stat.S_ISFIFO(mode)):
-            raise CapzooError(f"{name}: a {'folder' if stat.S_ISDIR(mode) else 'pipe or device'}, not an image file")
+            raise CapzooError(f"a {'folder' if stat.S_ISDIR(mode) else 'pipe or device'}, not an image file")
         with open(path, "rb") as file:
             yield file if file.seekable() else io.BytesIO(file.read())
     elif isinstance(source, io.TextIOBase):
-        raise CapzooError(f"{name}: opened as text; open it with mode 'rb'")
+        raise CapzooError("opened as text; open it with mode 'rb'")
     elif hasattr(source, "read"):
-        if getattr(source, "closed", False):
-            raise CapzooError(f"{name}: already closed; keep it open until the photo is read")
         if hasattr(source, "seekable") and source.seekable():
             source.seek(0)  # as Pillow does, so that a buffer which was just written is read
         yield io.BytesIO(source.read())
@@ -148,17 +135,17 @@ def _stream(source: Any, name: str) -> Iterator[IO[bytes]]:
         yield io.BytesIO(source)
 
 
-def _read(stream: IO[bytes], name: str, for_size: int | None) -> Image.Image:
+def _read(stream: IO[bytes], for_size: int | None) -> Image.Image:
     image = _open(stream)
     # Raw files and some scans are TIFFs that start with a thumbnail.
     while isinstance(image, TiffImageFile) and image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & 1:
         if image.tell() + 1 == image.n_frames:
-            raise _raw(name)
+            raise CapzooError(_RAW)
         image.seek(image.tell() + 1)
-    _check_size(*image.size, name)
+    _check_size(*image.size)
     if for_size and image.format in ("JPEG", "MPO") and image.width * image.height > BIG_PHOTO:
         image.draft(None, (REDUCED_MARGIN * for_size, REDUCED_MARGIN * for_size))
-    return _decode(image, name)
+    return _decode(image)
 
 
 def _mended(data: bytes) -> list[bytes]:
@@ -196,58 +183,46 @@ def _open(stream: IO[bytes]) -> Image.Image:
             except SyntaxError:
                 if name != "AVIF":  # which shares some of its signatures with HEIC
                     raise
-    raise UnidentifiedImageError
+    raise CapzooError("not a readable image; save it as JPEG, PNG, HEIC, WebP or TIFF")
 
 
-def _from_array(source: object, name: str) -> Image.Image:
+def _from_array(source: object) -> Image.Image:
     try:
         values = np.asarray(source)
     except (TypeError, ValueError, RuntimeError) as error:  # such as a tensor on a GPU
-        raise CapzooError(f"{name}: NumPy cannot read it ({first_line(error)})") from None
+        raise CapzooError(f"NumPy cannot read it ({first_line(error)})") from None
     if values.dtype.kind not in "buif" or not values.ndim:
-        raise CapzooError(f"{name}: not a photo; give a path, a PIL image, bytes, an open file or an array of pixels")
+        raise CapzooError("not a photo; give a path, a PIL image, bytes, an open file or an array of pixels")
     if values.ndim == 3 and values.shape[2] not in (1, 3, 4) and values.shape[0] in (1, 3, 4):
         values = values.transpose(1, 2, 0)
     if values.ndim == 3 and values.shape[2] == 1:
         values = values[..., 0]
     if values.ndim < 2 or values.shape[2:] not in ((), (3,), (4,)):
-        raise CapzooError(f"{name}: not one photo; give (height, width), (height, width, 3 or 4) or (3, height, width)")
-    _check_size(values.shape[1], values.shape[0], name)
+        raise CapzooError("not one photo; give (height, width), (height, width, 3 or 4) or (3, height, width)")
+    _check_size(values.shape[1], values.shape[0])
     if values.dtype != np.uint8:
         low, high = float(values.min()), float(values.max())
         fractions = values.dtype.kind == "b" or (values.dtype.kind == "f" and high < 2)
         white = 1 if fractions else 65535 if values.dtype == np.uint16 else 255
         if not -0.25 * white <= low <= high <= 1.25 * white:  # bicubic resizing overshoots a little
-            raise CapzooError(
-                f"{name}: its values run from {low:.3g} to {high:.3g}; give pixels from 0 to 1 or from 0 to 255, "
-                "before any normalisation"
-            )
+            raise CapzooError(f"values from {low:.3g} to {high:.3g}; give 0 to 1 or 0 to 255, before any normalisation")
         values = _scaled(values, next(top for top in _WHITES if high <= top) if white == 65535 else white)
     return Image.fromarray(values)
 
 
-def _raw(name: str) -> CapzooError:
-    return CapzooError(f"{name}: a camera's raw file or its thumbnail, which is not read; save it as JPEG")
+def _check_size(width: int, height: int) -> None:
+    if not 0 < width * height <= MAX_PIXELS:
+        raise CapzooError(_TOO_LARGE if width * height else "the image has no pixels")
 
 
-def _too_large(name: str) -> CapzooError:
-    return CapzooError(f"{name}: larger than the limit of {MAX_PIXELS:,} pixels; scale it down")
-
-
-def _check_size(width: int, height: int, name: str) -> None:
-    if width * height > MAX_PIXELS:
-        raise _too_large(name)
-    if width * height == 0:
-        raise CapzooError(f"{name}: the image has no pixels")
-
-
-def _decode(image: Image.Image, name: str) -> Image.Image:
-    _check_size(*image.size, name)  # known from the header, before any decoding
+def _decode(image: Image.Image) -> Image.Image:
+    _check_size(*image.size)  # known from the header, before any decoding
     deep_colour = image.mode == "RGB" and ";16" in str(getattr(image, "tile", ""))
     plain = image.format not in ("TIFF", "HEIF", "AVIF") and image.mode in ("RGB", "L", "P") and not deep_colour
-    image.load()
-    turn, profile = _turn(image), image.info.get("icc_profile")
-    image = image.copy() if turn is None else image.transpose(turn)
+    image = image.copy()
+    with suppress(Exception):  # Pillow turns the picture first, and may then fail on tags that a camera has mistyped
+        ImageOps.exif_transpose(image, in_place=True)
+    profile = image.info.get("icc_profile")
     if image.mode == "F" or image.mode.startswith("I"):
         image = _to_eight_bits(image)
     elif deep_colour and (peak := int(np.asarray(image).max())) < 64:  # Pillow keeps the upper 8 bits of the 16
@@ -267,14 +242,6 @@ def _decode(image: Image.Image, name: str) -> Image.Image:
     # The orientation and the profile are spent. The cache keeps the features of photos that decode as they always have.
     image.info = {"decoding_version": 1 if plain and not alpha else DECODING_VERSION}
     return image
-
-
-def _turn(image: Image.Image) -> Image.Transpose | None:
-    """Only the orientation is read, since cameras and editors often mistype other tags."""
-    try:
-        return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except _DAMAGE:
-        return None
 
 
 @lru_cache(maxsize=16)

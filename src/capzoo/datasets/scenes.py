@@ -58,12 +58,6 @@ class Group:
     def count(self) -> int:
         return len(self.boxes)
 
-    @property
-    def box(self) -> Box:
-        """The smallest box around the whole group."""
-        lefts, tops, rights, bottoms = zip(*self.boxes, strict=True)
-        return min(lefts), min(tops), max(rights), max(bottoms)
-
 
 Scene = tuple[Group, ...]  # in reading order, which is the captions' order too
 

@@ -46,26 +46,24 @@ def read_samples(
         name: the shard's name, for its suffix and for messages.
         photos: whether to read the photos' bytes.
         column: the column of photos, for a Parquet file that has several.
-        largest: the size in bytes past which a photo is not given.
+        largest: the size in bytes past which a tar's photo is not read.
     """
     is_table = name.lower().endswith(".parquet")
     samples = _parquet_samples(file, name, photos, column) if is_table else _tar_samples(file, name, photos, largest)
     seen: set[str] = set()
     for number, sample in enumerate(samples):
-        if largest is not None and len(sample.photo or b"") > largest:
-            sample = sample._replace(photo=None)
         yield sample._replace(name=f"{number}/{sample.name}") if sample.name in seen else sample
         seen.add(sample.name)
 
 
 def shard_of(path: str) -> str | None:
     """The shard that an address leads into, or None for an ordinary path."""
-    return match[1] if (match := _address(path)) else None
+    return match[1] if (match := _ADDRESS.fullmatch(path)) else None
 
 
 def without_position(path: str) -> str:
     """What to call a photo: `data/00000.tar::000001.jpg`. An ordinary path stays as it is."""
-    return _ADDRESS.sub(r"\1::\4", path) if "::" in path else path
+    return _ADDRESS.sub(r"\1::\4", path) if shard_of(path) else path
 
 
 def photo_stamp(path: str) -> tuple[int, int]:
@@ -77,14 +75,14 @@ def photo_stamp(path: str) -> tuple[int, int]:
 
 def photo_size(path: str) -> int | None:
     """In bytes: 0 for a photo that is missing, and None in Parquet, which does not say."""
-    if match := _address(path):
+    if match := _ADDRESS.fullmatch(path):
         return None if match[1].lower().endswith(".parquet") else int(match[3])
     return os.path.getsize(path) if os.path.isfile(path) else 0
 
 
 def photo_bytes(path: str, most: int | None = None) -> bytes:
     """The file at a path or an address, or its first `most` bytes."""
-    match = _address(path)
+    match = _ADDRESS.fullmatch(path)
     if match and match[1].lower().endswith(".parquet"):
         return _parquet_photo(match[1], int(match[2]), int(match[3]))[:most]
     with open(match[1] if match else path, "rb") as file:
@@ -92,10 +90,6 @@ def photo_bytes(path: str, most: int | None = None) -> bytes:
             file.seek(int(match[2]))
             most = min(int(match[3]), most or int(match[3]))
         return file.read(most)
-
-
-def _address(path: str) -> re.Match[str] | None:
-    return _ADDRESS.fullmatch(path) if "::" in path else None
 
 
 class _StrictHeader(tarfile.TarInfo):
@@ -135,9 +129,7 @@ def _tar_samples(file: IO[bytes], name: str, photos: bool, largest: int | None) 
                     own[suffix.lower()] = content.read()
     except tarfile.TarError as error:
         yield from waiting
-        raise CapzooError(
-            f"{name}: cut short, compressed or not a tar file ({first_line(error)}). Download it again, or unpack it."
-        ) from None
+        raise _damaged(name, "cut short, compressed or not a tar file", error) from None
     yield from waiting
 
 
@@ -149,7 +141,7 @@ def open_parquet(file: IO[bytes], name: str) -> Any:
     try:
         return parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
     except (ArrowException, OSError) as error:
-        raise _damaged_parquet(name, error) from None
+        raise _damaged(name, "not readable as Parquet", error) from None
 
 
 def photo_columns(table: Any) -> dict[str, int]:
@@ -169,19 +161,16 @@ def parquet_rows(table: Any, name: str, photo_column: int | None = None) -> Iter
         for batch in table.iter_batches(4096 if photo_column is None else 16, columns=paths, use_threads=False):
             yield from batch.to_pylist()
     except (ArrowException, OSError) as error:
-        raise _damaged_parquet(name, error) from None
+        raise _damaged(name, "not readable as Parquet", error) from None
 
 
 def _parquet_samples(file: IO[bytes], name: str, photos: bool, column: str | None) -> Iterator[Sample]:
     table = open_parquet(file, name)
     columns = photo_columns(table)
-    if not columns:
-        raise CapzooError(f"{name}: no column holds photos. Name the photos' own files or folder.")
     column = column or (next(iter(columns)) if len(columns) == 1 else "image")
     if column not in columns:
-        raise CapzooError(
-            f"{name}: its columns of photos are {some(list(columns))}. Keep one, or name it with --data.image_column."
-        )
+        found = f"its columns of photos are {some(list(columns))}" if columns else "no column holds photos"
+        raise CapzooError(f"{name}: {found}. Keep one such column, or name it with --data.image_column.")
     for number, row in enumerate(parquet_rows(table, name, columns[column] if photos else None)):
         cell = _embedded(row.pop(column, None))
         names = [base_name(cell.get("path") or ""), *map(row.get, _NAME_COLUMNS), number]
@@ -221,5 +210,5 @@ def _row_group(shard: str, stamp: tuple[int, int], column: int, group: int) -> A
         return table.read_row_group(group, [table.schema.column(column).path], use_threads=False).column(0)
 
 
-def _damaged_parquet(name: str, error: Exception) -> CapzooError:
-    return CapzooError(f"{name}: not readable as Parquet ({first_line(error)}). Download it again.")
+def _damaged(name: str, problem: str, error: Exception) -> CapzooError:
+    return CapzooError(f"{name}: {problem} ({first_line(error)}). Download it again, or unpack it.")

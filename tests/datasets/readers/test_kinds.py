@@ -65,10 +65,8 @@ KINDS = {
     "mapping of stems": ("x.json", {name[:2]: text for name, text in ROWS}),
     "mapping of records": ("x.json", {name: {"tags": "a, b", "caption": text} for name, text in ROWS}),
     "pandas by index": ("x.json", dict(enumerate(RECORDS))),
-    "pandas by column": ("x.json", {key: dict(enumerate(r[key] for r in RECORDS)) for key in RECORDS[0]}),
-    "lists by column": ("x.json", {"images": list(ONE), "captions": [text for _, text in ROWS]}),
     "tokenised": ("x.json", {name: [text.split()] for name, text in ROWS}),
-    "pairs": ("x.json", ROWS),
+    "beside other records": ("x.json", {"annotators": [{"id": 1, "name": "Ann"}], "data": RECORDS}),
     "other key names": ("metadata.json", [{"pet_file_name": n, "additional_feature": c, "id": 1} for n, c in ROWS]),
     "coco with text": ("x.json", {"annotations": [{"image_id": n, "text": c} for n, c in ROWS]}),
     "sharegpt": ("x.json", [{"image": n, "conversations": turns(c, "from", "human", "gpt", "value")} for n, c in ROWS]),
@@ -129,6 +127,7 @@ def test_one_caption_each(tree, kind):
         lines('{n},"{c}","{e}"', "image,Captions,,\n", TWO),
         lines('{n},"{c}","{e}"', "image,caption,caption\n", TWO),
         lines("{n},{all}", "image,caption\n", TWO),
+        lines('{n},["{c}","{e}"]', "image,caption\n", TWO),
         lines('{n}\t["{c}", "{e}"]', "image\tcaption\n", TWO),
         lines('{n}\t("{c}", "{e}")', "image\tcaption\n", TWO),
         lines('{n}\tarray(["{c}", "{e}"], dtype=object)', "image\tcaption\n", TWO),
@@ -348,7 +347,7 @@ def test_turns_may_name_their_speaker(tmp_path):
     assert {name: list(texts) for name, texts in read_references(tmp_path / "captions.json").items()} == ONE
 
 
-@pytest.mark.parametrize("question", ["What is in {n}?", "<image> Say what {n} shows.", "Caption, please."])
+@pytest.mark.parametrize("question", ["What is in {n}?", "<image> Say what {n} shows."])
 def test_a_question_does_not_become_a_caption_in_silence(tree, question):
     answers = ONE | {"h3.jpg": ["A hen."]}
     root = tree({"x.json": [{"image": n, "text": [question.format(n=n), *c]} for n, c in answers.items()]})

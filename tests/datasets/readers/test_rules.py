@@ -157,7 +157,13 @@ def test_two_candidates_mean_a_question_whose_flag_works(tree, text, results, fl
 
 @pytest.mark.parametrize(
     ("column", "value"),
-    [("photographer", "Jan van der {}"), ("by", "Ann {}"), ("place", "Great {} Bay Park"), ("label", "{}")],
+    [
+        ("photographer", "Jan van der {}"),
+        ("by", "Ann {}"),
+        ("by", "Jan van {}"),
+        ("place", "Great {} Bay Park"),
+        ("label", "{}"),
+    ],
 )
 def test_names_and_labels_are_no_captions(tree, column, value):
     values = [value.format(thing.title()) for thing in THINGS]
@@ -252,6 +258,7 @@ def gaps(*blanks):
             }
         },
         {"x.token": "".join(f"{n}#0\t{c}\n" for n, c in zip(NAMES, gaps("", "🙂"), strict=True))},
+        {"x.txt": table("", names=NAMES[2:]).replace(",", " ") + "p0.jpg\np1.jpg\n"},
         {f"{name[:2]}.txt": text for name, text in zip(NAMES[1:], gaps(" \n"), strict=False)},
     ],
 )
@@ -319,6 +326,8 @@ def test_one_true_or_false_column_is_a_split(tree, column, marks, held):
     [
         ({"train_test_split.txt": "1 0\n2 1\n"}, "train_test_split.txt"),
         ({"folds.pkl": ""}, "folds.pkl"),
+        ({"train/filenames.pickle": ""}, "filenames.pickle"),
+        ({"list_eval_partition.txt": table("", said="00001122").replace(",", " ")}, "list_eval_partition.txt"),
         ({"splits/a.txt": "p0.jpg"}, "a.txt"),
         ({"val_idx.json": [0, 5]}, "val_idx.json"),
         ({"splits.csv": table("image,fold", said=[0, 1] * 4)}, "splits.csv"),
@@ -400,3 +409,33 @@ def test_raw_files_alone_are_refused_by_name(tree):
     names = [name.replace("jpg", "CR2") for name in NAMES]
     with pytest.raises(CapzooError, match="Raw files"):
         read_corpus(tree({"x.csv": table(names=names)}, names))
+
+
+def test_two_columns_of_namesakes_in_other_folders_mean_a_question(tree):
+    before, after = ([f"{folder}/{name}" for name in NAMES] for folder in ("before", "after"))
+    root = tree({"x.csv": table("old,caption,new", after, names=before)}, before + after)
+    with pytest.raises(CapzooError, match=r"several columns could hold the images.*--data.image_column"):
+        read_corpus(root)
+    assert sorted(pairs(read_corpus(root, image_column="new"), root)) == after
+
+
+def test_names_that_differ_only_in_case_are_two_images_only_where_that_is_certain(tree):
+    root = tree({"x.token": "A.JPG#0\tA dog runs.\na.jpg#1\tA brown dog.\n"}, ["a.jpg"])
+    with pytest.raises(CapzooError, match=r"line 2: A.JPG and a.jpg differ only in case.*--data.image_column image"):
+        read_captions(root, Options())
+    assert len(read_captions(root, Options(image_column="image")).entries) == 2
+    if not (root / "A.JPG").exists():  # where the file system tells them apart
+        assert len(read_captions(tree({}, ["A.JPG"]), Options()).entries) == 2
+
+
+def test_a_named_folder_of_photos_is_searched_for_the_stray_ones(tree):
+    names = [*NAMES[:6], "more/p6.jpg", "more/p7.jpg"]
+    root = tree({"x.csv": table()}, names)
+    assert pairs(read_corpus(root, images=root), root) == dict(zip(names, SAID, strict=True))
+
+
+def test_a_named_folder_of_captions_is_read_whole(tree):
+    root = tree({"by/one.csv": table(), "by/two.csv": table(said=OTHER), **PHOTOS})
+    with pytest.raises(CapzooError, match=r"--data.captions, or their folder"):
+        read_corpus(root)
+    assert read_captions(root, Options(), captions=root / "by").by_id()["p0.jpg"] == [SAID[0], OTHER[0]]

@@ -29,6 +29,7 @@ _OTHER_FILES = re.compile(r"mask|thumb|preview|depth|conditioning|attention")
 _QUESTION = re.compile(r"prompt|instruction|question|query|^input$|^system$|^alternative\d|^nbest")
 _SPLIT_FLAG = re.compile(r"(?:is|in|for)?(train|val|dev|test)(?:ing|id|idation)?(?:set|image)?")
 _ANSWERING, _ASKING = {"assistant", "gpt", "model", "bot"}, {"user", "human", "system", "predictions", "drafts"}
+_IN_NAMES = {"van", "von", "der", "den", "de", "da", "di", "del", "la", "bin", "al", "&"}
 _UNSPACED = r"[\u0e00-\u109f\u1780-\u17ff\u3040-\u9fff]"
 _PROSE = re.compile(rf"[^\W\d_]\S{{0,20}}\s+\S{{0,20}}[^\W\d_]|{_UNSPACED}{{2}}")
 # A bar, a separator between sentences or quotes, brackets around a comma, or numbering.
@@ -64,7 +65,8 @@ def is_prose(text: str) -> bool:
 def is_sentence(text: str) -> bool:
     """Longer than a label, and not in capitals as names and titles are."""
     later = text.split()[1:30]
-    spaced = len(later) > 1 and sum(word.istitle() for word in later) < 0.6 * len(later)
+    small = [word for word in later if not word.istitle()]
+    spaced = len(later) > 1 and len(small) > 0.4 * len(later) and not _IN_NAMES.issuperset(small)
     return is_prose(text) and (spaced or len(re.findall(_UNSPACED, text)) > 4)
 
 
@@ -137,9 +139,8 @@ def choose_columns(file: CaptionFile, records: Sequence[dict[str, Any]], image: 
     elif image is None:
         image, bare_ids = _image(file, columns, sample)
     rest = [column for column in columns if plain(column.path) != plain(image)]
-    if not options.results and any(
-        c.kind == "files" and "/" not in "".join(c.values) for c in columns if c not in rest
-    ):
+    bare_names = any(c.kind == "files" and "/" not in "".join(c.values) for c in columns if c not in rest)
+    if bare_names and not options.results:
         folder = next((c.path for c in rest if plain(c.path) in _FOLDER and c.kind not in ("files", "urls")), None)
     split, flags = _split(file, [column for column in rest if column.path != folder], len(sample))
     rest = [column for column in rest if column.path not in (split, folder)]
@@ -152,9 +153,7 @@ def choose_columns(file: CaptionFile, records: Sequence[dict[str, Any]], image: 
     file.other_columns = tuple(path for path in others if plain(path) not in map(plain, captions))
     file.caption_column, file.columns = captions[0], f"captions in {some([repr(path) for path in captions], 3)}"
     if image != KEY:
-        file.columns = f"images in {image!r}, {file.columns}"
-    if not _ANSWERING.isdisjoint(captions[0].split(".")):
-        file.columns += ", the first answer of each conversation"
+        file.image_column, file.columns = image, f"images in {image!r}, {file.columns}"
     return Columns(image, tuple(captions), split, flags, aliases, folder, bare_ids or bool(folder))
 
 
@@ -168,7 +167,8 @@ def _image(file: CaptionFile, columns: list[_Column], sample: list[dict[str, Any
     if files := [column for column in columns if column.kind == "files" and not _OTHER_FILES.search(column.name)]:
         for record in sample if len(files) > 1 else ():
             cells = [names.clean_name(names.image_name(str(cell))) for c in files for cell in pick(record, c.path)[:1]]
-            if len({names.base_name(cell).rpartition(".")[0] for cell in cells} - {""}) > 1:
+            stems = sorted((f"/{cell.rpartition('.')[0].lstrip('/')}" for cell in cells if cell), key=len)
+            if not all(stems[-1].endswith(stem) for stem in stems):
                 raise _question(file, "several columns could hold the images", "image", files)
         foldered = [column for column in files if any("/" in names.clean_name(value) for value in column.values)]
         return (foldered or files)[0].path, bool(foldered) and foldered[0] is not files[0]
@@ -238,10 +238,8 @@ def _note_mixtures(file: CaptionFile, columns: list[_Column], captions: list[str
     for column in columns:
         broken = [value for value in column.values if "\n" in value]
         if column.path in captions and (broken or column.mostly(_JOINED.search)):
-            file.note(
-                f"each cell of {column.path!r} is read as one caption, as in {(broken or column.values)[0][:60]!r}. "
-                'If it holds several, give each a row, or write ["A dog.", "A brown dog."].'
-            )
+            cell = f"as in {(broken or column.values)[0][:60]!r}"
+            file.note(f"each cell of {column.path!r} is read as one caption, {cell}. Give each caption its own row.")
         elif column.name in LANGUAGE_KEYS and len(tags := sorted(set(column.values))) > 1:
             file.note(f"{column.path!r} names several languages ({some(tags)}), and all are read. Keep one in a file.")
 

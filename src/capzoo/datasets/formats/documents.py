@@ -1,15 +1,17 @@
-"""Where the records lie in a JSON document: at the top, under a key, under split names, or in a mapping by image."""
+"""The layouts of JSON: COCO's, Karpathy's, and records at the top, under a key, under split names or by image."""
 
+from pathlib import Path
 from typing import Any
 
-from capzoo.datasets.formats.coco import has_records, read_coco, read_karpathy
-from capzoo.datasets.formats.columns import KEY, is_file_name, is_header
+from capzoo.datasets.formats.columns import KEY, choose_columns, is_file_name, is_header, sampled
 from capzoo.datasets.formats.entries import CaptionFile, NotCaptions, place
-from capzoo.datasets.formats.names import split_named
-from capzoo.datasets.formats.records import Record, read_records
+from capzoo.datasets.formats.names import ImageId, clean_name, split_named
+from capzoo.datasets.formats.nested import pick
+from capzoo.datasets.formats.records import Record, add_captions, read_records
 from capzoo.errors import CapzooError, some
 
 DEEPEST = 3  # keys above the records
+_EXAMPLE = '{"file_name": "dog.jpg", "caption": "A dog."}'
 _FACTS = ("info", "licenses", "categories", "meta", "metadata")  # about a dataset, beside its records
 
 
@@ -18,9 +20,9 @@ def read_json(file: CaptionFile, values: list[tuple[int, Any]]) -> None:
     document: Any = values[0][1] if len(values) == 1 else None
     one_line = file.path.suffix.lower() in (".jsonl", ".ndjson") and isinstance(document, dict)
     if has_records(document, "annotations", "image_id"):
-        read_coco(file, document)
+        _read_coco(file, document)
     elif has_records(document, "images", "sentences") and file.options.caption_column in (None, "sentences"):
-        read_karpathy(file, document)
+        _read_karpathy(file, document)
     elif len(values) != 1 or (one_line and not _keys_are_images(document)):
         read_records(file, [Record(_record(file, value, n, line), line) for n, (line, value) in enumerate(values, 1)])
     else:
@@ -42,39 +44,25 @@ def _records(file: CaptionFile, document: Any, split: str | None = None, depth: 
         if not split and any(map(split_named, parts)):
             names = [key for key in parts if split_named(key) or key in listed]
             return [record for name in names for record in _records(file, parts[name], name, depth + 1)]
-        if is_header(list(document)[:100], file.options) and not any(len(parts[key]) > 1 for key in listed):
-            return _records(file, _transposed(document), split)
+        if is_header(list(document)[:100], file.options) and not listed:
+            raise NotCaptions(f"{file.path}: holds columns, not records. Save it with pandas' orient='records'.")
         if _is_mapping(document):
             pairs = ((key, item) for key, value in document.items() for item in (value if key in listed else [value]))
             return [Record({KEY: k} | (v if isinstance(v, dict) else {"caption": v}), None, split) for k, v in pairs]
-        parts = {key: parts[key] for key in listed or parts}
+        captioned = [key for key in listed if is_header(list(parts[key][0]), file.options)]
+        parts = {key: parts[key] for key in captioned or listed or parts}
     if len(parts) > 1:
         raise NotCaptions(f"{file.path}: has records under {some(list(parts))}. Save one of them as a file of its own.")
     if not parts:
-        raise NotCaptions(
-            f'{file.path}: not a caption file. JSON holds records such as {{"image": "dog.jpg", "caption": "A dog."}}, '
-            'or a mapping such as {"dog.jpg": ["A dog."]}.'
-        )
+        raise NotCaptions(f"{file.path}: not a caption file. JSON holds records such as {_EXAMPLE}.")
     return _records(file, parts.popitem()[1], split, depth + 1)
 
 
 def _record(file: CaptionFile, item: Any, number: int, line: int | None = None) -> dict[str, Any]:
-    if isinstance(item, list) and len(item) == 2 and isinstance(item[0], str):
-        return {"1": item[0], "2": item[1]}
-    if isinstance(item, dict):
-        return item
-    raise (NotCaptions if number == 1 else CapzooError)(
-        f"{place(file.path, line)}: record {number} does not name an image and its caption. "
-        'Write it as {"file_name": "dog.jpg", "caption": "A dog."}.'
-    )
-
-
-def _transposed(document: dict[str, Any]) -> list[dict[str, Any]]:
-    """The records of a table that is stored column by column, as pandas does. Anything else is one record."""
-    columns = [dict(enumerate(value)) if isinstance(value, list) else value for value in document.values()]
-    if all(isinstance(column, dict) and column.keys() == columns[0].keys() for column in columns):
-        return [{key: column[row] for key, column in zip(document, columns, strict=True)} for row in columns[0]]
-    return [document]
+    if not isinstance(item, dict):
+        error = NotCaptions if number == 1 else CapzooError
+        raise error(f"{place(file.path, line)}: record {number} is not an object. Write it as {_EXAMPLE}.")
+    return item
 
 
 def _is_mapping(document: dict[str, Any]) -> bool:
@@ -91,3 +79,69 @@ def _is_mapping(document: dict[str, Any]) -> bool:
 
 def _keys_are_images(document: dict[str, Any]) -> bool:
     return all(is_file_name(key) or key.isdigit() for key in document)
+
+
+def has_records(document: Any, key: str, field: str) -> bool:
+    records = document.get(key) if isinstance(document, dict) else None
+    return isinstance(records, list) and any(isinstance(record, dict) and field in record for record in records)
+
+
+def _read_coco(file: CaptionFile, document: dict[str, Any]) -> None:
+    path, annotations = file.path, document["annotations"]
+    sample = [annotation for annotation in sampled(annotations) if isinstance(annotation, dict)]
+    columns = choose_columns(file, sample, "image_id")
+    paths = columns.captions
+    file.layout, file.other_columns = "coco", tuple(name for name in file.other_columns if name != "id")
+    listed = listed_images(path, document, file.options.image_column or "file_name")
+    for image in document.get("images") or ():
+        file.image(listed[id := _id(image, "id", path)], id=id, split=image.get("split"))
+    for number, annotation in enumerate(annotations, 1):
+        id = _id(annotation, "image_id", path)
+        if listed and id not in listed:
+            raise CapzooError(f'{path}: annotation number {number} is of image {id!r}, which "images" lacks. Add it.')
+        entry = file.entries.get(id) or file.image(id, id=id)
+        for split in pick(annotation, columns.split) if columns.split else ():
+            file.image(entry.name, id=id, split=split)
+        if len(annotation) <= 3 and paths == ("caption",) and type(annotation.get("caption")) is str:
+            file.add(entry, annotation["caption"])  # COCO has 600,000 such, and nothing in them to look into
+        else:
+            add_captions(file, entry, annotation, paths)
+
+
+def listed_images(path: Path, document: dict[str, Any], key: str = "file_name") -> dict[ImageId, str]:
+    """The file name of each id. References made only for scoring have none, and the id stands in."""
+    names: dict[ImageId, str] = {}
+    for image in document.get("images") or ():
+        id = _id(image, "id", path)
+        name = clean_name(str(image.get(key) or image.get("file_name") or image.get("filename") or id))
+        if names.setdefault(id, name) != name:
+            raise CapzooError(f"{path}: {names[id]} and {name} share the id {id!r}. Give each its own.")
+    return names
+
+
+def _read_karpathy(file: CaptionFile, document: dict[str, Any]) -> None:
+    path, dataset = file.path, document.get("dataset")
+    file.layout, file.dataset = "karpathy", dataset if isinstance(dataset, str) else None
+    file.caption_column = "sentences"
+    for number, image in enumerate(document["images"], 1):
+        sentences = image.get("sentences", []) if isinstance(image, dict) else None
+        if not isinstance(sentences, list) or not (image.get("filename") or "cocoid" in image):
+            raise CapzooError(f'{path}: image number {number} needs a "filename" and a list of "sentences". Add them.')
+        name = f"{image.get('filepath') or '.'}/{image.get('filename') or image['cocoid']}"
+        id = None if image.get("cocoid") is None else _id(image, "cocoid", path)
+        entry = file.image(name, split=image.get("split"), id=id)
+        if len(file.entries) < number:
+            raise CapzooError(f"{path}: {entry.name} is listed twice. Merge its sentences into one entry.")
+        entry.aliases = (("imgid", str(image["imgid"])),) if "imgid" in image else ()
+        for sentence in sentences:
+            if isinstance(sentence, dict) and ("raw" in sentence or isinstance(sentence.get("tokens"), list)):
+                sentence = sentence["raw"] if "raw" in sentence else " ".join(map(str, sentence["tokens"]))
+            file.add(entry, sentence)
+    file.drop_folders_from_ids()
+
+
+def _id(record: object, key: str, path: Path) -> ImageId:
+    value = record.get(key) if isinstance(record, dict) else None
+    if not isinstance(value, int | str) and not (isinstance(value, float) and value.is_integer()):
+        raise CapzooError(f'{path}: {record!r:.80} has no "{key}". Give it an integer or a string.')
+    return value if isinstance(value, str) else int(value)  # pandas may write 42.0

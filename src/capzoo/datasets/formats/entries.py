@@ -65,7 +65,8 @@ class CaptionFile:
     entries: dict[ImageId, CaptionedImage] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     columns: str = ""  # which were read, in words
-    caption_column: str = "caption"  # what --data.caption_column would call the one that was read
+    image_column: str = "image"  # as the options would call the two that were read
+    caption_column: str = "caption"
     other_columns: tuple[str, ...] = ()  # those with text or ids that were passed over
     split_hints: tuple[str, ...] = ()  # columns that look like a split, and were not read as one
     guessed: bool = False  # nothing but the look of the values says that they are captions
@@ -79,12 +80,9 @@ class CaptionFile:
         if isinstance(name, float) and name.is_integer():  # as pandas may write it
             name = int(name)
         if isinstance(name, bool) or not isinstance(name, str | int) or not (cleaned := clean_name(str(name))):
-            raise CapzooError(f"{place(self.path, line)}: a caption has no image name. Add it, or remove the caption.")
-        if (
-            "\\" in str(name)
-            and os.sep == "/"
-            and (self.options.results or os.path.isfile(self.path.parent / str(name)))
-        ):
+            raise self.error(line, "a caption has no image name. Add it, or remove the caption.")
+        backslash = "\\" in str(name) and os.sep == "/"
+        if backslash and (self.options.results or os.path.isfile(self.path.parent / str(name))):
             cleaned = unicodedata.normalize("NFC", str(name))  # the backslash may be part of the file's name
         if id is None:
             id = literal_id(cleaned) if self.options.results else image_id(cleaned)
@@ -94,10 +92,7 @@ class CaptionFile:
         if split is not None and not self.options.results and (stated := str(split).strip()):
             stated = split_named(re.sub(r"20\d\d$", "", stated)) or unicodedata.normalize("NFC", stated)
             if entry.split not in (None, stated):
-                raise CapzooError(
-                    f"{place(self.path, line)}: {cleaned} is in two splits, {entry.split} and {stated}. "
-                    "Keep each image in one."
-                )
+                raise two_splits(place(self.path, line), cleaned, entry.split, stated)
             entry.split = stated
         return entry
 
@@ -106,14 +101,11 @@ class CaptionFile:
         if not self.options.results and str(caption) in ("None", "nan"):
             caption = ""
         if not isinstance(caption, str):
-            raise CapzooError(
-                f"{place(self.path, line)}: a caption of {entry.name} is {caption!r:.40}, not text. Make it a string."
-            )
+            raise self.error(line, f"a caption of {entry.name} is {caption!r:.40}, not text. Make it a string.")
         text = unicodedata.normalize("NFC", " ".join(caption.split()))
         if len(text) > MAX_CAPTION_CHARACTERS:
-            raise CapzooError(
-                f"{place(self.path, line)}: a caption of {entry.name} has {len(text):,} characters, and the limit is "
-                f"{MAX_CAPTION_CHARACTERS:,}. Shorten or remove it."
+            raise self.error(
+                line, f"{entry.name}'s caption is too long: the limit is {MAX_CAPTION_CHARACTERS:,} characters."
             )
         if self.options.results or not _NO_CAPTION.fullmatch(text):
             entry.captions.append(text)
@@ -127,6 +119,9 @@ class CaptionFile:
             self.entries = short
             for id, entry in short.items():
                 entry.id = id
+
+    def error(self, line: int | None, text: str) -> CapzooError:
+        return CapzooError(f"{place(self.path, line)}: {text}")
 
     def note(self, text: str) -> None:
         self.notes.append(f"{self.path}: {text}")
@@ -152,15 +147,14 @@ class CaptionFile:
             self.note(f"left out {self.rejected:,} captions that are marked as rejected, precanned or cancelled.")
         if all(len(own) > 2 and all(text.isascii() and " " not in text for text in own) for own in first):
             self.note(f"every caption is one word ({some(first[0])}). If they are a caption's words, join them.")
-        openers = [own[0] for own in first if len(own) > 1 and own[0] != own[1]]
-        repeated = len(set(openers)) == 1 and len({own[-1] for own in first}) > 2
-        if len(prompts := openers if repeated else list(filter(_PROMPT.search, openers))) * 2 > len(first):
-            self.note(
-                f"each image's first caption looks like a prompt, as {prompts[0][:60]!r} does. To read only the "
-                "answer of a list [question, answer], add .1 to its name, as in --data.caption_column text.1."
-            )
+        if sum(len(own) > 1 and bool(_PROMPT.search(own[0])) for own in first) * 2 > len(first):
+            self.note(f"first captions look like prompts; --data.caption_column {self.caption_column}.1 skips them.")
         return self
 
 
 def place(path: Path, line: int | None) -> str:
     return f"{path}, line {line}" if line else str(path)
+
+
+def two_splits(where: str, image: ImageId, one: str | None, other: str) -> CapzooError:
+    return CapzooError(f"{where}: {image} is in two splits, {one} and {other}. Keep each image in one.")

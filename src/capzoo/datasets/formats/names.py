@@ -9,29 +9,19 @@ ImageId = int | str
 IMAGE_SUFFIXES = tuple(".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .gif .avif .heic .heif .hif".split())
 RAW_SUFFIXES = tuple(".dng .raw .cr2 .cr3 .crw .nef .nrw .arw .raf .orf .rw2 .pef .srw".split())
 # Pictures that are not read: cameras' raw files, drawings, editors' documents, and rare formats.
-OTHER_PICTURES = RAW_SUFFIXES + tuple(
-    ".svg .eps .psd .xcf .jxl .jxr .jp2 .j2k .mpo .apng .ico .tga .pcx .ppm .pgm .pbm .pnm .qoi "
-    ".dds .exr .hdr .dcm".split()
-)
+OTHER_PICTURES = RAW_SUFFIXES + tuple(".svg .eps .psd .xcf .jxl .jp2 .mpo .ico .tga .ppm .pgm .exr .hdr .dcm".split())
 # COCO pads its ids, all under a million, to 12 digits. Asking for the zeros keeps timestamps out.
 _COCO_NAME = re.compile(r"(?:.*/)?(?:COCO_[a-z]+\d{4}_)?000000(\d{6})(?:\.jpe?g)?", re.IGNORECASE)
 _FLICKR8K_NAME = re.compile(r"\d+_[0-9a-f]{10}\.jpg")
 _FLICKR30K_NAME = re.compile(r"[1-9]\d{4,9}\.jpg")
 _INTEGER = re.compile(r"0|[1-9][0-9]{0,17}")
-_SPLIT_WORDS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-    **dict.fromkeys(("eval", "evaluation"), "eval"),  # val beside a test split, and else test
-    "restval": "restval",
-}
+_SPLIT_WORDS = {word: word for word in ("train", "val", "test", "restval", "eval")}  # eval is val or test
+_SPLIT_WORDS |= {"training": "train", "testing": "test", "evaluation": "eval"}
+_SPLIT_WORDS |= dict.fromkeys(("valid", "validation", "validate", "dev"), "val")
 _NUMBERING = re.compile(r"(?:#[A-Za-z][\w-]*)?#\d+$")  # dog.jpg#0, or dog.jpg#zhc#0 with a language
 SPLIT_HINT = re.compile(r"split|(?<![a-z])k?folds?(?![a-z])|partition|hold.?out|train.?(val|test)", re.IGNORECASE)
 _LOCAL_FILES = "/data/local-files/?d="  # how Label Studio links to a file on disk
-URL_REMEDY = (
-    "its images are URLs, and capzoo downloads no photos. Download them with their captions, as "
-    "`img2dataset --output_format files` does, and name the folder that it writes."
-)
+URL_REMEDY = "its images are URLs, and capzoo downloads no photos. Download them with img2dataset, and name its folder."
 
 
 def is_image_name(name: str) -> bool:

@@ -54,8 +54,8 @@ def pick(value: Any, path: str, rejected: list[Any] | None = None) -> list[Any]:
             return pick(value[int(head)], rest, rejected) if -len(value) <= int(head) < len(value) else []
         if head and (own := [item for item in value if _role(item) == plain(head)]):
             return pick(own if own[0].keys().isdisjoint(_ROLE_KEYS) else own[0], rest, rejected)
-        if not path and value and all(map(_is_tokenised, value)):
-            return [" ".join(words) for words in value]
+        if not path and all(type(item) is list and " " not in "".join(map(str, item)) for item in value):
+            return [" ".join(map(str, words)) for words in value]  # each caption is a list of its words
         return [found for item in value for found in pick(item, path, rejected)]
     if isinstance(value, dict) and rejected is not None and is_rejected(value):
         rejected.append(value)
@@ -83,11 +83,6 @@ def leaves(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, 
             yield from leaves(item, (*path, role) if role and role not in item else path)
     else:
         yield path, None if value == [] else value
-
-
-def _is_tokenised(item: Any) -> bool:
-    """Whether an item of a list is one caption's words."""
-    return isinstance(item, list) and all(isinstance(word, str) and " " not in word for word in item)
 
 
 def _role(item: Any) -> str | None:

@@ -25,10 +25,7 @@ UNREAD = tuple(
     ".xml .xmp .html .yaml .yml .toml .pkl .pickle .pt .pth .mat .npy .npz .h5 .hdf5 .arrow .feather .tfrecord .db "
     ".sqlite .doc .docx .rtf .pdf .numbers".split()
 )
-ALIGNED_REMEDY = (
-    "Captions that are aligned line by line with a list of images are not read: join the two files, as in "
-    "`paste images.txt captions.de > captions.tsv`."
-)
+ALIGNED = "Captions aligned line by line with a list of images need `paste images.txt captions.de > captions.tsv`."
 MOST_TITLE_LINES = 20
 FLICKR8K_STRAY = "2258277193_586949ec62.jpg.1"  # captioned in the original release, which has no such image
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
@@ -47,10 +44,7 @@ def read_caption_file(path: Path, options: Options) -> CaptionFile:
     elif suffix in SHARD_SUFFIXES:
         read_shard(file)
     elif _JSON_START.match(text := decoded(read_bytes(path), path, options.encoding, file.notes)) or suffix in JSON:
-        try:
-            read_json(file, parse_json_values(text, path))
-        except RecursionError:
-            raise NotCaptions(f"{path}: JSON nested too deeply. Is this the right file?") from None
+        read_json(file, parse_json_values(text, path))
     else:
         _read_lines(file, text)
     file.entries.pop(FLICKR8K_STRAY, None)
@@ -86,11 +80,8 @@ def _read_lines(file: CaptionFile, text: str) -> None:
     if table := table_of_ids(lines, filled, file.options):
         return read_table(file, lines, table)
     if filled:
-        raise NoImages(
-            f"{file.path}: found no captions in it, and it starts with {lines[filled[0]].strip()[:60]!r}. Give it the "
-            f"header 'image,caption' and rows such as 'dog.jpg,A dog runs.', or name it after its one photo. "
-            + ALIGNED_REMEDY
-        )
+        remedy = f"Give it the header 'image,caption', or name it after its one photo. {ALIGNED}"
+        raise NoImages(f"{file.path}: found no captions in it, only {lines[filled[0]].strip()[:60]!r}. {remedy}")
 
 
 def _read_sheets(path: Path, options: Options) -> CaptionFile:

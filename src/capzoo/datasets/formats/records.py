@@ -5,10 +5,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from capzoo.datasets.formats.columns import KEY, Columns, choose_columns, names_captions
-from capzoo.datasets.formats.entries import CaptionedImage, CaptionFile, NotCaptions, place
+from capzoo.datasets.formats.entries import CaptionedImage, CaptionFile, NotCaptions
 from capzoo.datasets.formats.names import URL_REMEDY, image_name, is_image_name, is_url, literal_id
 from capzoo.datasets.formats.nested import BrokenList, is_rejected, pick, truth
-from capzoo.errors import CapzooError
 
 
 class Record(NamedTuple):
@@ -26,14 +25,10 @@ def read_records(file: CaptionFile, records: Sequence[Record], image: str | None
 def add_records(file: CaptionFile, records: Iterable[Record], columns: Columns) -> None:
     several = 0
     for number, (values, line, split, path) in enumerate(records, 1):
-        id, text = values.get(columns.image), values.get(columns.captions[0]) if columns.captions else None
-        if len(values) == 2 and type(id) is int and type(text) is str and text[:1].isalpha() and "[" not in text:
-            file.add(file.image(id, line, split=split), text, line)  # COCO's results have nothing to look into
-            continue
         try:
             name, *more = [values[KEY]] if columns.image == KEY else pick(values, columns.image) or [None]
             if name is None:
-                raise CapzooError(f"{place(file.path, line)}: record {number} has no {columns.image!r}. Add it.")
+                raise file.error(line, f"record {number} has no {columns.image!r}. Add it.")
             if isinstance(name, str) and columns.image not in (KEY, "image_id"):
                 name = image_name(name)
             if columns.folder and (folder := values.get(columns.folder)):
@@ -47,19 +42,15 @@ def add_records(file: CaptionFile, records: Iterable[Record], columns: Columns) 
             several += bool(more)
             add_captions(file, entry, values, columns.captions, line)
             if file.options.results and not entry.captions and not path and not is_rejected(values):
-                raise CapzooError(f"{place(file.path, line)}: record {number} has no {columns.captions[0]!r}. Add it.")
+                raise file.error(line, f"record {number} has no {columns.captions[0]!r}. Add it.")
         except BrokenList as cell:
-            raise CapzooError(
-                f"{place(file.path, line)}: record {number} holds {str(cell)[:40]!r}, a list that is cut short or "
-                'wrongly quoted. Write it as ["A dog.", "A brown dog."].'
-            ) from None
+            raise file.error(line, f'{str(cell)[:40]!r} is a broken list. Write it as ["A dog.", "A pup."].') from None
     if columns.bare_ids and not file.options.results:
         file.drop_folders_from_ids()
     if several:
         file.note(f"{several:,} records name several images, such as a second view. Only the first of each is used.")
     if urls := [entry.name for entry in file.entries.values() if is_url(entry.name) and not file.options.results]:
-        # A URL will do as an id in a column that is called so, or if it ends in the name of a downloaded file.
-        if not file.options.image_column and not all(map(is_image_name, urls)) and "url" in columns.image.lower():
+        if "url" in columns.image.lower() and not (file.options.image_column or all(map(is_image_name, urls))):
             raise NotCaptions(f"{file.path}: {URL_REMEDY}")
         file.note("its images are URLs. Nothing is downloaded, so photos are looked up by the URLs' file names.")
 

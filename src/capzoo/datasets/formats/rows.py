@@ -22,10 +22,13 @@ def read_rows(path: Path, lines: list[str], start: int, separator: str) -> Itera
     """Each row that is not blank. The lines keep their ends, which a quoted cell may hold."""
     # Flickr30k's captions are not quoted, but some open with a quotation mark and a space.
     opens_cell = re.compile(r'(^|\|) *"(?! )' if separator == "|" else rf'(^|{separator}) *"')
+    ends_in_list = re.compile(rf"""([^"\[]*)[{separator}] *(\[['"][^\]\t]*\])\s*$""")  # its quotes are its own
     index = start
     while index < len(lines):
         cells, used, quoted = lines[index].rstrip("\r\n").split(separator), 1, False
-        if '"' in lines[index] and opens_cell.search(lines[index]):
+        if listed := "[" in lines[index] and ends_in_list.match(lines[index]):
+            cells = [*listed[1].split(separator), listed[2]]
+        elif '"' in lines[index] and opens_cell.search(lines[index]):
             rest = (re.sub(r'" +(?=[\r\n]*$)', '"', lines[later]) for later in range(index, len(lines)))
             reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=True)
             try:

@@ -13,7 +13,6 @@ from capzoo.datasets.formats.names import image_name, is_url
 from capzoo.datasets.formats.nested import plain
 from capzoo.datasets.formats.records import Record, add_records
 from capzoo.datasets.formats.rows import Row, loose_cells, read_rows, unguarded
-from capzoo.errors import CapzooError
 
 SEPARATORS = "\t|;,"
 _SUFFIX = re.compile(r"\.\w{1,5}$")
@@ -120,9 +119,9 @@ class _RowReader:
             is_file = _SUFFIX.search(name) or is_url(name)
             if name and not is_file and (is_file_name(above) or (" " in name and len(row.cells) == 1)):
                 problem = f"expected an image name, {self.table.separator!r} and a caption, but found {name[:60]!r}"
-                raise self._refusal(row, f"{problem}. Mend or remove the line")
+                raise self.file.error(row.line, f"{problem}. Mend or remove the line.")
             if _MANGLED.fullmatch(name):
-                raise self._refusal(row, f"a spreadsheet has turned the image's id into {name}. Store ids as text")
+                raise self.file.error(row.line, f"a spreadsheet has turned the id into {name}. Store ids as text.")
             cells = list(self._fitted(row._replace(cells=list(map(unguarded, row.cells)))))
             # pandas writes 42.0 in a column that has a gap.
             cells[self.image] = above = re.sub(r"^(\d+)\.0+$", r"\1", unguarded(name)) or (above if merged else "")
@@ -141,22 +140,14 @@ class _RowReader:
             if runs_on and not plural and len(cells) > len(self.keys):
                 return [*cells[:last], separator.join(tail)]
         if len(cells) > len(self.keys):
-            header = (
-                "name every column in the header"
-                if self.table.has_header
-                else "add a header such as image,caption,notes"
-            )
             problem = f"{len(cells)} cells separated by {separator!r}, for {self.width} columns"
-            raise self._refusal(row, f"{problem}. Put each caption in quotes, and {header}")
+            raise self.file.error(row.line, f"{problem}. Put each caption in quotes, or add a header for each column.")
         if runs_on and separator == "," and not tail[0].startswith(" ") and tail[1].startswith(" "):
-            raise self._refusal(row, f"{tail[1].strip()[:30]!r} may be the rest of the caption. Put captions in quotes")
+            raise self.file.error(row.line, f"{tail[1].strip()[:30]!r} may be the caption's end. Put it in quotes.")
         # One row of Kaggle's Flickr30k lacks the separator after its number.
         if self.file.dataset == "flickr30k" and not tail and (lost := re.fullmatch(r"\s*(\d+)\s+(\S.*)", cells[-1])):
             return [*cells[:-1], lost[1], lost[2]]
         return cells + [""] * (len(self.keys) - len(cells))
-
-    def _refusal(self, row: Row, problem: str) -> CapzooError:
-        return CapzooError(f"{self.file.path}, line {row.line}: {problem}.")
 
 
 def _runs_on(before: str, after: str) -> bool:

@@ -8,7 +8,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from capzoo.errors import CapzooError
+from capzoo.errors import CapzooError, first_line
 
 _SPACE = re.compile(r"\s*")
 
@@ -34,22 +34,15 @@ def decoded(data: bytes, path: Path, encoding: str | None = None, notes: list[st
     # The first encoding that fits is taken: on short files the library's statistics reject good text.
     match = from_bytes(data, 1, 1, math.inf, cp_isolation=tried, preemptive_behaviour=False).best()
     if match is None or "\0" in (text := str(match)):
-        raise CapzooError(
-            f"{path}: not {encoding or 'UTF-8'} text, or it holds NUL characters. Save it as UTF-8, or name its "
-            "encoding with --data.encoding."
-        )
+        raise CapzooError(f"{path}: not {encoding or 'UTF-8'} text. Save it as UTF-8, or give --data.encoding.")
     if notes is not None and not encoding and match.encoding not in ("ascii", "utf_8"):
-        word = re.search(r"\w{0,10}[^\0-\x7f]\S{0,10}", text[:1_000_000])
-        notes.append(
-            f"{path} is not UTF-8, and was read as {match.encoding.replace('_', '-')}"
-            f"{f', as in {word[0]!r}' if word else ''}. If that is wrong, name its encoding with --data.encoding."
-        )
+        read_as = match.encoding.replace("_", "-")
+        notes.append(f"{path} is not UTF-8, and was read as {read_as}. If that is wrong, give --data.encoding.")
     return text.removeprefix("\ufeff")
 
 
 def parse_json(text: str, path: Path) -> Any:
-    values = parse_json_values(text, path)
-    if len(values) != 1:
+    if len(values := parse_json_values(text, path)) != 1:
         raise CapzooError(f"{path}: not valid JSON (it holds {len(values):,} values). Mend it or download it again.")
     return values[0][1]
 
@@ -63,27 +56,18 @@ def parse_json_values(text: str, path: Path) -> list[tuple[int, Any]]:
             value, position = _DECODER.raw_decode(text, position)
             values.append((line, value))
     except json.JSONDecodeError as error:
-        # A record that is cut short is noticed only on a later line.
-        cut = error.lineno > line and (values or path.suffix.lower() in (".jsonl", ".ndjson")) and text[previous] == "{"
-        where = f"line {line}, column 1" if cut else f"line {error.lineno}, column {error.colno}"
+        where = f"line {line}" if values else f"line {error.lineno}, column {error.colno}"
         near = text[max(error.pos - 10, 0) : error.pos + 15].strip()
         raise CapzooError(f"{path}, {where}: not valid JSON ({error.msg}, near {near!r}). Mend the file.") from None
-    except _RepeatedKey as error:
-        where = f"{path}, line {line}" if values else str(path)
-        raise CapzooError(f"{where}: the key {error} is repeated in one object. Keep one, or merge them.") from None
-    except (RecursionError, ValueError):
-        raise CapzooError(f"{path}: JSON nested too deeply, or with a huge number. Is this the right file?") from None
+    except (RecursionError, ValueError) as error:
+        raise CapzooError(f"{path}, from line {line}: not valid JSON ({first_line(error)}). Mend the file.") from None
     return values
-
-
-class _RepeatedKey(KeyError):
-    pass
 
 
 def _build_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     built = dict(pairs)
     if len(built) < len(pairs):
-        raise _RepeatedKey(Counter(key for key, _ in pairs).most_common(1)[0][0])
+        raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} is repeated")
     if "sentid" in built and "raw" in built:
         # A sentence of Karpathy's. Its tokens would be most of the memory, and only the raw text is used.
         return {"raw": built["raw"]}

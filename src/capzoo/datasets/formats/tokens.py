@@ -32,22 +32,20 @@ def read_tokens(file: CaptionFile, lines: list[str], start: int, bare_ids: bool 
     file.skipped_title(lines[:start])
     file.guessed, rows = bare_ids, []
     for number, line in enumerate(lines[start:], start + 1):
-        parsed = parse_token_line(line, bare_ids)
+        uncaptioned = (line.strip(), "", "") if is_image_name(line.strip()) else None
+        parsed = parse_token_line(line, bare_ids) or uncaptioned
         if line.strip() and (parsed is None or "\t" in parsed[2].strip()):
-            raise (NotCaptions if bare_ids else CapzooError)(
-                f"{file.path}, line {number}: expected 'image.jpg#0', a tab and a caption, but found "
-                f"{line.strip()[:60]!r}. Mend or remove the line, or add a header that names the columns."
-            )
+            problem = f"expected 'image.jpg#0', a tab and a caption, not {line.strip()[:60]!r}"
+            error = NotCaptions if bare_ids else CapzooError
+            raise error(f"{file.path}, line {number}: {problem}. Mend the line, or add a header for the columns.")
         if parsed:
             rows.append((number, parsed[0], parsed[1] or "caption", parsed[2].strip()))
     languages, wanted = list(dict.fromkeys(row[2] for row in rows)), file.options.caption_column
     if wanted not in languages and (wanted or len(languages) > 1):
         raise NotCaptions(f"{file.path}: has captions under {some(languages)}. Name one with --data.caption_column.")
     # A dash or a caption's number may stand before every caption. "2 dogs" may begin one, but "0" does not.
-    prefixes = {prefix[1] if (prefix := _PREFIX.match(row[3])) else "" for row in rows}
+    prefixes = {prefix[1] if (prefix := _PREFIX.match(row[3])) else "" for row in rows if row[3]}
     prefixed = "" not in prefixes and ("0" in prefixes or not all(map(str.isdigit, prefixes)))
-    if "" not in prefixes and not prefixed:
-        file.note("every caption starts with a number, which is kept. If it only counts them, write 'image.jpg#1'.")
     for number, name, language, caption in rows:
         caption = _PREFIX.sub("", caption, count=1) if prefixed else caption
         if quoted := _QUOTED.fullmatch(caption):

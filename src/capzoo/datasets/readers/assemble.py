@@ -52,18 +52,16 @@ def read_corpus(
     """
     root, captions = _existing(root, "--data.root"), _existing(captions, "--data.captions")
     images = _existing(images, "--data.images") if need_images or (images and images.is_dir()) else None
-    if (path := captions or root) is None:
-        raise CapzooError("No captions were named. Give --data.root, or --data.captions with --data.images.")
     if images and not images.is_dir():
         raise CapzooError(f"--data.images {images}: not a folder. Name the folder that holds the images.")
-    source = Source(root, path, images, Options(image_column, caption_column, encoding))
+    source = Source(root, captions, images, Options(image_column, caption_column, encoding))
     if not source.locate(strict=need_images) and need_images:
         raise _no_photos(source)
     splitter = source.split(_split_path(splits), restval, split_seed, may_draw)
     members = {name: sorted(part, key=lambda entry: id_order(entry.id)) for name, part in splitter.result().items()}
     used = [entry for part in members.values() for entry in part]
     _check_distinct(used, need_images)
-    if source.files[0].layout == "sidecars" and (unread := unread_pictures_note(path)):
+    if source.files[0].layout == "sidecars" and (unread := unread_pictures_note(source.files[0].path)):
         source.notes.append(unread)
     if swapped := [entry.name for entry in used if entry.name.lower().endswith(OTHER_PICTURES) and need_images]:
         source.notes.append(f"{some(swapped, 3)}: that format is not read, so photos of the same name are used.")
@@ -101,7 +99,7 @@ def read_captions(
     if split is not None and split_named(split) not in SPLITS:
         raise CapzooError(f"There is no split called {split!r}. Choose from {', '.join(SPLITS)}.")
     photos = Path(images) if images and Path(images).is_dir() else None
-    source = Source(path, _existing(captions, "--data.captions") or path, photos, options)
+    source = Source(path, _existing(captions, "--data.captions"), photos, options)
     if split and source.files[0].layout != "karpathy":  # folders may give the split, and copies share a drawn one
         source.locate(strict=False)
     splitter = source.split(_split_path(splits), restval, split_seed) if split else None
@@ -120,12 +118,10 @@ def read_references(path: Path) -> dict[ImageId, list[str]]:
 
 
 def _existing(path: str | Path | None, option: str) -> Path | None:
-    if path is None:
-        return None
-    path = Path(os.path.abspath(os.path.expanduser(path)))
-    if not path.exists():
-        raise CapzooError(f"{option} {path}: no such file or folder. Check the path.")
-    return path
+    found = None if path is None else Path(os.path.abspath(os.path.expanduser(path)))
+    if found and not found.exists():
+        raise CapzooError(f"{option} {found}: no such file or folder. Check the path.")
+    return found
 
 
 def _split_path(splits: str | Path | None) -> Path | None:
@@ -143,9 +139,8 @@ def _no_photos(source: Source) -> CapzooError:
         remedy = "Raw files and other such formats are not read: save each as a JPEG of the same name."
     elif not source.photos.photo_folders and source.photos.files((*ARCHIVES, ".tar")):
         remedy = "Unpack the archives there, with `tar xf` or `unzip` for example."
-    return CapzooError(
-        f"{root}: holds none of the images that {first.source.name} names, such as {first.name}. {remedy}"
-    )
+    wanted = f"the images that {first.source.name} names, such as {first.name}"
+    return CapzooError(f"{root}: holds none of {wanted}. {remedy}")
 
 
 def _check_distinct(entries: list[CaptionedImage], by_path: bool) -> None:
@@ -153,7 +148,6 @@ def _check_distinct(entries: list[CaptionedImage], by_path: bool) -> None:
     seen: dict[str, CaptionedImage] = {}
     for entry in entries:
         if (other := seen.setdefault(entry.path if by_path else region_key(entry.id), entry)) is not entry:
-            raise CapzooError(
-                f"{entry.where()}: {other.name} (id {other.id}) and {entry.name} (id {entry.id}) both lead to "
-                f"{entry.path if by_path else 'the same region features'}. Give each image one name of its own."
-            )
+            both = f"{other.name} (id {other.id}) and {entry.name} (id {entry.id})"
+            target = entry.path if by_path else "the same region features"
+            raise CapzooError(f"{entry.where()}: {both} both lead to {target}. Give each image one name of its own.")

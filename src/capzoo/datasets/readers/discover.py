@@ -9,28 +9,18 @@ from pathlib import Path
 from capzoo.datasets.folders import file_start
 from capzoo.datasets.formats import read
 from capzoo.datasets.formats.entries import CaptionFile, NotCaptions, Options
-from capzoo.datasets.formats.names import (
-    SPLIT_HINT,
-    dataset_of,
-    is_picture_name,
-    split_named,
-    split_within,
-)
+from capzoo.datasets.formats.names import SPLIT_HINT, dataset_of, is_picture_name, split_named, split_within
 from capzoo.datasets.readers.listing import Listing
 from capzoo.datasets.readers.regions import starts_as_features
 from capzoo.datasets.readers.sidecars import read_sidecars
 from capzoo.errors import CapzooError, some
 
-# The files of public datasets. Within a dataset the first kind that is present is read.
-_PUBLISHED = (
-    ("coco", r"dataset_coco\.json"),
-    ("coco", r"captions_(train|val)2014\.json"),
-    ("coco", r"captions_(train|val)2017\.json"),
-    ("flickr8k", r"dataset_flickr8k\.json"),
-    ("flickr8k", r"flickr8k\.token(\.txt)?"),
-    ("flickr30k", r"dataset_flickr30k\.json"),
-    ("flickr30k", r"results_20130124\.token(\.txt)?"),
-)
+# The files of public datasets. Karpathy's is preferred, and then the kind that is most complete.
+_PUBLISHED = {
+    "coco": ("dataset_coco.json", "captions_(train|val)2014.json", "captions_(train|val)2017.json"),
+    "flickr8k": ("dataset_flickr8k.json", "flickr8k.token(.txt)?"),
+    "flickr30k": ("dataset_flickr30k.json", "results_20130124.token(.txt)?"),
+}
 NEVER_CAPTIONS = re.compile(
     r"readme|licen[cs]e|requirements|dataset[-_](metadata|infos?|dict)\.json|\d+_stats\.json|sample_submission"
     r"|instances_|person_keypoints_|.*image_info|(expert|crowdflower)annotations|.*\.lemma\."
@@ -42,51 +32,49 @@ MOST_GUESSES = 20  # files that are tried although they show no sign of captions
 LARGE_FILE = 5_000_000  # bytes; a larger file is not tried without such a sign
 
 
-def read_folder(listing: Listing, photos: Listing, sidecars: list[Path], options: Options) -> list[CaptionFile]:
-    """The caption files of the one dataset in a folder, each marked with its split where its place gives one."""
+def read_folder(
+    listing: Listing, photos: Listing, sidecars: list[Path], options: Options, together: bool
+) -> list[CaptionFile]:
+    """The caption files of the one dataset in a folder. With `together`, they may name the same photos."""
     suffixes, beside = (*read.JSON, *read.BINARY, ".csv", ".tsv", ".txt", ".token"), set(sidecars)
     paths = [path for path in listing.files(suffixes) if path not in beside and not _is_other(path)]
-    search = _Search(listing.root, photos, options)
+    tars = [path for path in paths if path.suffix.lower() == ".tar"]
+    likely = [path for path in paths if path.suffix.lower() != ".tar" and _has_signs(path)]
+    search = _Search(photos, options)
     published = [] if options.image_column or options.caption_column else _published(paths, listing)
-    files = [read.read_caption_file(path, options) for path in published] or search.best(paths, len(sidecars) > 1)
-    if not files and sidecars:
+    files = [read.read_caption_file(path, options) for path in published] or search.nearest(likely)
+    if sidecars and all(file.guessed for file in files):
         return [read_sidecars(sidecars, listing, photos, options)]
+    unlikely = (path for path in paths if not _has_signs(path) and path.stat().st_size < LARGE_FILE)
     # A tar may be the download that was unpacked beside it, so it is the last resort.
-    if not (files := files or search.read([path for path in paths if path.suffix.lower() == ".tar"])):
+    if not (files := files or search.read(list(islice(unlikely, MOST_GUESSES))) or search.read(tars)):
         raise next(iter(search.refusals.values()), None) or _nothing_found(listing)
+    files = _one_dataset(files, listing.root, photos, together)
     used, notes = [file.path for file in files], files[0].notes
-    if len(sidecars) > 1:
-        notes.append(f"Reading {used[0]}, not the text files beside {len(sidecars):,} of the photos.")
     notes += [f"Passed over {path}, which has no captions." for path in search.refusals]
-    others = [path for path in paths if path not in search.failed and path.suffix != ".tar" and _has_signs(path)]
-    if others := _distinct([*used, *others])[len(used) :]:
-        names = some([path.relative_to(listing.root) for path in others])
-        notes.append(f"Reading {used[0]}, not {names}; --data.captions chooses another file.")
-    for file in files:
-        split = _split_of(file.path, listing.root, by_name=len(files) > 1)
-        for entry in file.entries.values() if split else ():
-            entry.split = entry.split or split
+    others = _distinct([*used, *(path for path in likely if path not in search.failed)])[len(used) :]
+    unused = [f"the text files beside {len(sidecars):,} of the photos"] * (len(sidecars) > 1)
+    if unused := unused + [os.path.relpath(path, listing.root) for path in others]:
+        notes.append(f"Reading {used[0]}, not {some(unused)}; --data.captions chooses another file.")
     return files
 
 
 class _Search:
-    def __init__(self, root: Path, photos: Listing, options: Options) -> None:
-        self.root, self.photos, self.options = root, photos, options
+    def __init__(self, photos: Listing, options: Options) -> None:
+        self.photos, self.options = photos, options
         self.failed: set[Path] = set()
         self.refusals: dict[Path, CapzooError] = {}  # of the files that were probably meant as captions
 
-    def best(self, paths: list[Path], has_sidecars: bool) -> list[CaptionFile]:
+    def nearest(self, paths: list[Path]) -> list[CaptionFile]:
         """The files nearest the top, so that results further down do not get in the way, with their namesakes."""
-        paths = [path for path in paths if path.suffix.lower() != ".tar"]
-        likely, guessed = sorted(filter(_has_signs, paths), key=_level), list[CaptionFile]()
-        for _, level in groupby(likely, _level):
+        guessed: list[CaptionFile] = []
+        for _, level in groupby(sorted(paths, key=_level), _level):
             names = {_SHARD.sub("", path.name) for path in level}
-            files = self.read([path for path in likely if _SHARD.sub("", path.name) in names])
+            files = self.read([path for path in paths if _SHARD.sub("", path.name) in names])
             if sure := [file for file in files if not file.guessed]:
-                return self._one_dataset(sure)
+                return sure
             guessed = guessed or files
-        rest = [path for path in paths if not _has_signs(path) and path.stat().st_size < LARGE_FILE]
-        return [] if has_sidecars else self._one_dataset(guessed or self.read(rest[:MOST_GUESSES]))
+        return guessed
 
     def read(self, paths: list[Path]) -> list[CaptionFile]:
         files = []
@@ -108,28 +96,26 @@ class _Search:
         if any(map(is_picture_name, names)) or (_has_signs(file.path) and not file.guessed):
             return True
         photos = self.photos.photos
-        return any(map(photos.has_stem, names)) or (not photos.entries and all(re.search(r"\d", n) for n in names))
-
-    def _one_dataset(self, files: list[CaptionFile]) -> list[CaptionFile]:
-        """Files belong together if they are shards or splits, or of one form and about different photos."""
-        splits = {file.path: _split_of(file.path, self.root, by_name=True) for file in files}
-        if len(set(splits.values())) < 2 and all(_contents(file) == _contents(files[0]) for file in files[1:]):
-            return files[:1]  # one dataset, saved in several formats
-        if not all(splits.values()):
-            if len({(file.columns, file.path.suffix) for file in files}) > 1 or len(set(splits.values())) == 2:
-                raise _ambiguous(self.root, list(splits))
-            files = [file for file in files if splits[file.path]] or files
-        homes = {home for own in self.photos.photo_folders for home in (own, *own.parents)}  # each may have a 1.jpg
-        owners: dict[object, CaptionFile] = {}
-        for file in (file for file in files if file.layout != "shard" and not _SHARD.search(file.path.name)):
-            scope = splits[file.path], file.path.parent in homes and file.path.parent
-            if any(owners.setdefault((scope, entry.name), file) is not file for entry in file.entries.values()):
-                raise _ambiguous(self.root, list(splits))
-        return files
+        return any(map(photos.matches, names)) or (not photos.entries and all(re.search(r"\d", n) for n in names))
 
 
-def _contents(file: CaptionFile) -> dict[object, object]:
-    return {id: (entry.split, entry.path, entry.captions) for id, entry in file.entries.items()}
+def _one_dataset(files: list[CaptionFile], root: Path, photos: Listing, together: bool) -> list[CaptionFile]:
+    """Files belong together if they are shards or splits, or of one form and about different photos."""
+    splits = {file.path: _split_of(file.path, root, by_name=len(files) > 1) for file in files}
+    if not all(splits.values()):
+        if len({(file.columns, file.path.suffix) for file in files}) > 1 or len(set(splits.values())) == 2:
+            raise _ambiguous(root, list(splits))
+        files = [file for file in files if splits[file.path]] or files
+    homes = {home for own in photos.photo_folders for home in (own, *own.parents)}  # each may have a 1.jpg
+    owners: dict[object, CaptionFile] = {}
+    for file in files:
+        may_repeat = together or len(files) == 1 or file.layout == "shard" or _SHARD.search(file.path.name)
+        scope = splits[file.path], file.path.parent in homes and file.path.parent
+        for entry in file.entries.values():
+            entry.split = entry.split or scope[0]
+            if not may_repeat and owners.setdefault((scope, entry.name), file) is not file:
+                raise _ambiguous(root, list(splits))
+    return files
 
 
 def _level(path: Path) -> tuple[int, bool]:
@@ -152,13 +138,12 @@ def _has_signs(path: Path) -> bool:
 
 def _published(paths: list[Path], listing: Listing) -> list[Path]:
     found: dict[str, list[Path]] = {}
-    for dataset, pattern in _PUBLISHED:
-        own, earlier = _distinct([p for p in paths if re.fullmatch(pattern, p.name.lower())]), found.get(dataset, [])
-        if len(own) > len(earlier) and not any(path.name.lower().startswith("dataset_") for path in earlier):
-            found[dataset] = own
+    for dataset, patterns in _PUBLISHED.items():
+        karpathy, *own = (_distinct([p for p in paths if re.fullmatch(name, p.name.lower())]) for name in patterns)
+        found[dataset] = karpathy or max(own, key=len)
     # Karpathy's archive has the JSON of all three datasets, and the images tell which is meant.
     pictured = {dataset_of(name) for names in listing.folders.values() for name in names[:100]}
-    meant = [own for dataset, own in found.items() if dataset in pictured] or list(found.values())
+    meant = [own for dataset, own in found.items() if own and dataset in pictured] or [*filter(None, found.values())]
     if len(meant) > 1 or any(len({path.name.lower() for path in own}) < len(own) for own in meant):
         raise _ambiguous(listing.root, [path for own in meant for path in own])
     return meant[0] if meant else []
@@ -186,15 +171,14 @@ def _distinct(paths: list[Path]) -> list[Path]:
 def _ambiguous(root: Path, paths: list[Path]) -> CapzooError:
     return CapzooError(
         f"{root} holds several caption files ({some([os.path.relpath(path, root) for path in paths])}) that differ in "
-        "form or name the same photos. Point --data.root at one dataset's folder, or choose one with --data.captions."
+        "form or name the same photos. Name one with --data.captions, or their folder to read those of one form."
     )
 
 
 def _nothing_found(listing: Listing) -> CapzooError:
     paths = [path for path in listing.files(("",)) if not is_picture_name(path.name)]
     among = f" among {some([path.relative_to(listing.root) for path in paths], 10)}" if paths else ""
-    remedy = "Name the folder that holds both the images and their captions, or the file with --data.captions."
-    if sum(path.suffix.lower() not in (*read.JSON, ".md") for path in paths) > 1:
-        remedy += f" {read.ALIGNED_REMEDY}"
-    remedy = next(filter(None, map(read.unread_format, paths)), remedy)
+    remedy = next(filter(None, map(read.unread_format, paths)), None) or (
+        f"Name the folder of both the images and their captions, or the file with --data.captions. {read.ALIGNED}"
+    )
     return CapzooError(f"{listing.root}: no caption file found{among}. {remedy}")

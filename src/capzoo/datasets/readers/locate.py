@@ -15,9 +15,7 @@ from capzoo.datasets.readers.matching import Match, Name, closest
 from capzoo.errors import CapzooError, some
 
 _ABSOLUTE = re.compile(r"/|~|[A-Za-z]:/")
-_ANY_PHOTOS = re.compile(
-    r"(im(age|g)|photo|pic(ture)?|file|upload|data(set)?|media)s?|\.\."
-)  # folders that say no more
+_ANY_PHOTOS = re.compile(r"(im(age|g)|photo|pic(ture)?|file|upload|data(set)?|media)s?|\.\.")  # say no more than that
 
 
 class Locator:
@@ -34,10 +32,10 @@ class Locator:
         """Where each image is or, if it is missing, where it should be."""
         entries = list(entries)
         paths = [entry.path or self._as_stated(entry) for entry in entries]
-        # Where most of a file's photos are in their place, the others are missing, and not those of another folder.
+        # Where most of a file's photos are in their place, the others are missing, unless a folder was named to search.
         lead: Counter[tuple[Path, bool]] = Counter()
         for entry, path in zip(entries, paths, strict=True):
-            lead[_group(entry)] += 1 if path else -1
+            lead[_group(entry)] += 1 if path and self.beside_captions else -1
         moved = {i: entry for i, entry in enumerate(entries) if not paths[i] and lead[_group(entry)] <= 0}
         anchored = {_group(entry) for entry, path in zip(entries, paths, strict=True) if path and "/" in entry.name}
         taken = set(paths)
@@ -71,9 +69,8 @@ class Locator:
             folders, group = Name.of(entry.name).folders, _group(entry)
             free = _ABSOLUTE.match(entry.name) or not self.beside_captions or not self.strict
             matches = self.listing.photos.matches(entry.name)
-            if best := closest(
-                [m for m in matches if free or not m.conflict or _ANY_PHOTOS.fullmatch(folders[m.shared])]
-            ):
+            matches = [m for m in matches if free or not m.conflict or _ANY_PHOTOS.fullmatch(folders[m.shared])]
+            if best := closest(matches):
                 own = len(folders) - best[0].shared
                 fitting[index] = best, group, own
                 if folders:

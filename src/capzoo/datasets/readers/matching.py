@@ -1,19 +1,14 @@
 """Look an image up by name, as a caption file, a split list or a results file may write it."""
 
+import re
 from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
 from capzoo.datasets.formats.entries import CaptionedImage
-from capzoo.datasets.formats.names import (
-    ImageId,
-    base_name,
-    clean_name,
-    coco_id,
-    is_image_name,
-    is_picture_name,
-    is_url,
-)
+from capzoo.datasets.formats.names import ImageId, base_name, clean_name, coco_id, is_image_name, is_picture_name
+
+_SITE = re.compile(r"^\s*\w{2,5}://.*/")  # of a URL, only the file's name is kept
 
 
 class Name(NamedTuple):
@@ -24,7 +19,7 @@ class Name(NamedTuple):
     @classmethod
     def of(cls, text: str) -> "Name":
         """Case, slashes and the form of accents make no difference. A COCO image has one stem under all its names."""
-        *folders, last = clean_name(base_name(text) if is_url(text) else text).lower().replace("\r", "\n").split("/")
+        *folders, last = clean_name(_SITE.sub("", text)).lower().replace("\r", "\n").split("/")
         if (number := coco_id(last)) is not None:
             return cls((), str(number), "coco")
         stem, _, suffix = last.rpartition(".") if is_picture_name(last) else (last, "", "")
@@ -75,9 +70,6 @@ class Finder:
         for entry in self.entries.values():
             index.setdefault(Name.of(entry.name).stem, []).append(entry)
         return index
-
-    def has_stem(self, text: str) -> bool:
-        return Name.of(text).stem in self._by_stem
 
 
 def closest(matches: list[Match]) -> list[Match]:

@@ -5,7 +5,6 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,7 +26,6 @@ _WIDTH_KEYS, _HEIGHT_KEYS = ("image_w", "img_w", "width"), ("image_h", "img_h", 
 _BOTTOM_UP = ("image_id", "image_w", "image_h", "num_boxes", "boxes", "features")
 # LXMERT's height comes first, and four columns of labels and confidences follow the size.
 _LXMERT = ("image_id", "image_h", "image_w", "", "", "", "", "num_boxes", "boxes", "features")
-_LONGEST_ROW = MAX_REGIONS * (MAX_FEATURE_WIDTH + 10) * 4 * 4 // 3 + 4096  # float32 in base64
 
 
 class Regions(NamedTuple):
@@ -42,8 +40,7 @@ def region_key(name: str | int) -> str:
     for suffixes in (ARRAY_SUFFIXES, IMAGE_SUFFIXES):
         if key.lower().endswith(suffixes):
             key = key.rpartition(".")[0]
-    numbered = _NUMBERED.fullmatch(key)
-    return numbered[1] if numbered else key
+    return numbered[1] if (numbered := _NUMBERED.fullmatch(key)) else key
 
 
 def region_files(path: Path) -> list[Path]:
@@ -55,27 +52,18 @@ def region_files(path: Path) -> list[Path]:
         if shards := [file for file in siblings if file.stem == path.name and _TSV.fullmatch(file.name)]:
             return sorted(shards)
         raise CapzooError(f"--data.features {path}: no such file or folder. Check the path.")
-    folders = list(walk(path))
-    tables = [Path(folder, name) for folder, names in folders for name in names if _TSV.fullmatch(name)]
-    tables = [table for table in tables if starts_as_features(file_start(table))]  # captions may be TSV too
-    arrays = [(folder, name) for folder, names in folders for name in names if name.lower().endswith(ARRAY_SUFFIXES)]
-    if not tables and not arrays:
-        tables = [Path(folder, name) for folder, names in folders for name in names if name.lower().endswith(_HDF5)]
-    if tables and arrays:
-        raise CapzooError(
-            f"--data.features {path}: holds both TSV features ({tables[0].name}) and arrays ({arrays[0][1]}). "
-            "Name the TSV file, or a folder with one kind."
-        )
-    if not tables and not arrays:
-        raise CapzooError(f"--data.features {path}: no .tsv, .hdf5, .npz or .npy features found. Name their folder.")
-    seen: dict[str, tuple[str, str]] = {}
+    files = [Path(folder, name) for folder, names in walk(path) for name in names]
+    tables = [file for file in files if _TSV.fullmatch(file.name) and starts_as_features(file_start(file))]
+    arrays = [file for file in files if file.suffix.lower() in ARRAY_SUFFIXES]
+    found = tables + arrays or [file for file in files if file.suffix.lower() in _HDF5]
+    if not found or (tables and arrays):
+        held = f"both {tables[0].name} and {arrays[0].name}" if found else "no .tsv, .hdf5, .npz or .npy features"
+        raise CapzooError(f"--data.features {path}: holds {held}. Name a file, or a folder with one kind of them.")
+    seen: dict[str, Path] = {}
     for array in arrays:  # features, boxes and pooled vectors are often kept in sibling folders under the same names
-        if (other := seen.setdefault(region_key(array[1]), array)) is not array:
-            raise CapzooError(
-                f"{Path(*other)} and {Path(*array)} are of the same image. "
-                "Point --data.features at a folder with one file per image."
-            )
-    return sorted(tables) + [Path(*array) for array in sorted(arrays)]
+        if (other := seen.setdefault(region_key(array.name), array)) is not array:
+            raise CapzooError(f"{other} and {array} are of the same image. Name one folder with --data.features.")
+    return sorted(found)
 
 
 def read_regions(file: Path) -> Iterator[Regions]:
@@ -91,9 +79,8 @@ def read_regions(file: Path) -> Iterator[Regions]:
         else:
             yield from _read_tsv(file)
     except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise CapzooError(
-            f"{file}: damaged, or not plain arrays; pickles are never loaded ({first_line(error)}). Download it again."
-        ) from None
+        problem = f"damaged, or not plain arrays; pickles are never loaded ({first_line(error)})"
+        raise CapzooError(f"{file}: {problem}. Download it again.") from None
 
 
 def count_values(files: list[Path], first: Regions) -> int:
@@ -133,75 +120,46 @@ def _first(arrays: Mapping[str, Any], keys: Sequence[str]) -> Any:
     return next((arrays[key] for key in keys if key in arrays), None)
 
 
+def _read_tsv(file: Path) -> Iterator[Regions]:
+    width = 0
+    with file.open(encoding="utf-8-sig") as stream:
+        for number, line in enumerate(stream, 1):
+            where, cells = f"{file}, line {number}", [cell.strip(' "') for cell in line.strip().split("\t")]
+            columns = _LXMERT if len(cells) == len(_LXMERT) else _BOTTOM_UP
+            header = [cell.lower().replace("img_", "image_") for cell in cells[:3]]
+            if cells == [""] or header == list(columns[:3]):
+                continue
+            try:
+                row = dict(zip(columns, cells, strict=True))
+                _check_size(count := int(row["num_boxes"]), 1, where)
+                arrays: dict[str, Any] = {key: _floats(row[key]).reshape(count, -1) for key in ("boxes", "features")}
+                arrays |= {key: float(row[key]) for key in ("image_w", "image_h")}
+                if (own := arrays["features"].shape[1]) != (width := width or own):  # a cut may fall between values
+                    raise ValueError(f"{own:,} values a region, where earlier rows have {width:,}")
+            except ValueError as error:
+                problem = f"the row is cut short, or its columns are not {', '.join(_BOTTOM_UP)} or LXMERT's"
+                raise CapzooError(f"{where}: {problem} ({first_line(error)}). Download the file again.") from None
+            yield _from_arrays(row["image_id"], arrays, where)
+
+
+def _floats(cell: str) -> np.ndarray:
+    """Python 3 ports of the extractor write the repr of the bytes."""
+    return np.frombuffer(bytearray(base64.b64decode(cell.removeprefix("b'").rstrip("'"), validate=True)), dtype="<f4")
+
+
+def _check_size(regions: int, width: int, where: str) -> None:
+    if regions < 1 or width < 1:
+        raise CapzooError(f"{where}: the image has no regions. Extract at least one, or leave the image out.")
+    if regions > MAX_REGIONS or width > MAX_FEATURE_WIDTH:
+        raise CapzooError(f"{where}: the limit is {MAX_REGIONS:,} regions of {MAX_FEATURE_WIDTH:,} values. Keep fewer.")
+
+
 def _from_arrays(name: str, arrays: Mapping[str, Any], where: str) -> Regions:
     features, boxes, *sides = (_first(arrays, keys) for keys in (_FEATURE_KEYS, _BOX_KEYS, _WIDTH_KEYS, _HEIGHT_KEYS))
     if features is None:
         raise CapzooError(f"{where}: has the arrays {some(list(arrays))}. Save the features as 'feat'.")
-    _check_shape((int(np.prod(features.shape[:-1])), *features.shape[-1:]), where)
-    size = [float(np.asarray(side).item()) for side in sides if side is not None]
-    return _checked(name, np.array(features), None if boxes is None else np.array(boxes), size, where)
-
-
-def _read_tsv(file: Path) -> Iterator[Regions]:
-    width, header = 0, None
-    with file.open(encoding="latin-1") as stream:  # text mode knows every line end, and Latin-1 keeps the bytes
-        for number, text in enumerate(iter(partial(stream.readline, _LONGEST_ROW), ""), 1):
-            where, line = f"{file}, line {number}", text.encode("latin-1")
-            if len(line) == _LONGEST_ROW:
-                raise CapzooError(f"{where}: longer than {MAX_REGIONS:,} regions can be. Keep fewer regions.")
-            cells = [cell.strip(b' "') for cell in line.strip().split(b"\t")]
-            if b"num_boxes" in line[:200].lower():
-                header = [cell.decode("utf-8-sig", "replace").lower().replace("img_", "image_") for cell in cells]
-            if cells == [b""] or b"num_boxes" in line[:200].lower():
-                continue
-            named = header if header and set(header) >= set(_BOTTOM_UP) else None
-            regions = _parse_row(cells, named or (_LXMERT if len(cells) == len(_LXMERT) else _BOTTOM_UP), where)
-            width = width or regions.features.shape[1]
-            if regions.features.shape[1] != width:  # a cut can leave a whole number of values for each region
-                raise CapzooError(
-                    f"{where}: {regions.features.shape[1]:,} values a region, where earlier rows have {width:,}. "
-                    "The row may be cut short: download the file again."
-                )
-            yield regions
-
-
-def _parse_row(cells: list[bytes], columns: Sequence[str], where: str) -> Regions:
-    cut = CapzooError(
-        f"{where}: the row is cut short or is neither bottom-up attention's ({', '.join(_BOTTOM_UP)}) nor "
-        "LXMERT's. Download the file again."
-    )
-    try:
-        name, width, height, count, boxes, features = map(
-            dict(zip(columns, cells, strict=True)).__getitem__, _BOTTOM_UP
-        )
-        size, regions, image = (float(width), float(height)), int(count), name.decode("utf-8-sig").strip()
-        _check_shape((regions, 1), where)
-        box_values = _floats(boxes).reshape(regions, 4)
-        values = _floats(features).reshape(regions, -1)
-    except ValueError:
-        raise cut from None
-    _check_shape(values.shape, where)
-    return _checked(image, values, box_values, size, where)
-
-
-def _floats(cell: bytes) -> np.ndarray:
-    if cell.startswith(b"b'"):  # Python 3 ports of the extractor write the repr of the bytes
-        cell = cell[2:-1]
-    return np.frombuffer(bytearray(base64.b64decode(cell, validate=True)), dtype="<f4")
-
-
-def _check_shape(shape: tuple[int, ...], where: str) -> None:
-    regions, width = shape
-    if regions < 1 or width < 1:
-        raise CapzooError(f"{where}: the image has no regions. Extract at least one, or leave the image out.")
-    if regions > MAX_REGIONS:
-        raise CapzooError(f"{where}: {regions:,} regions, and the limit is {MAX_REGIONS:,}. Keep fewer regions.")
-    if width > MAX_FEATURE_WIDTH:
-        raise CapzooError(f"{where}: {width:,} values a region, and the limit is {MAX_FEATURE_WIDTH:,}. Reduce them.")
-
-
-def _checked(name: str, features: np.ndarray, boxes: np.ndarray | None, size: Sequence[float], where: str) -> Regions:
-    shape = features.shape
+    _check_size(int(np.prod(features.shape[:-1])), int(np.prod(features.shape[-1:])), where)  # before it is read
+    features, shape = np.array(features), features.shape
     if len(shape) == 1 or (len(shape) == 3 and shape[0] in (1, shape[1])):  # one vector, a batch of one, a square grid
         features = features.reshape(-1, shape[-1])
     if features.ndim != 2:
@@ -212,10 +170,11 @@ def _checked(name: str, features: np.ndarray, boxes: np.ndarray | None, size: Se
         raise CapzooError(f"{where}: NaN or infinite values for image {name}. Extract its features again.")
     if boxes is not None and boxes.shape != (len(features), 4):
         raise CapzooError(f"{where}: boxes of shape {boxes.shape} for {len(features)} regions. Save (regions, 4).")
-    return Regions(name, features, None if boxes is None else _fractions(boxes, size))
+    return Regions(name, features, None if boxes is None else _fractions(np.array(boxes), sides))
 
 
-def _fractions(boxes: np.ndarray, size: Sequence[float]) -> np.ndarray | None:
+def _fractions(boxes: np.ndarray, sides: Sequence[Any]) -> np.ndarray | None:
+    size = [float(np.asarray(side).item()) for side in sides if side is not None]
     if boxes.max() > 1.01:  # pixels, which mean nothing without the picture's size
         if len(size) != 2 or not all(0 < side < np.inf for side in size):
             return None

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from capzoo.datasets.formats import names
-from capzoo.datasets.formats.entries import CaptionedImage, CaptionFile, Options
+from capzoo.datasets.formats.entries import CaptionedImage, CaptionFile, Options, two_splits
 from capzoo.datasets.formats.read import read_caption_file
 from capzoo.datasets.readers.discover import read_folder
 from capzoo.datasets.readers.listing import Listing
@@ -25,22 +25,40 @@ CHANCE_REPEATS = 4  # so many photos of a tiny dataset may have one caption with
 
 
 class Source:
-    """`path` is a caption file or a folder to look for them in, and `root` the dataset's folder, if that is known."""
+    """`root` and `captions` are each a caption file or a folder to look for them in. One is enough."""
 
-    def __init__(self, root: Path | None, path: Path, images: Path | None, options: Options) -> None:
+    def __init__(self, root: Path | None, captions: Path | None, images: Path | None, options: Options) -> None:
+        if (path := captions or root) is None:
+            raise CapzooError("No captions were named. Give --data.root, or --data.captions with --data.images.")
         self.listing = Listing(root if root and root.is_dir() else _dataset_folder(path))
         self.photos, self.sidecars = Listing(images) if images else self.listing, list[Path]()
         if path.is_dir():
             folder = self.listing if path == self.listing.root else Listing(path)
             photos = folder if folder is not self.photos and folder.photo_folders else self.photos
             self.sidecars = find_sidecars(folder, photos)
-            self.files = read_folder(folder, photos, self.sidecars, options)
+            self.files = read_folder(folder, photos, self.sidecars, options, together=captions is not None)
         else:
             self.files = [read_caption_file(path, options)]
-        self.notes = _gathered([file.notes for file in self.files])
+        noted = [file.notes for file in self.files if file.notes]  # a thousand shards would each say the same
+        self.notes = [note for own in noted[:3] for note in own]
+        self.notes += [f"{len(noted) - 3:,} more files have such notices."] * (len(noted) > 3)
         self.entries = _merged(self.files, self.notes)
         if not options.results:
             self._check_captions(path, insist=bool(options.caption_column))
+        if not options.results and not options.image_column:
+            self._check_spelling()
+
+    def _check_spelling(self) -> None:
+        """A.JPG and a.jpg are two images only where two such photos exist."""
+        spellings: dict[str, CaptionedImage] = {}
+        locator = Locator(self.photos, beside_captions=self.photos is self.listing, strict=False)
+        for entry in self.entries.values():
+            other = spellings.setdefault(str(entry.id).lower(), entry)
+            if other is not entry and (len(set(locator.paths([other, entry]))) < 2 or locator.found < 2):
+                raise CapzooError(
+                    f"{entry.where()}: {other.id} and {entry.id} differ only in case. Spell each image in one way. "
+                    f"If they are two, say so with --data.image_column {self.files[0].image_column}."
+                )
 
     def _check_captions(self, path: Path, insist: bool) -> None:
         """Stop where most photos have no caption or the same one, unless the user has named the column."""
@@ -75,7 +93,7 @@ class Source:
         first, find = self.files[0], Finder(self.entries.values())
         splitter = Splitter(self.entries, _dataset_name(first, self.listing.root.absolute()), restval, seed, self.notes)
         stated = {entry.split for entry in self.entries.values()} - {None}
-        lists, unread = [], []
+        lists, unread = [], list[Path]()
         if splits and splits != RANDOM_SPLIT:
             lists = read_split_lists(splits, find, first.options.encoding)
         elif not splits and first.layout != "karpathy":
@@ -96,8 +114,7 @@ class Source:
         if splitter.made and doubts and not splits and not may_draw:
             raise CapzooError(
                 f"{self.listing.root}: {some(doubts)} may hold a split, but not in a form that is read. Name a table "
-                "with the columns image and split (train, val or test) with --data.splits, or draw a split with "
-                "--data.splits random."
+                "of the columns image and split (train, val or test) with --data.splits, or give --data.splits random."
             )
         return splitter
 
@@ -108,20 +125,13 @@ class Source:
         details += [f"passed over {some(first.other_columns)}"] if first.other_columns else []
         files = some([first.path, *(os.path.relpath(other.path, first.path.parent) for other in others)])
         read = f"Read {files} ({'; '.join(details)})" if details else f"Read {files}"
-        return f"{read}, with {splitter.source}." if splitter else f"{read}."
+        return f"{read}, with {splitter.source}." if splitter and splitter.source else f"{read}."
 
 
 def _dataset_folder(path: Path) -> Path:
     """COCO and Flickr8k keep their text in a folder of its own, next to the images."""
     folder = Path(os.path.abspath(path if path.is_dir() else path.parent))
     return folder.parent if folder.name.lower() in ("annotations", "flickr8k_text") else folder
-
-
-def _gathered(notes: list[list[str]]) -> list[str]:
-    """The notes of the first files. A thousand shards would each say the same."""
-    noted = list(filter(None, notes))
-    more = [f"{len(noted) - 3:,} more files have such notices."] * (len(noted) > 3)
-    return [note for own in noted[:3] for note in own] + more
 
 
 def _merged(files: list[CaptionFile], notes: list[str]) -> dict[names.ImageId, CaptionedImage]:
@@ -135,10 +145,7 @@ def _merged(files: list[CaptionFile], notes: list[str]) -> dict[names.ImageId, C
         if other is entry or not _same_photo(entry, other):
             entries.append(entry)
         elif other.split != entry.split:
-            raise CapzooError(
-                f"{entry.where()}: {entry.name} is in two splits, {entry.split} and {other.split} ({other.where()}). "
-                "Keep each image in one."
-            )
+            raise two_splits(entry.where(), entry.name, entry.split, f"{other.split} ({other.where()})")
         else:  # the next shard goes on with the same image
             other.captions += entry.captions
     if len(entries) == len(merged):
@@ -163,13 +170,8 @@ def _same_photo(entry: CaptionedImage, other: CaptionedImage) -> bool:
 
 
 def _dataset_name(file: CaptionFile, root: Path) -> str:
-    if file.dataset:
-        return file.dataset
     kinds = {names.dataset_of(names.base_name(entry.name)) for entry in islice(file.entries.values(), 100)}
-    if kinds in ({"coco"}, {"flickr8k"}):
-        return str(kinds.pop())
     # Many own datasets number their images as Flickr30k does, so its names alone are no proof.
     named = re.search(r"flickr30k|results_20130124", f"{root.name}/{file.path.name}".lower())
-    if kinds == {"flickr30k"} and (named or len(file.entries) == FLICKR30K_IMAGES):
-        return "flickr30k"
-    return "flickr8k" if file.path.name.lower().startswith("flickr8k.token") else root.name
+    certain = kinds != {"flickr30k"} or named or len(file.entries) == FLICKR30K_IMAGES
+    return file.dataset or (kinds.pop() if len(kinds) == 1 and certain else None) or root.name

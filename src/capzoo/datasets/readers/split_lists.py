@@ -8,7 +8,7 @@ from typing import NamedTuple
 from capzoo.datasets.folders import file_start
 from capzoo.datasets.formats import read
 from capzoo.datasets.formats.columns import is_file_name
-from capzoo.datasets.formats.entries import NotCaptions, Options, place
+from capzoo.datasets.formats.entries import NotCaptions, Options, place, two_splits
 from capzoo.datasets.formats.names import SPLIT_HINT, ImageId, image_name, split_named, split_within
 from capzoo.datasets.formats.text import parse_json, read_text
 from capzoo.datasets.readers.discover import NEVER_CAPTIONS
@@ -20,11 +20,10 @@ _LISTS = (".txt", ".lst", ".list")
 _TABLES = (".csv", ".tsv", ".parquet", *read.JSON, *read.SPREADSHEETS)
 _WORD = r"restval|train(?:ing)?|val(?:id(?:ation)?)?|dev|test(?:ing)?"
 # A name that says no more than the split, as train_ids.json does and train_log.txt does not.
-_BARE_NAME = re.compile(rf"(?:{_WORD})[-_ .]?(?:ids?|idx|indices|list|im(?:age|g)s|files|names|set)?|.*train")
+_BARE_NAME = re.compile(rf"(?:{_WORD})[-_ .]?(?:ids?|idx|indices|list|im(?:age|g)s|files|(?:file)?names|set)?|.*train")
 _SPLIT_CELL = re.compile(rb'(?im)(^|[,;\t"])(split|subset|partition|is_\w+|train)["\r]?([,;\t:]|$)')
 # Karpathy's lists are of a whole dataset, and are also used with a part of it.
 _KARPATHY_LIST = re.compile(r"(coco_(train|restval|val|test)|.*karpathy.*)\.txt")
-_FLICKR8K_LIST = re.compile(r"flickr_8k\.(train|dev|test)images\.txt")
 
 
 class SplitList(NamedTuple):
@@ -32,9 +31,8 @@ class SplitList(NamedTuple):
     split: str
     names: list[tuple[int | None, ImageId]]  # line, and name or id
 
-    @property
-    def is_published(self) -> bool:
-        return any(pattern.fullmatch(self.path.name.lower()) for pattern in (_KARPATHY_LIST, _FLICKR8K_LIST))
+    def images(self, find: Finder) -> set[ImageId]:
+        return {entry.id for _, name in self.names if (entry := find(name))}
 
 
 def read_split_lists(path: Path, find: Finder, encoding: str | None) -> list[SplitList]:
@@ -55,7 +53,8 @@ def find_split_lists(
     lists, unread = [], []
     for path in listing.files((*_LISTS, *_TABLES, *read.UNREAD) if tables else _LISTS):
         among_splits = path.parent.name.lower() in ("split", "splits") and path.parent != listing.root
-        named = among_splits or SPLIT_HINT.search(path.name) or _BARE_NAME.fullmatch(path.stem.lower())
+        stems = (path.stem.lower(), f"{path.parent.name}_{path.stem}".lower())  # train_ids.pkl, or train/ids.pkl
+        named = among_splits or SPLIT_HINT.search(path.name) or any(map(_BARE_NAME.fullmatch, stems))
         is_list = path.suffix.lower() in _LISTS and split_within(path.name)
         is_table = path.suffix.lower() in _TABLES and path not in skip and _SPLIT_CELL.search(file_start(path))
         if path in skip or NEVER_CAPTIONS.match(path.name.lower()) or not (named or is_list or is_table):
@@ -69,18 +68,13 @@ def find_split_lists(
         if named and not any(find(name) or is_file_name(str(name)) for one in own for _, name in one.names):
             unread.append(path)
     # An empty or mistyped list still belongs with its siblings, and must be reported rather than replaced.
-    families = {_family(one.path) for one in lists if any(find(name) for _, name in one.names)}
+    families = {_family(one.path) for one in lists if one.images(find)}
     lists = [one for one in lists if _family(one.path) in families]
     chosen: dict[str, SplitList] = {}
     for one in [one for one in lists if one.path.suffix.lower() in _LISTS] or lists:
         other = chosen.setdefault(one.split, one)
-        if other is not one and {id(find(name)) for _, name in other.names} != {
-            id(find(name)) for _, name in one.names
-        }:
-            raise CapzooError(
-                f"{other.path} and {one.path} both list the {one.split} split. "
-                "Name one table, or a folder with one set of lists, with --data.splits."
-            )
+        if other is not one and other.images(find) != one.images(find):
+            raise CapzooError(f"{other.path} and {one.path} both list the {one.split} split. Give --data.splits.")
     return list(chosen.values()), [path for path in unread if _family(path) not in families]
 
 
@@ -90,14 +84,10 @@ def assign(lists: list[SplitList], find: Finder, notes: list[str]) -> dict[Image
     for one in lists:
         unknown = []
         for line, name in one.names:
-            entry = find(name)
-            if entry is None:
+            if (entry := find(name)) is None:
                 unknown.append(name)
             elif (other := assigned.setdefault(entry.id, one)).split != one.split:
-                raise CapzooError(
-                    f"{place(one.path, line)}: {name} is in two splits, {one.split} and {other.split} "
-                    f"({other.path.name}). Keep each image in one."
-                )
+                raise two_splits(place(one.path, line), name, one.split, f"{other.split} ({other.path.name})")
         said = f"{one.path}: {len(unknown):,} of its {len(one.names):,} {one.split} images are not in the captions"
         partial = _KARPATHY_LIST.fullmatch(one.path.name.lower()) or one.split not in ("train", "val")
         if len(unknown) * 2 > len(one.names) and not partial:
@@ -109,6 +99,8 @@ def assign(lists: list[SplitList], find: Finder, notes: list[str]) -> dict[Image
 
 def _read(path: Path, find: Finder, encoding: str | None) -> list[SplitList]:
     named, suffix = split_within(path.name), path.suffix.lower()
+    if named == "eval" and SPLIT_HINT.search(path.name):  # list_eval_partition.txt holds every split
+        named = None
     if suffix == ".json":
         document = parse_json(read_text(path, encoding), path)
         parts = document if isinstance(document, dict) else {named or "": document}

@@ -3,16 +3,18 @@
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 
 from capzoo.datasets.corpus import SPLITS, ImageId
 from capzoo.datasets.formats.entries import CaptionedImage
 from capzoo.datasets.formats.names import split_of_folders
-from capzoo.datasets.readers.copies import Copies
 from capzoo.datasets.readers.matching import Finder
 from capzoo.datasets.readers.split_lists import SplitList, assign
+from capzoo.datasets.shards import photo_bytes, photo_size
 from capzoo.errors import CapzooError, some
 
 KARPATHY_SIZES = {
@@ -22,6 +24,7 @@ KARPATHY_SIZES = {
 }
 COCO_TRAIN_WITHOUT_RESTVAL = 82_783
 COCO_HELD_OUT = 5_000
+_PARTS = (*SPLITS, "restval")
 
 
 @dataclass
@@ -33,9 +36,7 @@ class Splitter:
     notes: list[str]
     made: bool = False
     source: str = "the split that the captions give"
-    members: dict[str, list[CaptionedImage]] = field(
-        default_factory=lambda: {name: [] for name in (*SPLITS, "restval")}
-    )
+    members: dict[str, list[CaptionedImage]] = field(default_factory=lambda: {name: [] for name in _PARTS})
 
     def from_lists(self, lists: list[SplitList]) -> None:
         listed = assign(lists, Finder(self.entries.values()), self.notes)
@@ -43,16 +44,15 @@ class Splitter:
         captioned = {split for id, split in listed.items() if self.entries[id].captions}
         given = {one.split for one in lists if one.split != "test" or not one.names or "test" in captioned}
         self.source = f"the split in {some(sorted({one.path.name for one in lists}))}"
-        given = self._take([(self.entries[id], split) for id, split in listed.items()], given)
+        placed = [(self.entries[id], split) for id, split in listed.items()]
         rest = [entry for id, entry in self.entries.items() if id not in listed and entry.captions]
-        if "train" not in given:
-            self._train_on(rest)
+        if "train" not in given:  # Karpathy calls the part of COCO's val2014 that he trains on restval
+            placed += [(entry, "restval" if "COCO_val2014" in entry.name else "train") for entry in rest]
+            if self.dataset == "coco" and not self.restval and not any("2014" in entry.name for entry in rest):
+                raise CapzooError("--data.restval false needs dataset_coco.json or the 2014 annotations. Add either.")
         elif rest:
             self.notes.append(f"{len(rest):,} captioned images are in no split, and are left out.")
-        if own := sorted({str(one.path) for one in lists if not one.is_published}):
-            doubt = ", and need not be Karpathy's" if self.dataset in KARPATHY_SIZES else ""
-            self.notes.append(f"The split comes from {some(own)}{doubt}.")
-        self._complete(given)
+        self._complete(self._take(placed, given))
 
     def from_captions(self, layout: str, root: Path | None) -> None:
         """`root` is the photos' folder, if the folders inside it may give the split."""
@@ -61,15 +61,16 @@ class Splitter:
         if not any(splits):  # Hugging Face's other layout: one file, whose images are in train/ and test/
             splits, self.source = _splits_of_folders(entries, root), "the split that the folders' names give"
             if not all(splits):
-                splits, layout = ["train"] * len(entries), "unsplit"
+                splits, layout, self.source = ["train"] * len(entries), "unsplit", ""
         if lacking := [entry for entry, split in zip(entries, splits, strict=True) if not split]:
-            raise CapzooError(
-                f"{lacking[0].where()}: no split for {some([entry.name for entry in lacking])}, though other images "
-                "have one. Give each train, val or test."
-            )
+            names = some([entry.name for entry in lacking])
+            raise CapzooError(f"{lacking[0].where()}: no split for {names}. Give each image train, val or test.")
         given = self._take(zip(entries, map(str, splits), strict=True), set(map(str, splits)))
         if layout == "coco" and given == {"train", "val"} and self.seed is not None:
-            self._divide_coco_val()
+            # COCO's test captions are secret. Do as Karpathy did: val and test from val, and the remainder is restval.
+            val = self.members["val"]
+            sizes = {"val": min((len(val) + 1) // 2, COCO_HELD_OUT), "test": min(len(val) // 2, COCO_HELD_OUT)}
+            self.members["restval"] = self._draw(val, sizes, "test split, so its validation images are divided")
         else:
             self._complete(set(SPLITS) if layout == "karpathy" else given)
 
@@ -83,9 +84,8 @@ class Splitter:
             elif entry.captions:
                 self.members[split].append(entry)
         if others:
-            self.notes.append(
-                f"Left out {others.total():,} images whose split is not train, val or test ({some(list(others))})."
-            )
+            names = some(list(others))
+            self.notes.append(f"Left out {others.total():,} images whose split is not train, val or test ({names}).")
         return {meant.get(split, split) for split in given}
 
     def result(self) -> dict[str, list[CaptionedImage]]:
@@ -97,21 +97,9 @@ class Splitter:
         if self.dataset == "coco" and not self.restval:
             standard = (COCO_TRAIN_WITHOUT_RESTVAL, *standard[1:])
         if sizes != standard and any(sizes[1:]):  # data that is only trained on is compared with nothing
-            self.notes.append(
-                f"The train, val and test splits have {_sizes(sizes)} images, "
-                f"not the standard {_sizes(standard)} of {self.dataset}."
-            )
+            own, usual = (" / ".join(f"{size:,}" for size in three) for three in (sizes, standard))
+            self.notes.append(f"The splits have {own} images, not the standard {usual} of {self.dataset}.")
         return splits
-
-    def _train_on(self, rest: list[CaptionedImage]) -> None:
-        """Karpathy trains on all that he does not hold out, and calls the part from COCO's val2014 restval."""
-        if self.dataset == "coco" and not self.restval and not any("2014" in entry.name for entry in rest):
-            raise CapzooError(
-                "--data.restval false needs to know which images were in val2014, and these captions do not say. "
-                "Use dataset_coco.json or the 2014 annotations."
-            )
-        for entry in rest:
-            self.members["restval" if "COCO_val2014" in entry.name else "train"].append(entry)
 
     def _complete(self, given: set[str]) -> None:
         """Training needs a validation split. A test split is made only where nothing at all was held out."""
@@ -120,43 +108,60 @@ class Splitter:
             return
         wanted = ["val"] if "test" in given or len(train) == 2 else ["val", "test"]
         size = min(max(len(train) // 8, 1), 1_000 if len(train) < 50_000 else COCO_HELD_OUT)
-        self.members["train"] = self._draw(train, dict.fromkeys(wanted, size))
-        self._say_made(f"The data has no {'validation ' * ('test' in given)}split, so images are held out", wanted)
+        lacking = f"{'validation ' * ('test' in given)}split, so images are held out"
+        self.members["train"] = self._draw(train, dict.fromkeys(wanted, size), lacking)
 
-    def _divide_coco_val(self) -> None:
-        """COCO's test captions are secret. Do as Karpathy did: val and test from val, and the remainder is restval."""
-        val = self.members["val"]
-        sizes = {"val": min(len(val) - len(val) // 2, COCO_HELD_OUT), "test": min(len(val) // 2, COCO_HELD_OUT)}
-        self.members["restval"] = self._draw(val, sizes)
-        self._say_made("The annotations have no test split, so their validation images are divided", list(sizes))
-
-    def _draw(self, pool: list[CaptionedImage], sizes: dict[str, int]) -> list[CaptionedImage]:
+    def _draw(self, pool: list[CaptionedImage], sizes: dict[str, int], lacking: str) -> list[CaptionedImage]:
         """Fill splits from a pool, and return the rest. Hashes ignore row order and the version of Python."""
         ranked = sorted(pool, key=lambda entry: hashlib.sha256(f"{self.seed}:{str(entry.id)!a}".encode()).digest())
-        copies, drawn = Copies(pool), dict[ImageId, str]()
+        copies, drawn = _copies(pool), dict[ImageId, str]()
         for name, size in sizes.items():
             start = len(drawn)
             # A photo's copies overfill a split only where nothing else fits, and never take all that is left.
-            for room in (start + size, len(pool) - 1):
-                seen = set(drawn)
-                for entry in ranked:
-                    if len(drawn) < start + size and entry.id not in seen:
-                        seen.update(group := [copy.id for copy in copies.of(entry)])
-                        if len(drawn) + len(group) <= room:
-                            drawn |= dict.fromkeys(group, name)
+            for room, entry in product((start + size, len(pool) - 1), ranked):
+                if len(drawn) < start + size and entry.id not in drawn:
+                    group = copies.get(entry.id, {entry.id})
+                    drawn |= dict.fromkeys(group, name) if len(drawn) + len(group) <= room else {}
             if size and len(drawn) == start:
                 drawn |= dict.fromkeys([entry.id for entry in ranked if entry.id not in drawn][:size], name)
                 self.notes.append(f"Nearly all the photos are copies of one another, so {name} repeats one of train.")
             self.members[name] = [entry for entry in pool if drawn.get(entry.id) == name]
-        return [entry for entry in pool if entry.id not in drawn]
-
-    def _say_made(self, what: str, drawn: list[str]) -> None:
-        self.made, self.source = True, "a random split"
-        chosen = " and ".join(f"{len(self.members[name]):,} for {name}" for name in drawn)
+        self.made, self.source = True, f"{self.source}, completed at random" if self.source else "a random split"
+        chosen = " and ".join(f"{len(self.members[name]):,} for {name}" for name in sizes)
         self.notes.append(
-            f"{what} at random: {chosen}. The same seed ({self.seed}) always gives the same split. "
+            f"The data has no {lacking} at random: {chosen}. The same seed ({self.seed}) always gives the same split. "
             "It is not Karpathy's standard split, so scores do not compare with published ones."
         )
+        return [entry for entry in pool if entry.id not in drawn]
+
+
+def _copies(images: list[CaptionedImage]) -> dict[ImageId, set[ImageId]]:
+    """Copies have the same bytes, or the same captions and a path that differs only in its suffix."""
+    same = _alike([images], lambda image: photo_size(image.path))
+    same = _alike(same, lambda image: _digest(image.path, 4096))  # so few photos are read, and fewer in full
+    same = _alike(same, lambda image: _digest(image.path))
+    groups: dict[ImageId, set[ImageId]] = {}
+    for copies in same + _alike([images], lambda image: hash((os.path.splitext(image.path)[0], *image.captions))):
+        joined = {id for image in copies for id in groups.get(image.id, [image.id])}
+        groups |= dict.fromkeys(joined, joined)
+    return groups
+
+
+def _alike(groups: list[list[CaptionedImage]], key: Callable[[CaptionedImage], Hashable]) -> list[list[CaptionedImage]]:
+    """The groups divided further by a key, without the images that are then alone."""
+    divided: dict[Hashable, list[CaptionedImage]] = {}
+    for number, group in enumerate(groups):
+        for image in group:
+            divided.setdefault((number, key(image)), []).append(image)
+    return [group for group in divided.values() if len(group) > 1]
+
+
+def _digest(path: str, most: int | None = None) -> Hashable:
+    """A photo that is missing or empty is like no other."""
+    with suppress(OSError):
+        if photo_size(path) != 0:
+            return hashlib.sha256(photo_bytes(path, most)).digest()
+    return object()
 
 
 def _splits_of_folders(entries: list[CaptionedImage], root: Path | None) -> list[str | None]:
@@ -166,7 +171,3 @@ def _splits_of_folders(entries: list[CaptionedImage], root: Path | None) -> list
         return named
     found = [split_of_folders(entry.path.removeprefix(f"{root}{os.sep}").replace(os.sep, "/")) for entry in entries]
     return found if len(set(found)) > 1 else named
-
-
-def _sizes(sizes: tuple[int, ...]) -> str:
-    return " / ".join(f"{size:,}" for size in sizes)

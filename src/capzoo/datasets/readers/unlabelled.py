@@ -6,7 +6,7 @@ from pathlib import Path
 
 from capzoo.datasets.corpus import Example, ImageId
 from capzoo.datasets.folders import file_start
-from capzoo.datasets.formats.coco import has_records, listed_images
+from capzoo.datasets.formats.documents import has_records, listed_images
 from capzoo.datasets.formats.names import id_order, image_id
 from capzoo.datasets.formats.text import parse_json, read_text
 from capzoo.datasets.readers.listing import Listing
@@ -22,9 +22,8 @@ def read_unlabelled(root: Path) -> list[Example]:
     listing = Listing(Path(os.path.abspath(root)), depth=None)
     listed: dict[str, ImageId] = {}
     for path in listing.files((".json",)):
-        if "image_info" in path.name.lower() or (
-            path.stat().st_size < LARGEST_LIST and b'"images"' in file_start(path)
-        ):
+        is_list = path.stat().st_size < LARGEST_LIST and b'"images"' in file_start(path)
+        if is_list or "image_info" in path.name.lower():
             document = parse_json(read_text(path), path)
             if has_records(document, "images", "id") and not document.get("annotations"):
                 photos = ((listing.photos(name), id) for id, name in listed_images(path, document).items())
