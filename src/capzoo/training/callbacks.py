@@ -3,11 +3,10 @@
 from typing import Any
 
 from lightning.pytorch import Callback
-from lightning.pytorch.callbacks import WeightAveraging
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from capzoo.training.finetune import FineTuning
-from capzoo.training.lightning_internals import Resume
+from capzoo.training.lightning_internals import Averaging, Resume
 from capzoo.training.monitoring import Monitoring
 from capzoo.training.provenance import Recorder
 from capzoo.training.ranks import SameEverywhere
@@ -22,5 +21,5 @@ def fit_callbacks(model: Any) -> list[Callback]:
     if model.recipe.weight_averaging:
         # This form interpolates, so a frozen backbone keeps every bit, and with them its place in the feature cache.
         average = get_ema_multi_avg_fn(model.recipe.weight_averaging)
-        callbacks.append(WeightAveraging(trainer.strategy.root_device, use_buffers=False, multi_avg_fn=average))
+        callbacks.append(Averaging(trainer.strategy.root_device, use_buffers=False, multi_avg_fn=average))
     return callbacks

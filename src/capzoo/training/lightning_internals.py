@@ -3,10 +3,26 @@
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import WeightAveraging
 
 from capzoo.data.loader import BatchPlan
 
 _KEY = "resume"
+
+
+class Averaging(WeightAveraging):
+    """A moving average of the weights. PyTorch's own update reads a counter from the GPU in every step."""
+
+    state_key = "WeightAveraging"
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *batch: Any) -> None:
+        if not 0 < self._latest_update_step < trainer.global_step:  # the first update, which copies, or none is due
+            return super().on_train_batch_end(trainer, pl_module, *batch)
+        average: Any = self._average_model
+        average.multi_avg_fn(list(average.parameters()), list(pl_module.parameters()), None)
+        for ours, theirs in zip(average.module.buffers(), pl_module.buffers(), strict=True):
+            ours.copy_(theirs)
+        self._latest_update_step = trainer.global_step
 
 
 class Resume(Callback):
