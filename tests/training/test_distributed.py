@@ -14,10 +14,12 @@ import pytest
 import torch
 
 from capzoo.data.batches import Request
+from capzoo.errors import CapzooError
 from capzoo.training.loss import Loss, share_of_global_loss
+from capzoo.training.ranks import require_met
 from capzoo.training.run_logger import read_curves
 from support.language_models import save_smolvlm, small_smolvlm
-from support.ranks import environment, on_two_processes, torchrun
+from support.ranks import environment, free_port, on_two_processes, torchrun
 from support.training import (
     MODEL_CONFIGS,
     TEST,
@@ -67,10 +69,11 @@ def results(folder):
 def launch(tmp_path_factory, few_scenes, trained_run):
     """The folder and outcomes of all the quick tests' commands."""
     folder, averaged = tmp_path_factory.mktemp("ddp"), small_fit(few_scenes, AVERAGED)
-    for disk in ("disk0", "disk1", "half0"):
+    for disk in ("disk0", "disk1", "half0", "words0", "words1"):
         shutil.copytree(few_scenes, folder / disk)
     captions = folder / "disk1" / "dataset.json"
     captions.write_text(captions.read_text().replace("red", "crimson", 1))
+    (folder / "words1" / "dataset.json").write_text(captions.read_text().replace("red", "crimson"))
     shutil.copytree(trained_run, folder / "disk11/runs/xlan/version_0")
     jobs = {
         "gradient": [*small_fit(few_scenes, f"{GRADIENTS} --data.batch_size 5", dropout=0), *under("gradient")],
@@ -87,6 +90,7 @@ def launch(tmp_path_factory, few_scenes, trained_run):
             {"step": "test_step", "at": 0, "send": signal.SIGTERM},
         ),
         "other words": [*small_fit("disk{rank}"), *under("refused")],
+        "other references": [*evaluation(trained_run, "refused"), "--data.root", "words{rank}"],
         "no data": [*small_fit("half{rank}"), *under("refused")],
         "stop on disk": ([*averaged, *under("disk0")], {"at": 0, "send": signal.SIGTERM}),
         "first lacks it": ["fit", "--ckpt_path", "disk1{rank}/runs/xlan/version_0"],
@@ -136,7 +140,12 @@ def test_a_signal_during_a_test_stops_both(launch):
 
 @pytest.mark.parametrize(
     ("job", "cause"),
-    [("other words", "captions and vocabulary"), ("no data", "half1"), ("first lacks it", "disk10")],
+    [
+        ("other words", "captions and vocabulary"),
+        ("other references", "differ in their captions"),
+        ("no data", "half1"),
+        ("first lacks it", "disk10"),
+    ],
 )
 def test_processes_that_disagree_all_stop_with_the_cause(launch, job, cause):
     folder, outcomes = launch
@@ -245,6 +254,36 @@ def test_two_machines_with_a_disk_each_train_resume_and_test(machines, tmp_path,
     assert results(tmp_path / "node0" / "test") == results(tmp_path / "test")
     assert all(any((tmp_path / f"cache{node}" / "features").iterdir()) for node in (0, 1))
     assert not [path for path in (tmp_path / "node1").rglob("*") if path.is_file()]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("holder", [0, 1])
+def test_nodes_that_were_started_by_hand_resume_from_the_firsts_checkpoint_or_all_stop(tmp_path, finished_run, holder):
+    script = tmp_path / "cli.py"
+    script.write_text("from capzoo.cli.main import main\nraise SystemExit(main())\n")
+    run = shutil.copytree(finished_run(), tmp_path / f"node{holder}" / "run")
+    (tmp_path / f"node{1 - holder}").mkdir()
+    resume = "fit --ckpt_path run --trainer.max_epochs 3 --trainer.num_nodes 2 --trainer.devices 2 --data.batch_size 1"
+    address, nodes = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}, []
+    try:
+        for node in "01":
+            place = {"cwd": tmp_path / f"node{node}", "env": environment(NODE_RANK=node, **address)}
+            nodes.append(subprocess.Popen([sys.executable, script, *resume.split()], stderr=-1, text=True, **place))
+        said = [node.communicate(timeout=600)[1] for node in nodes]
+    finally:
+        for node in nodes:
+            node.kill()
+    assert [node.returncode for node in nodes] == [holder] * 2, said
+    assert ["run is not one" in each for each in said] == [bool(holder)] * 2
+    assert checkpoint(run)["global_step"] == (12 if holder else 18)
+
+
+def test_a_node_that_was_started_by_hand_must_be_told_the_number_of_nodes(monkeypatch):
+    monkeypatch.setenv("NODE_RANK", "0")
+    monkeypatch.delenv("LOCAL_RANK", raising=False)
+    require_met(1)
+    with pytest.raises(CapzooError, match=r"--trainer\.num_nodes 2"):
+        require_met(2)
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from capzoo.files import zoo_folder
 SECTIONS = ("model", "data", "backbone", "recipe", "scst", "finetune", "wandb", "trainer", "optimizer", "lr_scheduler")
 _OBJECTS = ("logger", "callbacks", "profiler", "plugins", "strategy")
 _MAY_BE_FILES = (*SECTIONS, "config", "recipe.scheduled_sampling", *(f"trainer.{name}" for name in _OBJECTS))
-_EARLY = ("ckpt_path", "init_from", "model.class_path", "trainer.default_root_dir")
+_EARLY = ("ckpt_path", "init_from", "model.class_path", "trainer.default_root_dir", "trainer.num_nodes")
 _FLAGS = {"-c": "config"} | {f"--{key}": key for key in (*_MAY_BE_FILES, *_EARLY)}
 MOST_DEPTH, MOST_VALUES = 20, 20_000
 
@@ -26,7 +26,7 @@ class Arguments:
 
     Attributes:
         words: What the parser gets.
-        early: The last value that was given for `init_from` and each other key that finds a stored model.
+        early: The last value that was given for `init_from` and each other key that is needed before parsing.
         checkpoints: Each `--ckpt_path`, or a config's.
     """
 

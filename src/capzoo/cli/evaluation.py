@@ -13,7 +13,7 @@ from capzoo.metrics.names import METRIC_OPTIONS
 from capzoo.models.recorded import check_vocabulary, recorded_data
 from capzoo.registry.load import build, resolve_all
 from capzoo.runs import run_of, runs_folder
-from capzoo.training.ranks import require_same
+from capzoo.training.ranks import SameEverywhere, require_same
 from capzoo.training.scoring import SavedScoring
 from capzoo.training.signals import StopOnSignal
 
@@ -58,4 +58,4 @@ class Evaluation:
         limits = (
             {"limit_predict_batches": options["limit_test_batches"]} if options["limit_predict_batches"] is None else {}
         )
-        return model, {"callbacks": [scoring, StopOnSignal()]} | limits
+        return model, {"callbacks": [SameEverywhere(), scoring, StopOnSignal()]} | limits

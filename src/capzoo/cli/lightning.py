@@ -35,7 +35,7 @@ from capzoo.models.stored import class_path
 from capzoo.registry.finetune import plan
 from capzoo.terminal import escaped_lines
 from capzoo.training.progress import Progress
-from capzoo.training.ranks import starting_together
+from capzoo.training.ranks import require_met, starting_together
 from capzoo.training.signals import Stopped
 
 log = logging.getLogger(__name__)
@@ -80,7 +80,7 @@ class CaptionCLI(LightningCLI):
             self._temporary = Path(stack.enter_context(TemporaryDirectory()))
             try:
                 with ExitStack() as self._starting:
-                    self._starting.enter_context(starting_together())
+                    self._meet = self._starting.enter_context(starting_together())
                     super().__init__(
                         model_class, datamodule_class, args=words, load_from_checkpoint_support=False, **ours | options
                     )
@@ -112,6 +112,8 @@ class CaptionCLI(LightningCLI):
             parser.parse_args(args)  # which answers --help
             parser.error(f"The first word must be one of {', '.join(self.subcommands())}.")
         parser, arguments = self.command_parser, Arguments(args[1:] if self._has_subcommand else args)
+        if (nodes := str(arguments.early.get("trainer.num_nodes"))).isdecimal():
+            self._meet(int(nodes))
         stored = {"model": {"class_path": class_path(self.model_class)}} if self.model_class else {}  # type: ignore[arg-type]
         if self.command == "fit":
             self.job: Any = Fit(arguments, self._temporary)
@@ -170,6 +172,7 @@ class CaptionCLI(LightningCLI):
         every = [*ours["callbacks"], *_listed(self.trainer_defaults.get("callbacks"))]
         if theirs["enable_progress_bar"] is not False and not any(isinstance(each, ProgressBar) for each in every):
             ours["callbacks"].insert(0, Progress())
+        require_met(theirs["num_nodes"])
         several = theirs["num_nodes"] > 1 or (theirs["devices"] not in (1, "1") and torch.cuda.device_count() > 1)
         if several and theirs["strategy"] in ("auto", "ddp") and not torch.distributed.is_nccl_available():
             ours["strategy"] = DDPStrategy(process_group_backend="gloo")  # as on Windows

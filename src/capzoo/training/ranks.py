@@ -9,19 +9,24 @@ from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
+from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment, TorchElasticEnvironment
 from torch import distributed
 
 from capzoo.data.record import digest
 from capzoo.errors import CapzooError
+
+_SENT = "CAPZOO_SENT_CHECKPOINT"  # for the processes that Lightning launches later on the same machine
 
 
 class SameEverywhere(Callback):
     """DDP compares only the shapes of the weights, so word ids or a resumed step could differ unnoticed."""
 
     def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
-        if trainer.world_size == 1 or stage != "fit":
+        if trainer.world_size == 1:
             return
+        if stage != "fit":
+            splits = getattr(trainer.datamodule, "examples", {}).values()  # type: ignore[attr-defined]
+            return require_same(captions=digest(example.captions for split in splits for example in split))
         record, described = pl_module.training_set.record if pl_module.training_set else {}, pl_module.describe()
         require_same(
             **record.get("contents", {}),
@@ -43,14 +48,22 @@ def require_same(**own: Any) -> None:
 
 
 @contextmanager
-def starting_together() -> Iterator[None]:
-    """For what precedes the Trainer under torchrun or SLURM, where a process that failed would leave others waiting."""
-    with ExitStack() as stack:
-        if not distributed.is_initialized() and (place := _place()):
+def starting_together() -> Iterator[Callable[[int], None]]:
+    """For what precedes the Trainer, where a process that failed would leave the others waiting.
+
+    Under torchrun or srun, the processes meet at once. Machines that were started by hand, with NODE_RANK, meet when
+    the function that this yields is told their number.
+    """
+
+    def meet(nodes: int) -> None:
+        if not distributed.is_initialized() and (place := _place(nodes)):
             distributed.init_process_group("gloo", store=place[0], rank=place[1], world_size=place[2])
             stack.callback(distributed.destroy_process_group)  # the Trainer makes its own
+
+    with ExitStack() as stack:
+        meet(1)
         try:
-            yield
+            yield meet
         except _Elsewhere:
             raise
         except (CapzooError, OSError) as error:
@@ -59,10 +72,17 @@ def starting_together() -> Iterator[None]:
         _from_all(None)
 
 
+def require_met(nodes: int) -> None:
+    """A number of nodes that only the checkpoint holds is unknown to a machine that lacks it, and has given up."""
+    if nodes > 1 and _by_hand() and not distributed.is_initialized():
+        raise CapzooError(f"With NODE_RANK, give every machine --trainer.num_nodes {nodes}.")
+
+
 def first_process_file(find: Callable[[], Path | None], spare: Path) -> Path | None:
     """The file that the first process finds. Another that lacks it, or has other contents, gets a copy at `spare`."""
     if not distributed.is_initialized():
-        return find()
+        is_launched = os.environ.get("LOCAL_RANK", "0") != "0"
+        return Path(os.environ[_SENT]) if is_launched and _SENT in os.environ else find()
     try:
         path = find()
     except CapzooError:
@@ -77,6 +97,7 @@ def first_process_file(find: Callable[[], Path | None], spare: Path) -> Path | N
     if digests[distributed.get_rank()] == digests[0]:
         return path
     spare.write_bytes(contents[0])
+    os.environ[_SENT] = str(spare)
     return spare
 
 
@@ -97,15 +118,25 @@ def _from_all(own: Any) -> list[Any]:
 
 
 @cache  # the first process serves the store, which must outlive the meeting: the Trainer's group uses the same port
-def _place() -> tuple[Any, int, int] | None:
-    """The store, this process's rank and the number of processes, if a launcher has started several."""
-    cluster = next((kind() for kind in (TorchElasticEnvironment, SLURMEnvironment) if kind.detect()), None)
-    alone = isinstance(cluster, SLURMEnvironment) and "SLURM_STEP_ID" not in os.environ  # a script without srun
-    if cluster is None or alone or cluster.world_size() == 1:
+def _place(nodes: int) -> tuple[Any, int, int] | None:
+    """The store, this process's rank and the number of processes, if several were started."""
+    cluster: Any = next((kind() for kind in (TorchElasticEnvironment, SLURMEnvironment) if kind.detect()), None)
+    if isinstance(cluster, SLURMEnvironment) and "SLURM_STEP_ID" not in os.environ:  # a script without srun
+        return None
+    rank, size = (cluster.global_rank(), cluster.world_size()) if cluster else (0, 1)
+    if _by_hand():
+        cluster = LightningEnvironment()
+        rank, size = cluster.node_rank(), nodes
+    if size == 1:
         return None
     os.environ.update(MASTER_ADDR=cluster.main_address, MASTER_PORT=str(cluster.main_port))
-    store, rank, size = next(distributed.rendezvous("env://", cluster.global_rank(), cluster.world_size()))
+    store, *_ = next(distributed.rendezvous("env://", rank, size))
     return distributed.PrefixStore(f"capzoo{os.environ.get('TORCHELASTIC_RESTART_COUNT', '')}", store), rank, size
+
+
+def _by_hand() -> bool:
+    """Whether this is the first process of a machine, and no launcher's."""
+    return "NODE_RANK" in os.environ and "LOCAL_RANK" not in os.environ and not SLURMEnvironment.detect()
 
 
 def _file_digest(path: Path) -> str:
