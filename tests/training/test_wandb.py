@@ -14,7 +14,8 @@ import yaml
 from PIL import Image
 
 import capzoo
-from support.training import VAL, checkpoint, curve, run_in, small_fit, watching
+from capzoo.models.stored import read_checkpoint
+from support.training import VAL, checkpoint, curve, parsed, run_in, small_fit, watching
 
 WANDB = ["--config", "zoo/wandb.yaml"]
 BLOCK = 32768
@@ -184,6 +185,16 @@ def test_a_resume_asks_for_the_same_run(capzoo_cli, tmp_path, few_scenes, stand_
     asked = [[call.kwargs[name] for name in ("id", "mode", "resume")] for call in stand_in.init.call_args_list]
     assert asked == [[None, mode, "allow"], ["first", mode, "allow"]]
     assert stand_in.login.called == (mode is None)
+
+
+def test_a_resumed_run_of_an_earlier_release_uploads_only_on_request():
+    """That release stored its defaults, which were to upload."""
+    stored = Path(__file__).parents[1] / "fixtures" / "format-1-6558504"
+    settings = read_checkpoint(stored / "mid-run.ckpt").provenance["config"]["wandb"]
+    assert (settings["examples"], settings["log_model"]) == (16, True)
+    resume = ["--ckpt_path", stored / "mid-run.ckpt", "--data.root", stored / "pets"]
+    assert parsed(*resume)["wandb"] == settings | {"examples": 0, "log_model": False}
+    assert parsed(*resume, "--wandb.examples", 2)["wandb"]["examples"] == 2
 
 
 def test_a_plain_run_needs_no_client(capzoo_cli, tmp_path, few_scenes, monkeypatch):

@@ -52,7 +52,10 @@ class Fit:
 
     def stored_settings(self) -> Settings:
         if self.resumed:
-            return recorded_config(self.resumed, self.arguments.trusts)
+            config = recorded_config(self.resumed, self.arguments.trusts)
+            if "monitor_mode" not in config.get("recipe", {}):  # a release in which these two were on by default
+                config["wandb"] = config.get("wandb", {}) | {"examples": 0, "log_model": False}
+            return config
         if not self.parent:
             return {}
         found = {"backbone": stored_backbone(self.parent)}
