@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
@@ -97,22 +98,25 @@ def _replace(temporary: Path, path: Path) -> None:
 
 
 @contextmanager
-def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
-    """Hold a lock that ends with this process, however that ends. Without `wait`, `filelock.Timeout` says it is taken.
+def locked(path: Path, *, wait: bool = True, refusal: str = "") -> Iterator[None]:
+    """Hold a lock that ends with this process, however that ends.
 
-    Some network disks have no locks. There the holder keeps renewing a lease, so it takes some seconds to tell a
-    living holder on another machine from a dead one.
+    Without `wait`, a lock that is taken raises the `refusal`, or else `filelock.Timeout`. Some network disks have no
+    locks. There the holder keeps renewing a lease, so it takes some seconds to tell a living holder from a dead one.
     """
-    from filelock import FileLock, SoftFileLease
+    from filelock import FileLock, SoftFileLease, Timeout
 
-    with writing(path):
-        try:
-            held = FileLock(path, thread_local=False, fallback_to_soft=False).acquire(timeout=-1 if wait else 0)
-        except OSError as error:
-            if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP):
-                raise
-            lease = SoftFileLease(f"{path}.lease", lease_duration=_LEASE_SECONDS, thread_local=False)
-            held = lease.acquire(timeout=-1 if wait else 1.5 * _LEASE_SECONDS)
+    try:
+        with writing(path):
+            try:
+                held: Any = FileLock(path, thread_local=False, fallback_to_soft=False).acquire(-1 if wait else 0)
+            except OSError as error:
+                if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP):
+                    raise
+                lease = SoftFileLease(f"{path}.lease", lease_duration=_LEASE_SECONDS, thread_local=False)
+                held = lease.acquire(timeout=-1 if wait else 1.5 * _LEASE_SECONDS)
+    except Timeout as error:
+        raise (CapzooError(refusal) if refusal else error) from None
     with held:
         yield
 

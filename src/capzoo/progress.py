@@ -3,6 +3,7 @@
 import logging
 import sys
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 from tqdm import tqdm
 
@@ -22,20 +23,11 @@ def progress_bar(
 ) -> tqdm:
     """Only the first process of a run shows it."""
     quiet = not show or logging.getLogger("capzoo").level > logging.WARNING
+    shared: dict[str, Any] = {"desc": label, "total": total, "unit": unit, "disable": quiet}
     if sys.stderr.isatty():
-        return tqdm(desc=label, total=total, unit=unit, delay=delay, leave=leave, disable=quiet)
+        return tqdm(**shared, delay=delay, leave=leave)
     pause = SECONDS_BETWEEN_LINES
-    return _Lines(
-        desc=label,
-        total=total,
-        unit=unit,
-        leave=False,
-        disable=quiet,
-        ncols=0,
-        delay=pause,
-        mininterval=pause,
-        miniters=1,
-    )
+    return _Lines(**shared, leave=False, ncols=0, delay=pause, mininterval=pause, miniters=1)
 
 
 def hidden(bar: tqdm) -> AbstractContextManager[None]:

@@ -1,11 +1,7 @@
 """Run folders: `runs/<config name>/version_N/`, with `checkpoints/best.ckpt` and `checkpoints/last.ckpt` inside."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from itertools import count
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-
-from filelock import Timeout
 
 from capzoo.errors import CapzooError
 from capzoo.files import locked, writing
@@ -22,26 +18,17 @@ def claim_run(parent: Path) -> Path:
     with writing(parent):
         parent.mkdir(parents=True, exist_ok=True)
     taken = [int(n) for folder in parent.glob("version_*") if (n := folder.name.removeprefix("version_")).isdecimal()]
-    folders = (parent / f"version_{version}" for version in count(max(taken, default=-1) + 1))
+    version = max(taken, default=-1)
     while True:
-        try:
-            (folder := next(folders)).mkdir()
-        except FileExistsError:
-            continue
-        return folder
+        version += 1
+        with suppress(FileExistsError):
+            (folder := parent / f"version_{version}").mkdir()
+            return folder
 
 
-@contextmanager
-def lock_run(run: Path) -> Iterator[None]:
-    """Take the run for this process. The lock is freed when the process ends, however it ends."""
-    with ExitStack() as held:
-        try:
-            held.enter_context(locked(run / LOCK, wait=False))
-        except Timeout:
-            raise CapzooError(
-                f"Another process is training {run}. Stop it first, or start a new run from this one with --init_from."
-            ) from None
-        yield
+def lock_run(run: Path) -> AbstractContextManager[None]:
+    refusal = f"Another process is training {run}. Stop it first, or start a new run from this one with --init_from."
+    return locked(run / LOCK, wait=False, refusal=refusal)
 
 
 def best_checkpoint(run: Path) -> Path | None:
@@ -57,12 +44,8 @@ def run_of(checkpoint: Path) -> Path | None:
 
 def newest_run(root: str | Path | None, name: str | None = None) -> Path:
     """The run that wrote a checkpoint last: among those of the config `name`, if one is given."""
-    folder = runs_folder(root)
-    checkpoints = list(
-        (folder / name).glob(f"*/{CHECKPOINTS}/*.ckpt") if name else folder.glob(f"*/*/{CHECKPOINTS}/*.ckpt")
-    )
+    folder = runs_folder(root) / (name or "")
+    checkpoints = list(folder.glob(f"{'*' if name else '*/*'}/{CHECKPOINTS}/*.ckpt"))
     if not checkpoints:
-        raise CapzooError(
-            f"There is no trained run under {folder / (name or '')}. Run `capzoo fit` first, or give --ckpt_path MODEL."
-        )
+        raise CapzooError(f"There is no trained run under {folder}. Run `capzoo fit` first, or give --ckpt_path MODEL.")
     return max(checkpoints, key=lambda path: path.stat().st_mtime_ns).parents[1]

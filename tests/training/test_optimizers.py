@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from capzoo.errors import CapzooError
-from capzoo.training.optimizers import Schedule, make_optimizer
+from capzoo.training.optimizers import Schedule, keep_settings, make_optimizer
 from capzoo.training.recipe import Recipe
 
 
@@ -77,6 +77,7 @@ def test_loading_restores_the_moments_and_not_the_settings():
         weight.grad = weight.detach().cos()
     before.step()
     after = make_optimizer(model.named_parameters(), Recipe("adamw", betas=(0.5, 0.6), weight_decay=0.1), fused=False)
+    after.register_load_state_dict_pre_hook(keep_settings)
     after.load_state_dict(before.state_dict())
     assert {(group["betas"], group["fused"]) for group in after.param_groups} == {((0.5, 0.6), None)}
     for weight in model.parameters():

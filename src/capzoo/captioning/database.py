@@ -59,11 +59,8 @@ class Database:
         """Mark and count the rows of a folder, a shard or a file that `get` was not asked for."""
         name = self._name(root)
         update = "UPDATE captions SET gone = 1 WHERE NOT gone AND image NOT IN seen AND "
-        ranges = [
-            (name, name),
-            (f"{name}/", f"{name}0"),
-            (f"{name}::", f"{name}:;"),
-        ]  # "0" follows "/", ";" follows ":"
+        # "0" follows "/", and ";" follows ":"
+        ranges = [(name, name), (f"{name}/", f"{name}0"), (f"{name}::", f"{name}:;")]
         count = self._connection.executemany(update + "image BETWEEN ? AND ?", ranges).rowcount
         if self._folder.startswith(os.path.join(full_name(root), "")):  # it holds every photo with a relative name
             count += self._execute(update + "image NOT LIKE '/%' AND image NOT LIKE '%:/%'").rowcount

@@ -96,7 +96,7 @@ class Csv(JsonLines):
         return self._separator.join('"' + cells.get(key, "").replace('"', '""') + '"' for key in self._keys)
 
     def _cells(self, row: Row) -> dict[str, str]:
-        cells = {}
+        cells: dict[str, str] = {}
         for key, value in row.items():
             if key == "n_best" and isinstance(value, list):
                 cells |= {f"alternative_{n}": guarded(each["caption"]) for n, each in enumerate(value) if n}

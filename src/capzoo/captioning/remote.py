@@ -95,6 +95,5 @@ def reason(error: Exception, source: str) -> str:
 
 def _cause(error: Exception) -> Any:
     """fsspec reports any failure to reach a web server as a missing file."""
-    return (
-        (error.__cause__ or error) if isinstance(error, FileNotFoundError) and str(error).startswith("http") else error
-    )
+    is_from_the_web = isinstance(error, FileNotFoundError) and str(error).startswith("http")
+    return (error.__cause__ or error) if is_from_the_web else error

@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from filelock import Timeout
-
 from capzoo.captioning.database import SUFFIXES, Database
 from capzoo.captioning.engine import Outcome
 from capzoo.captioning.output import OutputFile
@@ -55,10 +53,8 @@ def _claim(name: str, stack: ExitStack) -> Path:
     if path.suffix.lower() not in (*FORMATS, *SUFFIXES) or is_url(name) or (path.exists() and not path.is_file()):
         raise CapzooError("--output must name a .csv, .jsonl, .json or .db file on this machine.")
     lock = path.resolve().with_name(f".{path.resolve().name}.lock")
-    try:
-        stack.enter_context(locked(lock, wait=False))
-    except Timeout:
-        raise CapzooError(f"Another capzoo is writing {path}. Wait for it, or name another file.") from None
+    refusal = f"Another capzoo is writing {path}. Wait for it, or name another file."
+    stack.enter_context(locked(lock, wait=False, refusal=refusal))
     if os.name == "posix":  # on Windows, the lock removes its own file
         stack.callback(lock.unlink, missing_ok=True)
     return path

@@ -40,7 +40,7 @@ class Sidecars:
             write_text(path, changes["caption"] + "\n")
             if path != short and os.path.lexists(short):
                 log.warning(f"Wrote {path}, which `fit` reads in place of {short.name}. Keep the one you want.")
-        self._records.put(photo, {"fingerprint": changes["fingerprint"]})
+        self._records.put(photo, changes)
 
     def attic(self, photo: str) -> Path:
         return Path(photo).with_name("sidecars.replaced")

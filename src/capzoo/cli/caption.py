@@ -55,17 +55,9 @@ def _parser() -> argparse.ArgumentParser:
     inputs = "a photo, a folder, a URL, a .tar or .parquet shard, @FILE for a list of those, or - for a list on stdin"
     add("images", metavar="INPUT", nargs="+", help=inputs)
     add("--json", action="store_true", help='print JSON, as [{"image": ..., "caption": ...}]')
-    add(
-        "--output",
-        metavar="FILE",
-        help="save to this .csv, .jsonl, .json or .db file, doing only new or changed photos",
-    )
+    add("--output", metavar="FILE", help="save new and changed photos' captions in this .csv, .jsonl, .json or .db")
     add("--sidecars", action="store_true", help="write each caption to NAME.txt beside its photo")
-    add(
-        "--overwrite",
-        action="store_true",
-        help="redo the saved captions of these photos, except those that were edited",
-    )
+    add("--overwrite", action="store_true", help="redo these photos' saved captions, except those that were edited")
     add("--ray", metavar="ADDRESS", nargs="?", const="local", help="run on this Ray cluster, or else on a local one")
     add("--attention", metavar="DIR", help="save figures here that show where the model looked for each word")
     add("--data.features", dest="features", metavar="PATH", help="precomputed region features, if the model needs them")

@@ -44,15 +44,6 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def decoding_options(options: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(options, name) for name in HELP}
-
-
-def prompting(options: Any) -> dict[str, Any]:
-    """The options that only a vision-language model takes, as keywords of `resolve_all`."""
-    return {"prompt": options.prompt, "tiles": options.tiles}
-
-
 def chosen_device(options: argparse.Namespace) -> torch.device:
     from capzoo.captioning.engine import choose_device
 
@@ -62,9 +53,7 @@ def chosen_device(options: argparse.Namespace) -> torch.device:
 def add_engine_options(parser: argparse.ArgumentParser) -> None:
     """The options that `caption` and `serve` share."""
     add = parser.add_argument
-    models = (
-        "a name from `capzoo list`, a path, an ONNX export or hf://NAME (default: general); several make an ensemble"
-    )
+    models = "a name from `capzoo list`, a path, an ONNX export or hf://NAME (default: general); repeat for an ensemble"
     add("--model", action="append", default=[], help=models)
     add("--match", action="store_true", help="score how well each caption fits its photo, from 0 to 1, with SigLIP")
     add("--sentences", action="store_true", help="start each caption with a capital, and end it with a full stop")
@@ -78,6 +67,6 @@ def engine_for(options: argparse.Namespace, **others: Any) -> Engine:
     from capzoo.captioning.engine import Engine, locate_models
 
     names = ("prompt", "tiles", "sentences", "match", "precision", "batch_size", "device", "trust_code")
-    decoding = {name: value for name, value in decoding_options(options).items() if value is not None}
+    decoding = {name: value for name in HELP if (value := getattr(options, name)) is not None}
     others |= {name: getattr(options, name) for name in names}
     return Engine(locate_models(options.model), decoding, importing=quick_imports, **others)

@@ -23,7 +23,7 @@ _OF_A_SCHEDULER = ("lr_scheduler.class_path", "lr_scheduler.init_args", "optimiz
 def newest(arguments: Arguments, which: str) -> Path:
     """`best` or `last` of the run whose own config was given; else of the newest run of the config, or of any."""
     runs = [config.parent for config in arguments.configs if config.name == "config.yaml"]
-    name = arguments.run_name if arguments.model_config or "--init_from" in arguments.flags else None
+    name = arguments.run_name if arguments.model_config or "init_from" in arguments.early else None
     root = arguments.early.get("trainer.default_root_dir")
     run = runs[0] if runs and best_checkpoint(runs[0]) else newest_run(root, name)
     log.info(f"Using the run {run}")

@@ -65,10 +65,8 @@ class BestCheckpoint(ModelCheckpoint):
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         super().on_train_start(trainer, pl_module)
-        if (
-            self.keep_start
-            and (start := pl_module.provenance.get("start", {}).get(pl_module.monitored.name)) is not None
-        ):
+        start = pl_module.provenance.get("start", {}).get(pl_module.monitored.name)
+        if self.keep_start and start is not None:
             score = torch.tensor(start)
             worse = score.nextafter(score + (1 if self.mode == "min" else -1))  # a trained model wins a tie
             self._to_beat(worse.to(pl_module.device))
@@ -86,14 +84,11 @@ class BestCheckpoint(ModelCheckpoint):
 def _stored_score(path: str) -> torch.Tensor | None:
     if not os.path.exists(path):
         return None
-    states = (
-        load_checkpoint(Path(path), "Delete it, and the next validation writes a new one.")
-        .get("callbacks", {})
-        .values()
-    )
-    return next(
-        (state["best_model_score"] for state in states if state.get("best_model_path", "").endswith("best.ckpt")), None
-    )
+    checkpoint = load_checkpoint(Path(path), "Delete it, and the next validation writes a new one.")
+    for state in checkpoint.get("callbacks", {}).values():
+        if state.get("best_model_path", "").endswith("best.ckpt"):
+            return state["best_model_score"]
+    return None
 
 
 class LastCheckpoint(Checkpoint):

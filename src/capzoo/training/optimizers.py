@@ -55,21 +55,17 @@ def make_optimizer(
         }
         for (backbone, decays, of_words), weights in kinds.items()
     ]
-    return _construct(groups, recipe, fused)
-
-
-def keep_settings(optimizer: optim.Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
-    """A resume restores the moments only. Else the checkpoint's settings would silently beat the command line's."""
-    return saved | {"param_groups": optimizer.state_dict()["param_groups"]}
-
-
-def _construct(groups: list[dict[str, Any]], recipe: Recipe, fused: bool) -> optim.Optimizer:
     if recipe.optimizer == "sgd":
         return optim.SGD(groups, momentum=recipe.momentum)
     if recipe.optimizer == "adadelta":
         return optim.Adadelta(groups, rho=recipe.momentum, eps=recipe.eps)
     adam = optim.AdamW if recipe.optimizer == "adamw" else optim.Adam
     return adam(groups, betas=recipe.betas, eps=recipe.eps, fused=fused or None)
+
+
+def keep_settings(optimizer: optim.Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
+    """A resume restores the moments only. Else the checkpoint's settings would silently beat the command line's."""
+    return saved | {"param_groups": optimizer.state_dict()["param_groups"]}
 
 
 class Schedule(optim.lr_scheduler.LRScheduler):

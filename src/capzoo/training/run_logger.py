@@ -3,7 +3,7 @@
 import csv
 import errno
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -72,9 +72,7 @@ class RunLogger(CSVLogger):
             rows = [earlier for earlier in rows if earlier["step"] < self._resumed_step]
             if rows and rows[-1]["step"] == new[0]["step"] and rows[-1].keys() == new[0].keys():
                 rows.pop()  # a validation that was logged, but not saved, and has been run again
-        self._rewrite(path, rows + new)
-
-    def _rewrite(self, path: Path, rows: Sequence[dict[str, Any]]) -> None:
+        rows += new
         columns = list(dict.fromkeys(name for row in rows for name in row))
         with atomic_path(path) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
             writer = csv.DictWriter(file, columns)

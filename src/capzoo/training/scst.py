@@ -81,10 +81,6 @@ class SelfCritic:
         baseline = (sampled.sum(1, keepdims=True) - sampled) / (count - 1) if greedy is None else rewards[:, count:]
         advantage = to_device((sampled - baseline).astype(np.float32), samples.scores.device)
         shape = describe(self.reward.words([text for i, text in enumerate(texts) if i % words.shape[1] < count]))
-        logs = {
-            "reward": float(sampled.mean()),
-            "baseline": float(baseline.mean()),
-            "length": shape["length"],
-            "dangling": shape["dangling"],
-        }
+        logs = {"reward": float(sampled.mean()), "baseline": float(baseline.mean())}
+        logs |= {name: shape[name] for name in ("length", "dangling")}
         return Loss(-(advantage * samples.scores).sum(), int((words[:, :count] != PAD).sum()), logs)
