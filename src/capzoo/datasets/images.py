@@ -128,6 +128,8 @@ def _stream(source: Any) -> Iterator[IO[bytes]]:
     elif isinstance(source, io.TextIOBase):
         raise CapzooError("opened as text; open it with mode 'rb'")
     elif hasattr(source, "read"):
+        if getattr(source, "closed", False):
+            raise CapzooError("already closed; keep it open until the photo is read")
         if hasattr(source, "seekable") and source.seekable():
             source.seek(0)  # as Pillow does, so that a buffer which was just written is read
         yield io.BytesIO(source.read())

@@ -34,7 +34,8 @@ def decoded(data: bytes, path: Path, encoding: str | None = None, notes: list[st
     # The first encoding that fits is taken: on short files the library's statistics reject good text.
     match = from_bytes(data, 1, 1, math.inf, cp_isolation=tried, preemptive_behaviour=False).best()
     if match is None or "\0" in (text := str(match)):
-        raise CapzooError(f"{path}: not {encoding or 'UTF-8'} text. Save it as UTF-8, or give --data.encoding.")
+        problem = f"not {encoding or 'UTF-8'} text, or it holds NUL characters"
+        raise CapzooError(f"{path}: {problem}. Save it as UTF-8, or name its encoding with --data.encoding.")
     if notes is not None and not encoding and match.encoding not in ("ascii", "utf_8"):
         read_as = match.encoding.replace("_", "-")
         notes.append(f"{path} is not UTF-8, and was read as {read_as}. If that is wrong, give --data.encoding.")
