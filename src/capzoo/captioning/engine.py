@@ -102,6 +102,8 @@ class _Network:
             device, stored = choose_device(engine.device), resolve_all(engine.models, engine.prompt, engine.tiles)
             self.name, self.hashes = "+".join(each.short_name for each in stored), [each.fingerprint for each in stored]
             model = build(stored, trust_code=engine.trust_code, precision=engine.precision).to(device)
+        if engine.figures and not model.explains:
+            raise CapzooError(f"{self.name} gives no attention weights. Leave out --attention, or use another model.")
         self.decoding = model.decoding.updated(**engine.decoding)
         extras = {name: getattr(engine, name) for name in ("features", "match", "sentences", "batch_size")}
         self.results = partial(caption_photos, model, options=self.decoding, explain=bool(engine.figures), **extras)

@@ -26,8 +26,8 @@ def main(argv: list[str]) -> None:
     from capzoo.captioning.cluster import outcomes_on_ray
     from capzoo.captioning.run import caption_all, open_places
 
-    figures = None if options.attention is None else _figure_folder(options)
-    engine = engine_for(options, features=options.features, figures=figures)
+    engine = engine_for(options, features=options.features)  # first, so that a wrong model leaves no folder
+    engine.figures = figures = None if options.attention is None else _figure_folder(options)
     captioner = partial(outcomes_on_ray, engine, options.ray) if options.ray else engine.outcomes
     records: list[dict[str, Any]] = []
     show = records.append if options.json else _show if options.output is None else None
