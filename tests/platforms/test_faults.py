@@ -152,7 +152,7 @@ def test_names_that_are_not_utf_8_and_half_an_emoji_are_written(fit, capzoo_cli)
     names = {1: os.fsdecode(b"tr\xe8s.png"), 9: os.fsdecode(b"caf\xe9.png"), 10: "a\x1b[2J\nb.png"}
     document = json.loads(Path("data/dataset.json").read_text())
     for number, image in enumerate(document["images"]):
-        image["sentences"] = [{"raw": "\ud83d \ud83d \x1b[31m"}]
+        image["sentences"] = [{"raw": f"\ud83d \ud83d \x1b[31m {number}"}]
         if number in names:
             Path("data/images", image["filename"]).rename(Path("data/images", names[number]))
             image["filename"] = names[number]

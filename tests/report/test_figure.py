@@ -116,7 +116,7 @@ def test_earlier_figures_are_not_taken_for_photos(caption):
 def test_a_model_without_attention_says_so_once_and_still_captions(caption):
     output = caption("show_tell", "photos")
     assert (output.err.count("no attention"), len(output.out.splitlines())) == (1, 2)
-    assert not list(Path("figures").iterdir())
+    assert not Path("figures").exists()
 
 
 @pytest.mark.parametrize("boxed", [False, True])

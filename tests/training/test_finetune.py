@@ -18,6 +18,7 @@ from capzoo.datasets.scenes import scenes_corpus
 from capzoo.layers.captions import Captions
 from capzoo.text.subwords import Subwords
 from capzoo.text.tokens import END, UNKNOWN
+from capzoo.training import finetune, new_words
 from capzoo.training.new_words import start_new_words, word_weights
 from support.datasets import karpathy_dataset
 from support.language_models import save_smolvlm, small_smolvlm
@@ -107,16 +108,30 @@ def test_it_ends_by_showing_what_changed(tuned):
     assert "noisy and may fall" in printed
 
 
-def test_with_a_pretrained_tokenizer_new_words_are_whole_words_that_it_never_wrote(capzoo_cli, tmp_path, monkeypatch):
+def test_a_token_is_new_if_it_is_common_in_the_captions_and_always_a_surprise(monkeypatch):
+    logits = torch.tensor([0, 0, 0, 0, 0, -20, -20, -20.0]).repeat(15, 1)
+    targets = torch.tensor([4] * 4 + [5] * 4 + [6] * 3 + [7] * 4)
+    logits[-3:, 7] = 20  # the last token surprises the model only once
+    monkeypatch.setattr(new_words, "_predictions", lambda *_: [(targets, logits)])
+    assert new_words.unexpected_tokens(tiny_model("show_tell", words=list("abcd")), []) == [5]
+
+
+def test_with_a_pretrained_tokenizer_new_words_weigh_more_and_are_shown_whole(capzoo_cli, tmp_path, monkeypatch):
     save_smolvlm(tmp_path / "network")
     root = karpathy_dataset(tmp_path / "colours", noun="zorblat")
     capzoo_cli(*small_smolvlm(tmp_path / "network", root, "--trainer.max_steps 1 --trainer.limit_val_batches 0"))
-    monkeypatch.setattr(capzoo.SmolVLM, "on_train_start", lambda self: said.append("a red zorblat"))
+    monkeypatch.setattr(finetune, "unexpected_tokens", lambda model, _: list(model.vocabulary.phrase("zorblat")))
+
+    def started(model):
+        assert model.word_emphasis[list(model.vocabulary.phrase("red zorblat"))].tolist()[:2] == [1, 3]
+        said.append("a red zorblat")
+
+    monkeypatch.setattr(capzoo.SmolVLM, "on_train_start", started)
     monkeypatch.setattr(Subwords, "text", lambda *_: said[-1])
     said = ["a red thing"]
     options = "--trainer.max_epochs 1 --max_length 2 --recipe.monitor bleu1"
     printed = capzoo_cli(*command(run_in(tmp_path), root, options)).out
-    assert re.search(r"\nzorblat +3 +3\n", printed) and re.search(r"\ngreen +1 +0\n", printed)
+    assert re.search(r"\nzorblat +3 +3\n", printed)
     assert not re.search(r"\nred +\d", printed)
 
 

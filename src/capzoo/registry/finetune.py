@@ -30,7 +30,7 @@ from capzoo.training.run_logger import RunLogger
 
 log = logging.getLogger(__name__)
 
-KEEP = 0.9
+KEEP, KEEP_ADAPTED = 0.9, 0.7  # an adapter must learn the new words too, which a vocabulary would get weights for
 _LEAST = {True: (60, 3), False: (150, 6)}  # steps and epochs, by whether the model's knowledge is kept
 _VALIDATIONS = 3  # at least
 _INHERITED = ("beam_size", "length_penalty", "no_repeat_ngram_size")
@@ -97,7 +97,7 @@ def plan(parent: StoredModel | None, data: CaptionDataModule, given: Mapping[str
     known = {plain_form(word) for word in vocabulary.ids}  # none for a pretrained tokenizer, which can spell any word
     new = share([bool(known) and word[:1].isalpha() and plain_form(word) not in known for word in text.words])
     foreign = new > 0.5 if known else share([word.lower() in FUNCTION_WORDS for word in text.words]) < 0.15
-    keep = choose("finetune.keep", 0.0 if new > 0.5 else KEEP)
+    keep = choose("finetune.keep", 0.0 if new > 0.5 else KEEP if known else KEEP_ADAPTED)
 
     photos, (least_steps, least_epochs) = len(text.image_starts) - 1, _LEAST[keep > 0]
     batches = math.ceil(photos / data.options["batch_size"] / given.get("trainer.accumulate_grad_batches", 1))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from capzoo.datasets.images import load_image
 from capzoo.decoding.explanation import Explanation
-from capzoo.files import as_text, write_bytes, writing
+from capzoo.files import as_text, write_bytes
 from capzoo.report.figure import figure_png, has_figure
 
 log = logging.getLogger(__name__)
@@ -19,15 +19,14 @@ class FigureFolder:
     """With `keep`, no figure that exists is replaced: it may be of a photo that a continued run skips."""
 
     def __init__(self, folder: Path, keep: bool = False) -> None:
-        with writing(folder):
-            folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.keep = folder, keep
         self._names, self._say_once = Counter[str](), cache(log.warning)
 
     def made(self, photo: str) -> bool:
         """Whether this is a figure of an earlier run, as when the folder lies among the photos."""
         path = Path(photo)
-        return bool(re.search(r"\.attention(-\d+)?\.png$", path.name)) and path.parent.samefile(self.folder)
+        is_figure = re.search(r"\.attention(-\d+)?\.png$", path.name) is not None
+        return is_figure and self.folder.is_dir() and path.parent.samefile(self.folder)
 
     def save(self, explanation: Explanation, photo: str) -> Path | None:
         """`dog.jpg` gives `dog.attention.png`, and the next photo of that name `dog.attention-2.png`."""

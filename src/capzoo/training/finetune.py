@@ -18,7 +18,7 @@ from capzoo.terminal import escaped
 from capzoo.text.spelling import split_as_written
 from capzoo.text.subwords import Subwords
 from capzoo.text.tokenizer import tokenize
-from capzoo.training.new_words import emphasis, known_words, new_words, start_new_words, word_weights
+from capzoo.training.new_words import emphasis, known_words, new_words, start_new_words, unexpected_tokens, word_weights
 
 MOST_PHOTOS = 2000  # from which the new words get their start
 PHOTOS_SHOWN, WORDS_SHOWN = 4, 12
@@ -38,16 +38,22 @@ class FineTuning(Callback):
             if isinstance(layer, AttributeDetector) and layer.assigned.any():
                 layer.requires_grad_(False)  # it would unlearn every word that the new captions lack
         self._validations: dict[str, dict[str, Any]] = {}  # "before" and "after", each with scores and captions
+        self._new: Any = []  # the ids of the new words' tokens
         self._held: list[torch.nn.Parameter] = []
 
     def state_dict(self) -> dict[str, Any]:
-        return self._validations
+        return self._validations | {"new": self._new}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._validations = state_dict
+        self._validations = dict(state_dict)
+        self._new = self._validations.pop("new", [])
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
-        pl_module.word_emphasis = emphasis(pl_module)
+        if not isinstance(pl_module.vocabulary, Subwords):
+            self._new = [pl_module.vocabulary.ids[word] for word in new_words(pl_module)]
+        elif not trainer.global_step:
+            self._new = unexpected_tokens(pl_module, _sample(trainer.train_dataloader))
+        pl_module.word_emphasis = emphasis(pl_module, self._new)
         known, weights = known_words(pl_module), word_weights(pl_module)
         self._held = weights if pl_module.finetune_options.keep else []
         if trainer.global_step or known == len(pl_module.vocabulary):
@@ -74,7 +80,7 @@ class FineTuning(Callback):
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         if trainer.is_global_zero and len(self._validations) == 2 and pl_module.caption_scoring.examples:
-            print("\n".join(map(escaped, _changes(pl_module, **self._validations))))
+            print("\n".join(map(escaped, _changes(pl_module, self._new, **self._validations))))
 
 
 def _sample(loader: Any) -> Iterator[Batch]:
@@ -85,7 +91,7 @@ def _sample(loader: Any) -> Iterator[Batch]:
     return (loader.dataset[Request(indices, 0)] for indices in np.split(photos, range(16, len(photos), 16)))
 
 
-def _changes(model: Any, before: dict[str, Any], after: dict[str, Any]) -> Iterator[str]:
+def _changes(model: Any, new_ids: list[int], before: dict[str, Any], after: dict[str, Any]) -> Iterator[str]:
     examples, vocabulary = model.caption_scoring.examples, model.vocabulary
     yield f"{f'On {len(examples):,} validation photos':30}{'Before':>8}{'After':>8}"
     for key, label, scale, digits in _SCORES:
@@ -100,9 +106,8 @@ def _changes(model: Any, before: dict[str, Any], after: dict[str, Any]) -> Itera
 
     wanted = Counter(word for example in examples for word in words_of(*example.captions))
     new = new_words(model)
-    if isinstance(vocabulary, Subwords):  # it can spell any word, so those are new that it did not write before
-        written = words_of(*before["captions"])
-        new = [word for word, _ in wanted.most_common() if word not in written and word[:1].isalpha()]
+    if isinstance(vocabulary, Subwords):
+        new = [word for word, _ in wanted.most_common() if vocabulary.phrase(word)[0] in new_ids and word[0].isalpha()]
     said = [words_of(caption).intersection(new) for caption in after["captions"]]
     rows = list(zip(examples, before["captions"], after["captions"], said, strict=False))
     for example, first, last, _ in sorted(rows, key=lambda row: (not row[3], row[1] == row[2]))[:PHOTOS_SHOWN]:

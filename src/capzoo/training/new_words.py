@@ -4,10 +4,11 @@ Where the captions say "a man riding a zorblat", the model expects "horse". So "
 "horse", which hold what that thing looks like and where its name goes in a sentence.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capzoo.data.batches import Batch
@@ -17,6 +18,7 @@ from capzoo.text.spelling import JOINER, plain_form
 from capzoo.text.tokens import UNKNOWN
 
 MOST_HEAD_START = 2.0  # of a new word's logit over those of the words that it stands in for
+SURPRISE, FEWEST_USES = 7.0, 4  # a mean loss, which is a probability of about one in a thousand
 
 
 def word_weights(model: Any) -> list[nn.Parameter]:
@@ -39,13 +41,23 @@ def known_words(model: Any) -> int:
     return model.provenance.get("known_words", len(model.vocabulary))
 
 
-def emphasis(model: Any) -> Tensor | None:
-    """Each word's weight in the loss. Without it, a model names a new thing only where that is plainly the subject."""
+def emphasis(model: Any, ids: list[int]) -> Tensor | None:
+    """Each token's weight in the loss. Without it, a model names a new thing only where that is plainly the subject."""
     if not model.finetune_options.keep:
         return None
     weights = torch.ones(len(model.vocabulary))
-    weights[[model.vocabulary.ids[word] for word in new_words(model)]] = model.finetune_options.new_word_weight
+    weights[ids] = model.finetune_options.new_word_weight
     return weights.to(model.device)
+
+
+@torch.no_grad()
+def unexpected_tokens(model: Any, batches: Iterable[Batch]) -> list[int]:
+    """A pretrained tokenizer spells any word, so the new words are those whose tokens surprise the model every time."""
+    losses, counts = torch.zeros(2, len(model.vocabulary), device=model.device)
+    for targets, logits in _predictions(in_eval_mode(model), batches):
+        losses.index_add_(0, targets, F.cross_entropy(logits, targets, reduction="none"))
+        counts += targets.bincount(minlength=len(counts))
+    return ((counts >= FEWEST_USES) & (losses > SURPRISE * counts)).nonzero().flatten().tolist()
 
 
 @torch.no_grad()
@@ -72,13 +84,19 @@ def _expectations(model: Any, batches: Iterable[Batch], known: int) -> tuple[dic
     """For each new word, the known words' probabilities, summed over the places where it stands; and all counts."""
     expected: dict[int, Any] = {}
     counts = torch.zeros(len(model.vocabulary), device=model.device)
+    for targets, logits in _predictions(model, batches):
+        new = targets >= known
+        logits = logits[new, :known]
+        logits[:, UNKNOWN] = -torch.inf
+        for word, probabilities in zip(targets[new].tolist(), logits.softmax(-1), strict=True):
+            expected[word] = expected.get(word, 0) + probabilities
+        counts += targets.bincount(minlength=len(counts))
+    return expected, counts
+
+
+def _predictions(model: Any, batches: Iterable[Batch]) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each batch's packed targets, and the logits for them."""
     for batch in batches:
         captions = Captions(batch.words, batch.owners, len(batch.request.indices), model.device)
         activations = [{name: x.to(model.device) for name, x in batch.activations[0].items()}]
-        new = captions.targets >= known
-        logits = model.teacher_force(model.memory_of(activations), captions)[new, :known].float()
-        logits[:, UNKNOWN] = -torch.inf
-        for word, probabilities in zip(captions.targets[new].tolist(), logits.softmax(-1), strict=True):
-            expected[word] = expected.get(word, 0) + probabilities
-        counts += captions.targets.bincount(minlength=len(counts))
-    return expected, counts
+        yield captions.targets, model.teacher_force(model.memory_of(activations), captions).float()

@@ -56,8 +56,9 @@ def _packed(layer: Any) -> nn.Module | None:
     adapted = hasattr(layer, "get_delta_weight")
     base = layer.get_base_layer() if adapted else layer
     if not isinstance(base, nn.Linear):
-        is_small = (adapted or not list(layer.children())) and not isinstance(layer, nn.Embedding)
-        needs_copy = is_small and any(weight.dtype != torch.float32 for weight in layer.parameters())
-        return copy.deepcopy(layer).float() if needs_copy else None
+        if isinstance(layer, nn.Embedding) or (list(layer.children()) and not adapted):
+            return None
+        in_float32 = all(weight.dtype == torch.float32 for weight in layer.parameters())
+        return layer if in_float32 else copy.deepcopy(layer).float()
     change = layer.get_delta_weight("default") if adapted and not layer.merged else 0
     return _PackedLinear(base.weight.float() + change, None if base.bias is None else base.bias.float())
