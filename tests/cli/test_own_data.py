@@ -58,4 +58,4 @@ def test_caption_reads_heic_and_names_what_it_passes_over(capzoo_cli, trained_ru
     (tmp_path / "IMG_2.DNG").touch()
     output = capzoo_cli("caption", tmp_path, "--model", next(trained_run.rglob("best.ckpt")))
     assert "IMG_1.HEIC: " in output.out
-    assert "not read (1 .dng)" in output.err
+    assert "passed over IMG_2.DNG, in formats that are not read" in output.err

@@ -34,7 +34,7 @@ def siglip(tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("capzoo.decoding.match.SIGLIP", str(folder))
-        patch.setattr(torch.cpu, "get_capabilities", dict, raising=False)  # float32 on every processor
+        patch.setattr("capzoo.encoders.networks.abilities", dict)  # float32 on every processor
         yield str(folder), judged
 
 

@@ -39,7 +39,7 @@ def test_the_mode_refuses_on_the_device_what_it_allows_on_the_host(work, grad_mo
             work(x)
 
 
-@pytest.mark.parametrize("name", SHIPPED)
+@pytest.mark.parametrize("name", [pytest.param(n, marks=[pytest.mark.slow] * (n == "general")) for n in SHIPPED])
 def test_every_shipped_model_gives_the_cpus_caption(pretrained, name):
     model = pretrained(name)
     expected = model.caption([PHOTO])

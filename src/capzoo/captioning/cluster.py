@@ -62,7 +62,7 @@ def outcomes_on_ray(engine: Engine, address: str, photos: Iterable[Photo]) -> It
 
 
 def _next_round(photos: Iterator[Photo], size: int) -> list[dict[str, bytes]]:
-    tasks, held = [], 0
+    tasks, held = list[dict[str, bytes]](), 0
     while len(tasks) * size < ROUND_PHOTOS and held < ROUND_BYTES and (some := list(islice(photos, size))):
         # A worker has another current folder.
         some = [each._replace(source=full_name(each.source)) if isinstance(each.source, str) else each for each in some]

@@ -106,7 +106,8 @@ class _Network:
             raise CapzooError(f"{self.name} gives no attention weights. Leave out --attention, or use another model.")
         self.decoding = model.decoding.updated(**engine.decoding)
         extras = {name: getattr(engine, name) for name in ("features", "match", "sentences", "batch_size")}
-        self.results = partial(caption_photos, model, options=self.decoding, explain=bool(engine.figures), **extras)
+        extras["explain"] = bool(engine.figures)
+        self.results: Callable[..., Any] = partial(caption_photos, model, options=self.decoding, **extras)
 
 
 class _Export:

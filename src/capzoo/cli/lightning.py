@@ -145,7 +145,8 @@ class CaptionCLI(LightningCLI):
     def instantiate_classes(self) -> None:
         """The model comes after the data, which gives it a vocabulary, or out of a stored model."""
         config = self.config[self.command] if self._has_subcommand else self.config
-        data = self.datamodule = self.datamodule_class(**config["data"].as_dict())  # type: ignore[misc]
+        data: Any = self.datamodule_class(**config["data"].as_dict())  # type: ignore[misc]
+        self.datamodule = data
         if self.job.origin:
             data.keep_split_of(self.job.origin.provenance["data"])
         if self.command == "fit" and config["finetune.enabled"] and not self.job.resumed:
@@ -159,7 +160,7 @@ class CaptionCLI(LightningCLI):
         self.model, ours = self.job.build(data, sections, plain)
         if plain.get("optimizer") or plain.get("lr_scheduler"):
             chosen = (plain.get("optimizer"), plain.get("lr_scheduler"), self.configure_optimizers)
-            self.model.configure_optimizers = partial(chosen_optimizers, self.model, *chosen)  # type: ignore[method-assign]
+            self.model.configure_optimizers = partial(chosen_optimizers, self.model, *chosen)
         self.trainer = self._trainer(sections["trainer"], ours)
         if self.command == "fit":
             self.job.check(self.trainer)

@@ -54,7 +54,8 @@ def _score(options: argparse.Namespace) -> None:
     metrics, keywords = listed_metrics(options.metrics), vars(options) | data_options(options)
     del keywords["json"]
     keywords["statistics"] |= not options.json
-    scores = score(**keywords | {"metrics": metrics, "per_image": bool(options.per_image)})
+    keywords.update(metrics=metrics, per_image=bool(options.per_image))
+    scores = score(**keywords)
     per_image = scores.pop("per_image", None)
     print(json.dumps(scores, indent=1) if options.json else format_table(scores))
     if options.per_image:

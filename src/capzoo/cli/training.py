@@ -80,7 +80,7 @@ class Fit:
         model = self._model(data, sections, config)
         options = config["trainer"]
         folder = runs_folder(options["default_root_dir"]) / (self.arguments.run_name or type(model).__name__.lower())
-        self.run = RunFolder(folder, self.resumed and self.resumed.path, harmless_settings(config))
+        self.run = RunFolder(folder, self.resumed.path if self.resumed else None, harmless_settings(config))
         self.wandb = sections["wandb"] if sections["wandb"].enabled and not options["fast_dev_run"] else None
         known = Provenance(config=config) | (Provenance(init_from=config["init_from"]) if self.parent else {})
         callbacks: list[Callback] = [EpochLines(), Recorder(known)]

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
 
 from capzoo.errors import CapzooError, first_line
 
@@ -19,6 +19,8 @@ PINNED = {
     "google/siglip-base-patch16-224": "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
     "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
 }
+# Where one of these is not on disk, `transformers` silently takes another end token, or an empty vocabulary.
+_SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model"]
 
 
 def is_hub_name(name: str) -> bool:
@@ -57,11 +59,15 @@ def pin(name: str) -> str:
 
 def from_hub(load: Any, name: str, revision: str | None = None, **options: Any) -> Any:
     """Call a loader of `transformers`, such as a `from_pretrained`. It goes online only for what is not on disk."""
-    options |= {"revision": commit(name, revision) or "main", "trust_remote_code": False}
-    with suppress(OSError, ValueError, TypeError), quiet(bars=False):  # which one depends on the file that is missing
-        return load(name, local_files_only=True, **options)
+    folder, options = name, options | {"trust_remote_code": False}
+    with quiet(bars=False):
+        if revision := commit(name, revision):
+            folder = snapshot_download(name, revision=revision, allow_patterns=_SMALL_FILES)
+        # Given the name, it would ask the Hub for an adapter. Its error depends on the file that is missing.
+        with suppress(OSError, ValueError, TypeError):
+            return load(folder, local_files_only=True, **options)
     with quiet(bars=True):
-        return load(name, **options)
+        return load(name, revision=revision, **options)
 
 
 def load_pretrained(model_class: Any, name: str, revision: str | None = None, **options: Any) -> Any:

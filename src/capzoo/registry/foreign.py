@@ -28,9 +28,11 @@ def locate_any(model: ModelName) -> Path | Foreign:
         return locate(model)
     from huggingface_hub import try_to_load_from_cache
 
+    from capzoo.encoders.hub import PINNED
+
     foreign = Foreign(address[1], address[2])
     with suppress(ValueError):  # not a valid name, as `locate` will say
-        if isinstance(try_to_load_from_cache(foreign.name, CONFIG, revision=foreign.revision), str):
+        if isinstance(try_to_load_from_cache(address[1], CONFIG, revision=address[2] or PINNED.get(address[1])), str):
             return foreign
     try:
         return locate(model)

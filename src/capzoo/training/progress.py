@@ -44,7 +44,7 @@ class Progress(ProgressBar):
             self._bar.close()
         self._bar = None
 
-    on_exception = on_train_epoch_end
+    on_exception = on_train_epoch_end  # type: ignore[assignment]
 
     def _advance(self, label: str, total: float, batch_idx: int) -> None:
         if self._bar is None:

@@ -34,7 +34,7 @@ class RunFolder(Callback):
     @property
     def path(self) -> Path:
         """Right only in the first process, which makes the folder when it is first asked."""
-        if self._path is None and rank_zero_only.rank == 0:
+        if self._path is None and rank_zero_only.rank == 0:  # type: ignore[attr-defined]
             self._path = claim_run(self.parent)
         return self._path or self.parent
 

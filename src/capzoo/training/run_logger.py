@@ -39,7 +39,7 @@ class RunLogger(CSVLogger):
         """`config.yaml` has them."""
 
     @rank_zero_only
-    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         self._waiting.append({"step": step, **{name: float(x) for name, x in metrics.items()}})
         self._flush(warn=len(self._waiting) == 1)
 

@@ -39,20 +39,20 @@ class StopOnSignal(Callback):
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, self._note)
 
-    on_validation_start = on_test_start = on_predict_start = on_train_start
+    on_validation_start = on_test_start = on_predict_start = on_train_start  # type: ignore[assignment]
 
     def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
         may_ask = trainer.world_size == 1 or after_logging(trainer, trainer.global_step)  # asking waits for the GPU
         if may_ask and (number := self._agreed(trainer)):
             if self._last:
                 self._last.save_if_behind(trainer)
-            raise Stopped(number, self._last and self._last.path)
+            raise Stopped(number, self._last.path if self._last else None)
 
     def on_validation_batch_start(self, trainer: Trainer, *_: Any) -> None:
         if number := self._agreed(trainer):
             raise Stopped(number, self._last.path if self._last and not trainer.sanity_checking else None)
 
-    on_test_batch_start = on_predict_batch_start = on_validation_batch_start
+    on_test_batch_start = on_predict_batch_start = on_validation_batch_start  # type: ignore[assignment]
 
     def teardown(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
         if stage != "fit" and (number := self._agreed(trainer)):  # it came in the last batch
