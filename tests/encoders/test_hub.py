@@ -4,7 +4,6 @@ from pathlib import Path
 import pytest
 import torch
 from huggingface_hub import constants
-from huggingface_hub.utils import filter_repo_objects
 from PIL import Image
 from safetensors.torch import load, save_file
 from torch.testing import assert_close
@@ -104,20 +103,6 @@ def test_files_that_the_cache_lacks_are_fetched_at_the_same_commit(publish):
         return revision
 
     assert publish("1").name == hub.from_hub(load, "owner/tower")
-
-
-def test_settings_are_fetched_though_the_weights_are_on_disk_and_then_no_server_is_asked(publish, monkeypatch):
-    """A tower that is loaded first leaves out generation_config.json, without which captions never end."""
-    folder, needed = publish("1"), {"generation_config.json", "chat_template.jinja", "tokenizer.json", "merges.txt"}
-
-    def download(name, revision, allow_patterns):
-        for file in filter_repo_objects([*needed, "large.bin"], allow_patterns=allow_patterns):
-            (folder / file).write_text("{}")
-        return str(folder)
-
-    monkeypatch.setattr(hub, "snapshot_download", download)
-    files = hub.from_hub(lambda place, **_: {file.name for file in Path(place).iterdir()}, "owner/tower")
-    assert needed <= files and "large.bin" not in files
 
 
 def test_a_pyramid_of_tokens_offers_no_lower_maps():

@@ -55,6 +55,7 @@ def save_smolvlm(folder):
     layers = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
     layers["initializer_range"] = 0.2
     text = {"model_type": "llama", "num_key_value_heads": 2, "vocab_size": len(tokenizer), "pad_token_id": 0, **layers}
+    text["eos_token_id"] = 1  # as in the real model, only generation_config.json names the true one
     config = transformers.Idefics3Config(
         vision_config={**layers, "image_size": 32, "patch_size": 8},
         text_config=text,

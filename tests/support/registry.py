@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import json
 import re
 import threading
 from contextlib import contextmanager
@@ -64,6 +65,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.requests.append(self.path)
         hub = re.fullmatch(r"/([^/]+/[^/]+)/resolve/([^/]+)/(.+)", self.path)
         path = self.server.folder / (hub[3] if hub else self.path[1:])
+        if self.path.startswith(f"/api/models/{REPOSITORY}/tree/{COMMIT}"):
+            return self._listing()
         if hub and hub[1] == "org/gated":
             missing = "GatedRepo"
         elif hub and hub[1] != REPOSITORY:
@@ -81,6 +84,13 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         return body
+
+    def _listing(self):
+        files = [file for file in self.server.folder.iterdir() if file.is_file()]
+        listed = [{"type": "file", "path": file.name, "size": file.stat().st_size, "oid": "0"} for file in files]
+        self.send_response(200)
+        self.end_headers()
+        return json.dumps(listed).encode()
 
     def log_message(self, *arguments):
         pass
