@@ -184,3 +184,10 @@ def test_a_pretrained_decoder_runs_without_torch(photos, tmp_path):
     command = [sys.executable, "-c", WITHOUT_TORCH, tmp_path / "onnx" / "caption.py", "--json", *photos]
     records = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     assert [record["caption"] for record in records] == expected and len(set(expected)) > 1
+
+
+def test_the_export_names_the_licences_of_the_weights_that_it_embeds(model, trace_once, tmp_path, monkeypatch):
+    monkeypatch.setattr(export, "pretrained_licences", lambda described: {described["encoder"]["name"]: "cc-by-nc-4.0"})
+    export_onnx(model, tmp_path / "onnx")
+    settings = json.loads((tmp_path / "onnx" / "captioner.json").read_text("utf-8"))
+    assert settings["licences"] == {model.describe()["encoder"]["name"]: "cc-by-nc-4.0"}

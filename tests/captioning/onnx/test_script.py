@@ -2,6 +2,8 @@
 
 import io
 import itertools
+import subprocess
+import sys
 from dataclasses import asdict
 
 import numpy as np
@@ -140,3 +142,16 @@ def test_a_folder_gives_the_photos_that_capzoo_finds(tmp_path):
         (tmp_path / name).touch()
     assert caption.find_photos(tmp_path) == find_images(tmp_path)
     assert len(find_images(tmp_path)) == 3 + len(IMAGE_SUFFIXES)
+
+
+def test_telemetry_is_off_before_onnxruntime_is_imported():
+    code = """
+import os, runpy, sys
+def stop(event, about):
+    if event == "import" and about[0] == "onnxruntime":
+        sys.exit(os.getenv("ORT_DISABLE_TELEMETRY"))
+sys.addaudithook(stop)
+os.environ.pop("ORT_DISABLE_TELEMETRY", None)
+runpy.run_path(sys.argv[1])
+"""
+    assert subprocess.run([sys.executable, "-c", code, caption.__file__], capture_output=True).stderr.strip() == b"1"
