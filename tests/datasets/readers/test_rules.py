@@ -28,6 +28,14 @@ def table(header="image,caption", *extra, names=NAMES, said=SAID):
     return header + "\n" + "".join(",".join(map(str, row)) + "\n" for row in zip(names, said, *columns, strict=False))
 
 
+def coco(**fields):
+    images = [{"id": n, "file_name": n} | {key: own[i] for key, own in fields.items()} for i, n in enumerate(NAMES)]
+    return {"images": images, "annotations": [{"image_id": n, "caption": c} for n, c in zip(NAMES, SAID, strict=True)]}
+
+
+UNSPLIT_KARPATHY = {"images": [{"filename": n, "sentences": [{"raw": c}]} for n, c in zip(NAMES, SAID, strict=True)]}
+
+
 def sizes(corpus):
     return tuple(map(len, corpus.splits.values()))
 
@@ -242,6 +250,8 @@ def gaps(*blanks):
     "files",
     [
         {"x.csv": table(said=gaps("...", "-"))},
+        {"x.csv": table(said=gaps("none", "N/a"))},
+        {"x.csv": table(said=gaps("#VALUE!", "#NAME?"))},
         {"x.json": dict(zip(NAMES, gaps(None, []), strict=True))},
         {"x.json": [{"image": n} | ({"text": c} if c else {}) for n, c in zip(NAMES, gaps("", ""), strict=True)]},
         {
@@ -314,6 +324,43 @@ def test_splits_in_other_forms(tree, files):
 
 
 @pytest.mark.parametrize(
+    "files",
+    [
+        {"x.json": coco(subset=SPLIT)},
+        {"x.json": coco(is_val=[own == "val" for own in SPLIT], is_test=[own == "test" for own in SPLIT])},
+        {"x.json": UNSPLIT_KARPATHY} | {f"{split}.txt": "\n".join(of(split)) for split in SPLIT},
+    ],
+)
+def test_cocos_and_karpathys_layouts_take_other_forms_of_split_too(tree, files):
+    corpus = read_corpus(tree(files | PHOTOS))
+    assert {name: [e.id for e in split] for name, split in corpus.splits.items()} == {s: of(s) for s in SPLIT}
+
+
+@pytest.mark.parametrize("folder", ["{}2017", "{}_images", "data/images/{}", "training_data/2024/{}/train"])
+def test_folders_give_the_split_under_longer_names_and_further_down(tree, folder):
+    root = tree({"x.csv": table()}, [f"{folder.format(own)}/{name}" for name, own in zip(NAMES, SPLIT, strict=True)])
+    assert {name: [e.id for e in split] for name, split in read_corpus(root).splits.items()} == {
+        s: of(s) for s in SPLIT
+    }
+
+
+def test_a_held_out_folder_among_others_means_a_question_and_a_folder_of_trains_does_not(tree):
+    kinds = [f"{kind}/{name}" for kind, name in zip(["bus", "train"] * 4, NAMES, strict=True)]
+    assert sizes(read_corpus(tree({"x.csv": table(names=kinds)}, kinds, root="kinds"))) == (6, 1, 1)
+    names = [*kinds[:6], "test/p6.jpg", "test/p7.jpg"]
+    root = tree({"x.csv": table(names=names)}, names)
+    with pytest.raises(CapzooError, match=r"test may hold a split.*--data.splits random"):
+        read_corpus(root)
+    assert sizes(read_corpus(root, splits="random")) == (6, 1, 1)
+
+
+def test_scoring_draws_the_split_of_training_where_karpathys_layout_has_none(tree):
+    root = tree({"x.json": UNSPLIT_KARPATHY} | {name: f"photo {i // 2}" for i, name in enumerate(NAMES)})
+    trained = [example.id for example in read_corpus(root).splits["test"]]
+    assert len(trained) == 2 and list(read_captions(root, Options(), "test").by_id()) == trained
+
+
+@pytest.mark.parametrize(
     ("column", "marks", "held"), [("is_valid", "00000011", "val"), ("is_train", "11111100", "test")]
 )
 def test_one_true_or_false_column_is_a_split(tree, column, marks, held):
@@ -332,6 +379,10 @@ def test_one_true_or_false_column_is_a_split(tree, column, marks, held):
         ({"val_idx.json": [0, 5]}, "val_idx.json"),
         ({"splits.csv": table("image,fold", said=[0, 1] * 4)}, "splits.csv"),
         ({"x.csv": table("image,caption,fold", [0, 1] * 4)}, "the column 'fold'"),
+        (
+            {"x.csv": table(names=NAMES[:4]), "y.csv": table("image,caption,fold", 1, names=NAMES[4:], said=SAID[4:])},
+            "the column 'fold'",
+        ),
         ({"x.csv": table("image,caption,is_valid", [True] * 7 + [False])}, "the column 'is_valid'"),
     ],
 )

@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from capzoo.datasets.formats.columns import KEY, choose_columns, is_file_name, is_header, sampled
-from capzoo.datasets.formats.entries import CaptionFile, NotCaptions, place
+from capzoo.datasets.formats.entries import CaptionFile, NotCaptions, Options, place
 from capzoo.datasets.formats.names import ImageId, clean_name, split_named
 from capzoo.datasets.formats.nested import pick
-from capzoo.datasets.formats.records import Record, add_captions, read_records
+from capzoo.datasets.formats.records import Record, add_captions, read_records, split_of
 from capzoo.errors import CapzooError, some
 
 DEEPEST = 3  # keys above the records
@@ -93,8 +93,11 @@ def _read_coco(file: CaptionFile, document: dict[str, Any]) -> None:
     paths = columns.captions
     file.layout, file.other_columns = "coco", tuple(name for name in file.other_columns if name != "id")
     listed = listed_images(path, document, file.options.image_column or "file_name")
-    for image in document.get("images") or ():
-        file.image(listed[id := _id(image, "id", path)], id=id, split=image.get("split"))
+    images, listing = document.get("images") or [], CaptionFile(path, Options(split_only=True))
+    marks = choose_columns(listing, images, "id")
+    file.split_hints += listing.split_hints
+    for image in images:
+        file.image(listed[id := _id(image, "id", path)], id=id, split=split_of(image, marks) or image.get("split"))
     for number, annotation in enumerate(annotations, 1):
         id = _id(annotation, "image_id", path)
         if listed and id not in listed:

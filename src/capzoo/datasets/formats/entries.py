@@ -15,7 +15,8 @@ from capzoo.errors import CapzooError, some
 MAX_CAPTION_CHARACTERS = 5_000  # COCO's and Flickr's captions are single sentences; this admits long paragraphs
 # No letter or digit, a gap as R, Excel, pandas and databases write it, or what cameras put into every photo.
 _NO_CAPTION = re.compile(
-    r"[\W_]*|NA|#?N/A|n/a|<NA>|NaN|nan|NULL|null|None|\\N|([A-Z]+ ){0,2}DIGITAL (STILL )?CAMERA|SONY DSC"
+    r"[\W_]*|NA|<NA>|NaN|nan|(?i:#?n/a|null|none)|\\N|#(VALUE|REF|NAME|NUM|NULL|DIV/0|SPILL|CALC|ERROR)[!?]"
+    r"|([A-Z]+ ){0,2}DIGITAL (STILL )?CAMERA|SONY DSC"
 )
 _PROMPT = re.compile(r"[?？؟]$|<image>|^(Describe|Write|Provide|Generate) (an?|the|this) ")
 
@@ -157,4 +158,5 @@ def place(path: Path, line: int | None) -> str:
 
 
 def two_splits(where: str, image: ImageId, one: str | None, other: str) -> CapzooError:
-    return CapzooError(f"{where}: {image} is in two splits, {one} and {other}. Keep each image in one.")
+    remedy = "Keep each image in one or, if these are two photos, put their folders into the names."
+    return CapzooError(f"{where}: {image} is in two splits, {one} and {other}. {remedy}")

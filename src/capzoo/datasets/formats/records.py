@@ -35,7 +35,7 @@ def add_records(file: CaptionFile, records: Iterable[Record], columns: Columns) 
                 name = f"{str(folder).rstrip('/')}/{name}"
             # Results are matched to a mapping's keys, so those stay as they are written.
             id = literal_id(name) if columns.image == KEY and not path else None
-            entry = file.image(name, line, split=_split(values, columns) or split, id=id)
+            entry = file.image(name, line, split=split_of(values, columns) or split, id=id)
             entry.path = entry.path or path
             aliases = ((key, str(value)) for key in columns.aliases for value in pick(values, key)[:1])
             entry.aliases += tuple(alias for alias in aliases if alias[1] not in entry.name or not path)
@@ -70,7 +70,7 @@ def add_captions(
     file.rejected += len(rejected)
 
 
-def _split(values: dict[str, Any], columns: Columns) -> object:
+def split_of(values: dict[str, Any], columns: Columns) -> object:
     """Rows that no True/False column marks are for training, or for testing if is_train is the only such column."""
     if not columns.flags:
         return next(iter(pick(values, columns.split)), None) if columns.split else None

@@ -100,7 +100,7 @@ def read_captions(
         raise CapzooError(f"There is no split called {split!r}. Choose from {', '.join(SPLITS)}.")
     photos = Path(images) if images and Path(images).is_dir() else None
     source = Source(path, _existing(captions, "--data.captions"), photos, options)
-    if split and source.files[0].layout != "karpathy":  # folders may give the split, and copies share a drawn one
+    if split and not source.settled:  # folders may give the split, and copies share a drawn one
         source.locate(strict=False)
     splitter = source.split(_split_path(splits), restval, split_seed) if split else None
     wanted = splitter.result()[str(split_named(split or ""))] if splitter else source.entries.values()

@@ -43,6 +43,8 @@ class Source:
         self.notes = [note for own in noted[:3] for note in own]
         self.notes += [f"{len(noted) - 3:,} more files have such notices."] * (len(noted) > 3)
         self.entries = _merged(self.files, self.notes)
+        # Karpathy's file settles the split, whatever lies beside it.
+        self.settled = self.files[0].layout == "karpathy" and any(entry.split for entry in self.entries.values())
         if not options.results:
             self._check_captions(path, insist=bool(options.caption_column))
         if not options.results and not options.image_column:
@@ -96,7 +98,7 @@ class Source:
         lists, unread = [], list[Path]()
         if splits and splits != RANDOM_SPLIT:
             lists = read_split_lists(splits, find, first.options.encoding)
-        elif not splits and first.layout != "karpathy":
+        elif not splits and not self.settled:
             skip = frozenset([*self.sidecars, *(file.path for file in self.files)])
             tables = first.layout != "coco" or not stated  # all of COCO's other annotations are named after splits
             lists, unread = find_split_lists(self.listing, find, first.options.encoding, skip, tables)
@@ -110,7 +112,8 @@ class Source:
                 for entry in self.entries.values():  # a lone test.csv is that split, and not a dataset to be divided
                     entry.split = own
             splitter.from_captions(first.layout, None if splits else self.photos.root)
-        doubts = [*first.split_hints, *(os.path.relpath(path, self.listing.root) for path in unread)]
+        doubts = list(dict.fromkeys(hint for file in self.files for hint in file.split_hints))
+        doubts += [os.path.relpath(path, self.listing.root) for path in (*unread, *splitter.unread)]
         if splitter.made and doubts and not splits and not may_draw:
             raise CapzooError(
                 f"{self.listing.root}: {some(doubts)} may hold a split, but not in a form that is read. Name a table "

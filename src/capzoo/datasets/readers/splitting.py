@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import posixpath
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from capzoo.datasets.corpus import SPLITS, ImageId
 from capzoo.datasets.formats.entries import CaptionedImage
-from capzoo.datasets.formats.names import split_of_folders
+from capzoo.datasets.formats.names import split_of_folders, split_within
 from capzoo.datasets.readers.matching import Finder
 from capzoo.datasets.readers.split_lists import SplitList, assign
 from capzoo.datasets.shards import photo_bytes, photo_size
@@ -36,6 +37,7 @@ class Splitter:
     notes: list[str]
     made: bool = False
     source: str = "the split that the captions give"
+    unread: list[str] = field(default_factory=list)  # folders that look like a split, and were not read as one
     members: dict[str, list[CaptionedImage]] = field(default_factory=lambda: {name: [] for name in _PARTS})
 
     def from_lists(self, lists: list[SplitList]) -> None:
@@ -61,6 +63,8 @@ class Splitter:
         if not any(splits):  # Hugging Face's other layout: one file, whose images are in train/ and test/
             splits, self.source = _splits_of_folders(entries, root), "the split that the folders' names give"
             if not all(splits):
+                held_out = (entry for entry, own in zip(entries, splits, strict=True) if own not in (None, "train"))
+                self.unread = sorted({os.path.dirname(entry.path) for entry in held_out})
                 splits, layout, self.source = ["train"] * len(entries), "unsplit", ""
         if lacking := [entry for entry, split in zip(entries, splits, strict=True) if not split]:
             names = some([entry.name for entry in lacking])
@@ -169,5 +173,10 @@ def _splits_of_folders(entries: list[CaptionedImage], root: Path | None) -> list
     named = [split_of_folders(entry.name) if root else None for entry in entries]
     if all(named) or root is None:
         return named
-    found = [split_of_folders(entry.path.removeprefix(f"{root}{os.sep}").replace(os.sep, "/")) for entry in entries]
-    return found if len(set(found)) > 1 else named
+    paths = [entry.path.removeprefix(f"{root}{os.sep}").replace(os.sep, "/") for entry in entries]
+    if all(found := list(map(split_of_folders, paths))) and len(set(found)) > 1:
+        return found
+    folders = [path.rpartition("/")[0].lstrip("/") for path in paths]
+    shared = len(posixpath.commonpath([*set(folders)]))  # the folders above all the photos tell none apart
+    outermost = {own: next(filter(None, map(split_within, own[shared:].split("/"))), None) for own in set(folders)}
+    return [outermost[folder] for folder in folders]
