@@ -44,7 +44,7 @@ def main(argv: list[str]) -> None:
     if counts["gone"]:
         log.info(f"{counts['gone']:,} photos are no longer there. Their rows are kept, and marked as gone.")
     if counts["captioned"] and options.output:
-        log.info(f"Saved {counts['captioned']:,} captions in {options.output}")
+        log.info(f"Saved {counts['captioned']:,} caption{'s' * (counts['captioned'] > 1)} in {options.output}")
     if counts["failed"]:
         raise CapzooError(f"{counts['failed']:,} of the {total:,} inputs got no caption, as said above.")
 

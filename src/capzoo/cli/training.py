@@ -45,6 +45,7 @@ class Fit:
         if arguments.checkpoints and (path := first_process_file(find, temporary / "last.ckpt")):
             arguments.refuse(["init_partial", "extend_vocabulary"], "To change the model, use --init_from.")
             self.resumed = read_checkpoint(path)
+            log.info(f"Resuming after step {self.resumed.provenance.get('steps', 0):,}")
         elif name := arguments.early.get("init_from"):
             self.parent = resolve(name)
         self.origin = self.resumed or self.parent
@@ -153,6 +154,8 @@ class Fit:
                     f"{' is '.join(monitored.shown(start[monitored.name]))}. Try a lower --recipe.lr, or more data."
                 )
             print(f"Best validation {': '.join(monitored.shown(score))}, in {escaped(best.best_model_path)}")
+        elif trainer.is_global_zero and isinstance(best, BestCheckpoint):
+            log.info(f"Nothing was validated, so {self.run.path} stands for its last checkpoint.")
 
 
 def _export(checkpoint: Path, folder: Path) -> None:

@@ -201,6 +201,14 @@ def test_different_photos_are_never_merged(tree, files, names):
     assert pairs(read_corpus(root), root) == dict(zip(names, SAID, strict=True))
 
 
+@pytest.mark.parametrize("top", ["", "images/"])
+def test_a_column_of_classes_that_are_folders_tells_namesakes_apart(tree, top):
+    names, kinds = NAMES[:4] * 2, ["cats"] * 4 + ["dogs"] * 4
+    paths = [f"{top}{kind}/{name}" for kind, name in zip(kinds, names, strict=True)]
+    root = tree({"a.csv": table("filename,caption,category", kinds, names=names)} | {path: path for path in paths})
+    assert pairs(read_corpus(root), root) == dict(zip(paths, SAID, strict=True))
+
+
 def test_bare_names_stay_the_ids_where_they_are_unique(tree):
     root = tree({"x.csv": table("file_name,caption,source", [f"a/{n}" for n in NAMES])}, [f"a/{n}" for n in NAMES])
     assert sorted(e.id for split in read_corpus(root).splits.values() for e in split) == NAMES

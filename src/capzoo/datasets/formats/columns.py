@@ -3,6 +3,7 @@
 Names decide where they are known, and values otherwise. Where two columns could be meant, the user is asked.
 """
 
+import glob
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -143,6 +144,8 @@ def choose_columns(file: CaptionFile, records: Sequence[dict[str, Any]], image: 
     if bare_names and not options.results:
         folder = next((c.path for c in rest if plain(c.path) in _FOLDER and c.kind not in ("files", "urls")), None)
     split, flags = _split(file, [column for column in rest if column.path != folder], len(sample))
+    if bare_names and not options.results and not folder:
+        folder = next((c.path for c in rest if c.path != split and _is_folder(file, sample[0], c, image)), None)
     rest = [column for column in rest if column.path not in (split, folder)]
     if options.split_only:  # a file without a header has the split where a caption would be
         return Columns(image, ("caption",) * (len(rest) == 1), split, flags)
@@ -179,6 +182,14 @@ def _image(file: CaptionFile, columns: list[_Column], sample: list[dict[str, Any
     if len(best) != 1:
         raise _question(file, "found no column that clearly holds the images", "image", columns)
     return best[0].path, False
+
+
+def _is_folder(file: CaptionFile, record: dict[str, Any], column: _Column, image: str) -> bool:
+    """Whether the record's photo lies in the folder that this column names, as a column of classes often does."""
+    if column.kind not in ("words", "phrases", "numbers") or names_captions(column.name) or not record.get(column.path):
+        return False
+    inner = glob.escape(f"{record[column.path]}/{record.get(image)}")
+    return any(glob.glob(top + inner, root_dir=file.path.parent) for top in ("./", "*/"))
 
 
 def _captions(file: CaptionFile, columns: list[_Column]) -> list[str]:
