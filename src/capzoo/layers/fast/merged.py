@@ -60,5 +60,8 @@ def _packed(layer: Any) -> nn.Module | None:
             return None
         in_float32 = all(weight.dtype == torch.float32 for weight in layer.parameters())
         return layer if in_float32 else copy.deepcopy(layer).float()
-    change = layer.get_delta_weight("default") if adapted and not layer.merged else 0
-    return _PackedLinear(base.weight.float() + change, None if base.bias is None else base.bias.float())
+    if adapted and not layer.merged:
+        weight = layer.get_delta_weight("default").float().add_(base.weight)  # in place, as new memory is slow to get
+    else:
+        weight = base.weight.float()
+    return _PackedLinear(weight, None if base.bias is None else base.bias.float())
