@@ -21,6 +21,7 @@ from capzoo.encoders.taps import Stage, attach, find_taps, run_tapped, transform
 from capzoo.encoders.towers import ConnectedTower, ImageTower
 from capzoo.errors import CapzooError, first_line
 from capzoo.layers.fast.frozen import FastProducts
+from capzoo.layers.fast.int8 import in_8_bits
 
 TOKEN_GRID = 7
 MOST_PREFIX_TOKENS = 8  # a class token and registers, which a tower may drop from its output
@@ -150,11 +151,16 @@ class Backbone(Encoder):
         with torch.no_grad(), torch.autocast(pixels.device.type, enabled=False):
             with _preparing, torch.inference_mode(False):  # the network outlives this call, and may need gradients
                 if dtype not in self._frozen:
-                    self._frozen[dtype] = networks.for_inference(self.network, dtype)
+                    self._frozen[dtype] = self._for_inference(dtype)
                 network = self._frozen[dtype].to(pixels.device)
             with FastProducts():
                 found = [self._run(network, part, activations, dtype) for part in pixels.split(self._together(pixels))]
         return {name: torch.cat([part[name] for part in found]).half() for name in found[0]}
+
+    def _for_inference(self, dtype: torch.dtype) -> networks.Network:
+        network = networks.for_inference(self.network, dtype)
+        integers = self.precision == "fastest" and dtype == torch.float32 and isinstance(network, ImageTower)
+        return in_8_bits(network) if integers else network
 
     def _together(self, pixels: Tensor) -> int:
         """How many photos pass through the network at once. A CPU is fastest with as many as stay in its cache."""

@@ -1,21 +1,15 @@
-"""Store a graph's weights in 8 bits, with no photos to calibrate on.
-
-A vision Transformer has a few activations that are hundreds of times the rest. One scale for a whole tensor, as in
-ONNX Runtime's `quantize_dynamic`, would round the rest away. So each token has its own scale, and is first rotated by
-a Hadamard matrix, which spreads a large value over its neighbours (Ashkboos et al., "QuaRot", 2024). The weights get
-the same rotation, which leaves the product unchanged.
-"""
+"""Store a graph's weights in 8 bits, with no photos to calibrate on. layers/fast/int8.py explains the method."""
 
 from collections.abc import Iterator
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
+import torch
+
+from capzoo.layers.fast.int8 import BLOCK, ROTATION, rounded_weight
 
 SMALLEST = 10_000  # weights with fewer values, such as biases and scales, stay in float32
-BLOCK = 32  # values that are rotated together; more would be slower, and a little more exact
-ROTATION = (reduce(np.kron, [np.array([[1, 1], [1, -1]])] * (BLOCK.bit_length() - 1)) / BLOCK**0.5).astype(np.float32)
 
 
 class Tokens(NamedTuple):
@@ -34,8 +28,8 @@ def quantise(graph: ir.Graph) -> None:
             products.replace(user, values)
             del graph.initializers[str(weight.name)]
         elif user.op_type == "Conv" and values.shape[1] > 3:  # the first layer is small, and sensitive to rounding
-            peaks = np.abs(values).max(tuple(range(1, values.ndim)), keepdims=True)
-            _expand_on_loading(graph, weight, *_rounded(values, peaks))
+            scales = np.abs(values).max(tuple(range(1, values.ndim)), keepdims=True, initial=1e-20) / 127
+            _expand_on_loading(graph, weight, np.rint(values / scales).astype(np.int8), scales)
     halve(graph)
 
 
@@ -67,9 +61,8 @@ class _IntegerProducts:
         if x not in self.rounded:
             self.rounded[x] = self._round(x)
         tokens = self.rounded[x]
-        rotated = (ROTATION.T @ weight.reshape(-1, BLOCK, weight.shape[1])).reshape(weight.shape)
-        integers, scales = _rounded(rotated, _largest_pair(rotated))
-        operands = tokens.integers, integers, np.float32(1 / 127), scales, np.uint8(128)
+        integers, scales = rounded_weight(torch.tensor(weight.T))
+        operands = tokens.integers, integers.numpy().T, np.float32(1 / 127), scales.numpy(), np.uint8(128)
         unscaled = self._add("MatMulIntegerToFloat", *operands, domain="com.microsoft")
         self.graph.opset_imports["com.microsoft"] = 1
         ir.convenience.replace_nodes_and_values(
@@ -79,7 +72,7 @@ class _IntegerProducts:
     def _round(self, x: ir.Value) -> Tokens:
         add = self._add
         blocks = add("Reshape", x, np.array([-1, BLOCK], np.int64))
-        rotated = add("Reshape", add("MatMul", blocks, ROTATION), add("Shape", x))
+        rotated = add("Reshape", add("MatMul", blocks, ROTATION.numpy()), add("Shape", x))
         peaks = add("Max", add("ReduceMax", add("Abs", rotated), np.array([-1], np.int64)), np.float32(1e-20))
         unit = add("Mul", rotated, add("Reciprocal", peaks))
         return Tokens(add("QuantizeLinear", unit, np.float32(1 / 127), np.uint8(128)), peaks)
@@ -103,20 +96,6 @@ def _expand_on_loading(graph: ir.Graph, weight: ir.Value, stored: np.ndarray, sc
     node.outputs[0].name = f"{weight.name}.float32"
     ir.convenience.replace_all_uses_with(weight, node.outputs[0])
     del graph.initializers[str(weight.name)]
-
-
-def _largest_pair(weight: np.ndarray) -> np.ndarray:
-    """For each output of a weight (K, N), the largest magnitude of one value or of the sum of two neighbours.
-
-    Without VNNI, x86 processors add the products of each two neighbours in 16 bits, which hold 255 times 128.
-    """
-    return np.maximum(np.abs(weight).max(0), np.abs(weight[::2] + weight[1::2]).max(0))
-
-
-def _rounded(values: np.ndarray, peaks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Integers in which 127 stands for `peaks`, and their scales."""
-    scales = np.maximum(peaks / 127, np.finfo(np.float32).tiny)
-    return np.rint(values / scales).astype(np.int8), scales
 
 
 def _store(graph: ir.Graph, name: str, values: Any) -> ir.Value:
