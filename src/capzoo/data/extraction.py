@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import torch
 from filelock import Timeout
+from tqdm import tqdm
 
 from capzoo.data.checks import in_reading_order
 from capzoo.data.feeds import CachedFeed
@@ -54,8 +55,8 @@ class BackboneCache:
                 try:
                     with locked(self.folder / "claims" / f"{number % _CLAIMS}.lock", wait=False):
                         own = chunk[self._lacks(keys[chunk])]  # another process may have finished them
-                        self._extract(keys[own], [paths[i] for i in own], device)
-                    bar.update(len(chunk))
+                        self._extract(keys[own], [paths[i] for i in own], device, bar)
+                    bar.update(len(chunk) - len(own))
                 except Timeout:
                     chunks.append((number, chunk))
                     time.sleep(0.05)
@@ -63,7 +64,7 @@ class BackboneCache:
     def _lacks(self, keys: np.ndarray) -> np.ndarray:
         return np.any([store.lacks(keys) for store in self.stores.values()], 0)
 
-    def _extract(self, keys: np.ndarray, paths: list[str], device: torch.device) -> None:
+    def _extract(self, keys: np.ndarray, paths: list[str], device: torch.device, bar: tqdm) -> None:
         size = 4 if device.type == "cpu" else 64  # small batches stay in a CPU's cache
         with ThreadPoolExecutor(1 if device.type == "cpu" else None) as pool:
             pictures = pool.map(lambda path: read_pixels(path, self.backbone.preprocessing), paths)
@@ -74,3 +75,4 @@ class BackboneCache:
                     if not values.isfinite().all():
                         raise CapzooError(f"{self.backbone.name} gives values too large for float16: choose another.")
                     self.stores[name].append(batch, values.cpu().numpy())
+                bar.update(len(batch))

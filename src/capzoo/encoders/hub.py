@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -66,7 +67,7 @@ def from_hub(load: Any, name: str, revision: str | None = None, **options: Any) 
         # Given the name, it would ask the Hub for an adapter. Its error depends on the file that is missing.
         with suppress(OSError, ValueError, TypeError):
             return load(folder, local_files_only=True, **options)
-    with quiet(bars=True):
+    with quiet(bars=sys.stderr.isatty()):
         return load(name, revision=revision, **options)
 
 
