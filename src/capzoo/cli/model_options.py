@@ -58,8 +58,8 @@ def add_engine_options(parser: argparse.ArgumentParser) -> None:
     add("--match", action="store_true", help="score how well each caption fits its photo, from 0 to 1, with SigLIP")
     add("--sentences", action="store_true", help="start each caption with a capital, and end it with a full stop")
     add("--batch_size", type=positive, metavar="N", help="the most photos to caption at once (default: 16)")
-    precisions, exact = ("float32", "bfloat16", "fastest"), "only float32 gives the same captions on every processor"
-    add("--backbone.precision", dest="precision", choices=precisions, help=f"{exact} (default: the model's own)")
+    exact = "the others are faster than float32, and change some captions (default: the model's own)"
+    add("--backbone.precision", dest="precision", choices=("float32", "bfloat16", "int8", "fastest"), help=exact)
     add_model_options(parser)
 
 

@@ -159,8 +159,8 @@ class Backbone(Encoder):
 
     def _for_inference(self, dtype: torch.dtype) -> networks.Network:
         network = networks.for_inference(self.network, dtype)
-        integers = self.precision == "fastest" and dtype == torch.float32 and isinstance(network, ImageTower)
-        return in_8_bits(network) if integers else network
+        integers = self.precision in ("int8", "fastest") and dtype == torch.float32
+        return in_8_bits(network) if integers and isinstance(network, ImageTower) else network
 
     def _together(self, pixels: Tensor) -> int:
         """How many photos pass through the network at once. A CPU is fastest with as many as stay in its cache."""

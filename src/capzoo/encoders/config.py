@@ -8,7 +8,7 @@ from capzoo.errors import CapzooError
 SCENES_BACKBONE = "scenes"
 MAX_SIDE = 2048
 
-Precision = Literal["float32", "bfloat16", "fastest"]
+Precision = Literal["float32", "bfloat16", "int8", "fastest"]
 
 
 @dataclass
@@ -24,8 +24,8 @@ class BackboneConfig:
             pooled to 7, and any other, SmolVLM's too, is unchanged.
         finetune: Train the backbone too, at `recipe.backbone_lr`. Its features can then not be cached. A number trains
             only that many last blocks: a Transformer's layers, or a convolutional network's stages.
-        precision: The number format of a frozen backbone. Without bfloat16, a processor falls back to float32, or with
-            `fastest` to 8-bit integers in SigLIP, CLIP, DINOv2 and SmolVLM.
+        precision: The number format of a frozen backbone. `fastest` is bfloat16 where the processor has it, and else
+            int8, which is for the Hub's towers on x86 processors. What does not apply falls back to float32.
     """
 
     name: str = "facebook/dinov2-small"

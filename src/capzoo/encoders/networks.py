@@ -124,7 +124,7 @@ def compute_dtype(precision: Precision, device: torch.device) -> torch.dtype:
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         native = device.type == "cpu" and bool(abilities().get("avx512_bf16") or abilities().get("amx_bf16"))
-    return torch.bfloat16 if precision != "float32" and native else torch.float32
+    return torch.bfloat16 if precision in ("bfloat16", "fastest") and native else torch.float32
 
 
 def is_timm(network: Network, family: str) -> bool:

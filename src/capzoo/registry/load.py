@@ -55,7 +55,12 @@ def build(
 
 
 def load(
-    model: ModelName | Sequence[ModelName], *, trust_code: bool = False, prompt: str | None = None, tiles: bool = False
+    model: ModelName | Sequence[ModelName],
+    *,
+    trust_code: bool = False,
+    prompt: str | None = None,
+    tiles: bool = False,
+    precision: Precision | None = None,
 ) -> CaptionModule:
     """Load a trained model, in eval mode and on the CPU. A list of models gives an ensemble.
 
@@ -64,8 +69,9 @@ def load(
         trust_code: Import the class that a model names, where it is not one of capzoo's.
         prompt: The instruction for a vision-language model, or the text that it continues.
         tiles: Also show a vision-language model each photo in tiles, so that it can read small text.
+        precision: The backbone's number format, in place of the stored one.
     """
     names = [model] if isinstance(model, str | os.PathLike) else model
     if not names:
         raise CapzooError("`load` needs at least one model. `capzoo list` shows the pretrained ones.")
-    return build(resolve_all(names, prompt, tiles), trust_code=trust_code)
+    return build(resolve_all(names, prompt, tiles), trust_code=trust_code, precision=precision)

@@ -59,14 +59,14 @@ def test_a_token_does_not_depend_on_its_batch_nor_on_pickling():
     assert torch.equal(together, torch.cat([pickle.loads(pickle.dumps(layer))(row) for row in x.split(1)]))
 
 
-@pytest.mark.parametrize("kind", ["siglip", "clip", "dinov2"])
-def test_the_fastest_backbone_computes_in_8_bits_without_bfloat16(kind, tmp_path, monkeypatch):
-    monkeypatch.setattr("capzoo.encoders.networks.abilities", dict)
+@pytest.mark.parametrize(("kind", "precision"), [("siglip", "int8"), ("clip", "fastest"), ("dinov2", "fastest")])
+def test_a_backbone_computes_in_8_bits_if_asked_or_if_that_is_fastest(kind, precision, tmp_path, monkeypatch):
+    monkeypatch.setattr("capzoo.encoders.networks.abilities", lambda: {"avx512_bf16": precision == "int8"})
     monkeypatch.setattr(int8, "MEDIUM_WEIGHT", 1)
     monkeypatch.setattr(int8, "BLOCK", 4)  # the tiny towers are narrow
     monkeypatch.setattr(int8, "ROTATION", int8.ROTATION[:4, :4] * 8**0.5)
     save_tiny(kind, tmp_path)
-    exact, fast = (Backbone.from_config(BackboneConfig(str(tmp_path), precision=x)) for x in ("float32", "fastest"))
+    exact, fast = (Backbone.from_config(BackboneConfig(str(tmp_path), precision=x)) for x in ("float32", precision))
     pixels = torch.randint(256, (2, 3, 32, 32), dtype=torch.uint8)
     ours, theirs = (each.extract(pixels, ["map", "map2"]) for each in (fast, exact))
     assert all(0 < errors(ours[name].float(), theirs[name].float()).max() < 0.05 for name in ("map", "map2"))
