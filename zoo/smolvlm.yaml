@@ -6,7 +6,7 @@ model:
     lora_rank: 16
 backbone:
   name: HuggingFaceTB/SmolVLM-256M-Instruct
-  precision: bfloat16
+  precision: fastest
 data:
   batch_size: 4
   min_count: 1

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from huggingface_hub import metadata_load
 
+import capzoo
 from capzoo.data.identity import identify, unpack
 from capzoo.datasets.corpus import Example
 from capzoo.datasets.readers import read_corpus
@@ -55,3 +56,15 @@ def test_each_holds_only_what_an_export_keeps_and_names_its_licences(name):
     assert MODELS[name]["licences"] and "not stated" not in MODELS[name]["licences"].values()
     header = metadata_load(stored.path / "README.md")
     assert (header["license"] == "other") == (MODELS[name]["dataset"] == "flickr8k")
+
+
+def test_everyday_in_float32_gives_the_captions_of_the_release_that_brought_it(pretrained):
+    pretrained("everyday")
+    pictures = [Path(__file__).parents[2] / "docs" / "pictures" / f"{name}.jpg" for name in ("coffee", "cat", "rocket")]
+    model = capzoo.load("everyday", precision="float32")
+    assert model.inputs.encoder.precision == "float32"
+    assert model.caption(pictures) == [
+        "a cup of coffee sitting on top of a wooden table",
+        "a black and white cat sitting on top of a table",
+        "a large airplane sitting on top of a cloudy sky",
+    ]
