@@ -135,6 +135,34 @@ def test_with_a_pretrained_tokenizer_new_words_weigh_more_and_are_shown_whole(ca
     assert not re.search(r"\nred +\d", printed)
 
 
+def test_a_name_stands_in_for_what_was_expected_again_and_again_and_is_not_in_the_captions(monkeypatch):
+    model = tiny_model("show_tell", words=list("abcd"))
+    targets = torch.tensor([4] * 6 + [5] * 6 + [6] * 30)  # a name of two tokens, and a common word
+    expected = torch.tensor([0, 0, 0, 0, 0, 0, 0.5, 0.5]).repeat(len(targets), 1)
+    monkeypatch.setattr(type(model.vocabulary), "continuations", [i == 5 for i in range(8)], raising=False)
+    monkeypatch.setattr(new_words, "_predictions", lambda *_: [(targets, expected.log())])
+    assert [x.tolist() for x in new_words.stand_ins(model, [], [4, 5])] == [[7], [4], [9]]
+
+
+def test_a_renaming_lasts_through_a_resume_an_export_and_further_training(capzoo_cli, tmp_path, monkeypatch):
+    save_smolvlm(tmp_path / "network")
+    root = karpathy_dataset(tmp_path / "colours", noun="zorblat")
+    capzoo_cli(*small_smolvlm(tmp_path / "network", root, "--trainer.max_steps 1 --trainer.limit_val_batches 0"))
+    parent, photo = capzoo.load(run_in(tmp_path)), [root / "images" / "0.png"]
+    ids = [i for i in range(len(parent.vocabulary)) if i > 3 and i not in parent.vocabulary.unsaid]
+    (name,) = parent.vocabulary.phrase("red")
+    pairs = [(old, name, 1e4) for old in ids if old != name]
+    monkeypatch.setattr(finetune, "unexpected_tokens", lambda *_: [name])
+    monkeypatch.setattr(finetune, "stand_ins", lambda *_: tuple(map(torch.tensor, zip(*pairs, strict=True))))
+    tune = command(run_in(tmp_path), root, "--trainer.max_epochs 3 --trainer.limit_val_batches 0")
+    with watching(at=2), pytest.raises(Killed):
+        capzoo_cli(*tune)
+    capzoo_cli("fit", "--ckpt_path", "runs/finetune/version_0/checkpoints/last.ckpt")
+    capzoo_cli("export", "runs/finetune/version_0", "my-zoo", "--name", "renamed", "--half")
+    further = capzoo.init_from("my-zoo/renamed", capzoo.CaptionDataModule(str(root))).eval()
+    assert parent.caption(photo, max_length=2) != further.caption(photo, max_length=2) == ["red red"]
+
+
 def test_a_resumed_run_is_the_same_run(capzoo_cli, tmp_path, tuned, trained_run, zorbs):
     with watching(at=3), pytest.raises(Killed):
         capzoo_cli(*command(trained_run, zorbs))

@@ -13,6 +13,7 @@ from capzoo.errors import CapzooError
 from capzoo.layers.captions import Captions
 from capzoo.layers.fast.merged import MergedCopy
 from capzoo.layers.prefix_attention import Continuation, Prefill, attention
+from capzoo.layers.renaming import Renaming
 from capzoo.layers.rows import Rows
 from capzoo.models.captioner import Captioner
 from capzoo.text.tokens import END, FIRST_WORD, START
@@ -53,7 +54,7 @@ class PrefixCaptioner(Captioner):
         network = self.inputs.require_pretrained(kind, name, attn_implementation="capzoo_prefix", dtype="auto")
         if sees:
             network.base_model.vision_model = network.base_model.connector = None
-        self.language_model, self._merged = network, MergedCopy()
+        self.language_model, self._merged, self.renaming = network, MergedCopy(), Renaming()
         if lora_rank:
             import peft
 
@@ -117,4 +118,4 @@ class PrefixCaptioner(Captioner):
         positions, embedded = attend.pack(positions.expand_as(words)), attend.pack(embedded)
         network = self._network(embedded, refresh=False)
         output = network(inputs_embeds=embedded[None], position_ids=positions[None], attend=attend, use_cache=False)
-        return F.pad(output.logits[0], (0, 1), value=NEVER).index_select(1, self._columns)
+        return self.renaming(F.pad(output.logits[0], (0, 1), value=NEVER).index_select(1, self._columns))

@@ -30,7 +30,7 @@ from capzoo.training.run_logger import RunLogger
 
 log = logging.getLogger(__name__)
 
-KEEP, KEEP_ADAPTED = 0.9, 0.7  # an adapter must learn the new words too, which a vocabulary would get weights for
+KEEP, KEEP_ADAPTED = 0.9, 0.8  # an adapter must also learn to spell the new words
 _LEAST = {True: (60, 3), False: (150, 6)}  # steps and epochs, by whether the model's knowledge is kept
 _VALIDATIONS = 3  # at least
 _INHERITED = ("beam_size", "length_penalty", "no_repeat_ngram_size")

@@ -18,7 +18,15 @@ from capzoo.terminal import escaped
 from capzoo.text.spelling import split_as_written
 from capzoo.text.subwords import Subwords
 from capzoo.text.tokenizer import tokenize
-from capzoo.training.new_words import emphasis, known_words, new_words, start_new_words, unexpected_tokens, word_weights
+from capzoo.training.new_words import (
+    emphasis,
+    known_words,
+    new_words,
+    stand_ins,
+    start_new_words,
+    unexpected_tokens,
+    word_weights,
+)
 
 MOST_PHOTOS = 2000  # from which the new words get their start
 PHOTOS_SHOWN, WORDS_SHOWN = 4, 12
@@ -53,6 +61,9 @@ class FineTuning(Callback):
             self._new = [pl_module.vocabulary.ids[word] for word in new_words(pl_module)]
         elif not trainer.global_step:
             self._new = unexpected_tokens(pl_module, _sample(trainer.train_dataloader))
+            if self._new and hasattr(pl_module, "renaming"):
+                found = [x.cpu() for x in stand_ins(pl_module, _sample(trainer.train_dataloader), self._new)]
+                pl_module.renaming.add(*(x.to(pl_module.device) for x in trainer.strategy.broadcast(found)))
         pl_module.word_emphasis = emphasis(pl_module, self._new)
         known, weights = known_words(pl_module), word_weights(pl_module)
         self._held = weights if pl_module.finetune_options.keep else []

@@ -18,6 +18,7 @@ from capzoo.text.spelling import JOINER, plain_form
 from capzoo.text.tokens import UNKNOWN
 
 MOST_HEAD_START = 2.0  # of a new word's logit over those of the words that it stands in for
+LEAST_ODDS = 0.5
 SURPRISE, FEWEST_USES = 7.0, 4  # a mean loss, which is a probability of about one in a thousand
 
 
@@ -47,6 +48,8 @@ def emphasis(model: Any, ids: list[int]) -> Tensor | None:
         return None
     weights = torch.ones(len(model.vocabulary))
     weights[ids] = model.finetune_options.new_word_weight
+    if hasattr(model, "renaming") and model.renaming.ids is not None:
+        weights[model.renaming.ids.cpu()] = 1  # a length penalty already favours a name of several certain tokens
     return weights.to(model.device)
 
 
@@ -58,6 +61,20 @@ def unexpected_tokens(model: Any, batches: Iterable[Batch]) -> list[int]:
         losses.index_add_(0, targets, F.cross_entropy(logits, targets, reduction="none"))
         counts += targets.bincount(minlength=len(counts))
     return ((counts >= FEWEST_USES) & (losses > SURPRISE * counts)).nonzero().flatten().tolist()
+
+
+@torch.no_grad()
+def stand_ins(model: Any, batches: Iterable[Batch], new: list[int]) -> tuple[Tensor, Tensor, Tensor]:
+    """The tokens that were expected in the place of new words' first tokens, those first tokens, and the odds."""
+    firsts = torch.tensor([i for i in new if not model.vocabulary.continuations[i]], device=model.device).long()
+    counts = torch.zeros(len(model.vocabulary), device=model.device)
+    expected = counts.new_zeros(len(firsts), len(counts))
+    for targets, logits in _predictions(in_eval_mode(model), batches):
+        expected += (firsts.unsqueeze(1) == targets).float() @ logits.softmax(-1)
+        counts += targets.bincount(minlength=len(counts))
+    odds = expected.square() / (counts + 1)  # high for what was expected again and again, and the captions avoid
+    rows, old = (odds > LEAST_ODDS).nonzero().T
+    return old, firsts[rows], odds[rows, old]
 
 
 @torch.no_grad()

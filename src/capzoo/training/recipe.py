@@ -99,7 +99,7 @@ class Finetune:
         enabled: Initialise new words from known ones, choose the number of epochs from the data, and show what changed.
         keep: How much of its knowledge the model keeps, from 0 to 1. Above 0, the known words' weights are frozen, and
             the rest of the network trains at (1 - keep) times the learning rate. With 0 it adopts the new captions'
-            style. The default is 0.9, or 0 if most of the text is new words, as in another language.
+            style. The default is 0.9, 0.8 for adapters, or 0 if most of the text is new words.
         new_word_weight: The weight of new words in the loss, if `keep` is above 0. Raise it to get them more often.
     """
 

@@ -113,7 +113,7 @@ class Source:
                     entry.split = own
             splitter.from_captions(first.layout, None if splits else self.photos.root)
         doubts = list(dict.fromkeys(hint for file in self.files for hint in file.split_hints))
-        doubts += [os.path.relpath(path, self.listing.root) for path in (*unread, *splitter.unread)]
+        doubts += [os.path.relpath(path, self.listing.root) for path in (*map(str, unread), *splitter.unread)]
         if splitter.made and doubts and not splits and not may_draw:
             raise CapzooError(
                 f"{self.listing.root}: {some(doubts)} may hold a split, but not in a form that is read. Name a table "

@@ -52,7 +52,7 @@ class Int8Linear(nn.Module):
         tokens = onednn_linear(x.reshape(-1, BLOCK), ROTATION, None).view(-1, x.shape[-1])
         scales = torch.maximum(tokens.amax(1), -tokens.amin(1)).clamp_(min=1e-20).unsqueeze(1) / 127
         around_128 = tokens.mul_(1 / scales).add_(128.5).to(torch.uint8)
-        as_floats = None, 1.0, 0, torch.float32, "none", [], ""
+        as_floats: tuple[Any, ...] = None, 1.0, 0, torch.float32, "none", [], ""
         product = torch.ops.onednn.qlinear_pointwise(around_128, 1.0, 128, *self._weight, *as_floats)
         return product.mul_(scales).add_(self.plain.bias).view(*x.shape[:-1], -1)
 
