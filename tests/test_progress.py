@@ -20,6 +20,7 @@ def test_extraction_counts_each_batch_since_a_chunk_can_take_minutes(tmp_path, m
     root, counts = karpathy_dataset(tmp_path / "data", ["train"] * 10 + ["val", "test"]), []
     monkeypatch.setattr("tqdm.tqdm.update", lambda bar, n=1: counts.append(n))
     monkeypatch.setattr("capzoo.data.checks.progress_bar", MagicMock())
+    monkeypatch.setenv("CAPZOO_CACHE", str(tmp_path / "cache"))
     prepared(root)
     assert [count for count in counts if count] == [4, 4, 2]
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import capzoo
 from capzoo.files import zoo_folder
 from support.datasets import karpathy_dataset
 
@@ -34,8 +35,9 @@ def test_captioning(follow, pretrained):
     pretrained("xlan-flickr8k")
     (output,) = follow(CAPTION.replace("coffee.jpg", "coffee.jpg docs/pictures/cat.jpg docs/pictures/rocket.jpg"))
     assert re.search(r"cat.jpg: .*\bcat\b.*\n.*rocket.jpg: .*\brocket\b", output)
-    assert output.startswith("docs/pictures/coffee.jpg: a cup of coffee ")  # later words may differ by processor
-    assert CAPTION.partition("# ")[2].startswith("a cup of coffee ")
+    assert output.startswith("docs/pictures/coffee.jpg: a cup of ")  # later words differ by processor
+    exact = capzoo.load("general", precision="float32").caption(["docs/pictures/coffee.jpg"])
+    assert [CAPTION.partition("# ")[2].strip()] == exact
     (output,) = follow(ATTENTION)
     assert f'![Each word of "{output.partition(": ")[2].strip()}"' in README
     assert Path("figures/photographer.attention.png").is_file()

@@ -151,7 +151,8 @@ def test_corpora(case, sizes, photo, caption):
 def test_an_unpacked_shard_is_read(tmp_path):
     case = CASES / "datasets/img2dataset_tar"
     with tarfile.open(case / "data/00000.tar") as shard:
-        shard.extractall(tmp_path, filter="data")
+        for member in shard:
+            (tmp_path / member.name).write_bytes(shard.extractfile(member).read())
     assert numbers(score(case / "results.json", tmp_path)) == pytest.approx(numbers(score(RESULTS, ONE)))
     assert sum(map(len, read_corpus(tmp_path).splits.values())) == 8
 
