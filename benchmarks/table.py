@@ -12,11 +12,14 @@ from statistics import median
 from benchmarks import scoring
 from benchmarks.deploy import CAPZOO, run
 from capzoo.datasets.images import find_images
+from capzoo.encoders.hub import hub_file
 
+WEIGHTS = {"general": "HuggingFaceTB/SmolVLM-256M-Instruct", "everyday": "google/siglip-base-patch16-224"}
+# Each peer gets the folder of the weights that capzoo uses, and then the photos.
 SMOLVLM = """
 import itertools, sys, transformers
 from PIL import Image
-name, paths = "HuggingFaceTB/SmolVLM-256M-Instruct", iter(sys.argv[1:])
+name, paths = sys.argv[1], iter(sys.argv[2:])
 model = transformers.AutoModelForImageTextToText.from_pretrained(name, dtype="float32", local_files_only=True)
 processor = transformers.AutoProcessor.from_pretrained(name, do_image_splitting=False, local_files_only=True)
 chat = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "Write a short caption."}]}]
@@ -28,7 +31,7 @@ print("[]")
 SIGLIP_ALONE = """
 import itertools, sys, torch, transformers
 from PIL import Image
-name, paths = "google/siglip-base-patch16-224", iter(sys.argv[1:])
+name, paths = sys.argv[1], iter(sys.argv[2:])
 tower = transformers.SiglipVisionModel.from_pretrained(name, dtype="float32", local_files_only=True)
 processor = transformers.AutoImageProcessor.from_pretrained(name, local_files_only=True)
 while photos := [Image.open(path).convert("RGB") for path in itertools.islice(paths, 16)]:
@@ -47,7 +50,9 @@ def print_row(work, peer, ours, theirs):
 def captioning(model, peer, photos, repeats):
     """For capzoo and for the peer, each turn's seconds to the first caption, and then for each further photo."""
     firsts, further = ([], []), ([], [])
-    commands = [*CAPZOO, "caption", "--json", "--model", model], [sys.executable, "-c", peer]
+    ours = [*CAPZOO, "caption", "--json", "--model", model]
+    run([*ours, photos[0]])  # which downloads the weights, if they are not on disk
+    commands = ours, [sys.executable, "-c", peer, str(hub_file(WEIGHTS[model], "config.json").parent)]
     for _ in range(repeats):
         for side, command in enumerate(commands):
             firsts[side].append(run([*command, photos[0]]).seconds)
