@@ -176,7 +176,8 @@ def _splits_of_folders(entries: list[CaptionedImage], root: Path | None) -> list
     paths = [entry.path.removeprefix(f"{root}{os.sep}").replace(os.sep, "/") for entry in entries]
     if all(found := list(map(split_of_folders, paths))) and len(set(found)) > 1:
         return found
-    folders = [entry.path.replace(os.sep, "/").rpartition("/")[0].lstrip("/") for entry in entries]
+    from_root = (posixpath.relpath(path, root.as_posix()) if os.path.isabs(path) else path for path in paths)
+    folders = [path.rpartition("/")[0] for path in from_root]
     shared = len(posixpath.commonpath([*set(folders)]))  # the folders above all the photos tell none apart
     outermost = {own: next(filter(None, map(split_within, own[shared:].split("/"))), None) for own in set(folders)}
     return [outermost[folder] for folder in folders]
