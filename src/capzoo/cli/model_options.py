@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from capzoo.cli.start_up import quick_imports
 from capzoo.decoding.options import HELP, TYPES
+from capzoo.encoders.config import Precision
 
 if TYPE_CHECKING:
     import torch
@@ -59,7 +60,7 @@ def add_engine_options(parser: argparse.ArgumentParser) -> None:
     add("--sentences", action="store_true", help="start each caption with a capital, and end it with a full stop")
     add("--batch_size", type=positive, metavar="N", help="the most photos to caption at once (default: 16)")
     exact = "the others are faster than float32, and change some captions (default: the model's own)"
-    add("--backbone.precision", dest="precision", choices=("float32", "bfloat16", "int8", "fastest"), help=exact)
+    add("--backbone.precision", dest="precision", choices=get_args(Precision), help=exact)
     add_model_options(parser)
 
 
