@@ -3,14 +3,17 @@
 import json
 import os
 import sqlite3
+from functools import lru_cache
 from pathlib import Path
 
 from capzoo.captioning.rows import Row, full_name
+from capzoo.datasets.formats.names import is_image_name
 from capzoo.errors import CapzooError
 from capzoo.files import utf8
 
 SUFFIXES = (".db", ".sqlite", ".sqlite3")
 FORMAT = 1
+_SEEN_AT_ONCE = 1000  # a transaction for each name would be a quarter of a night with nothing new
 _COLUMNS = "image, caption, log_probability, match, n_best, attention, model, fingerprint, error, gone"
 _TABLE = """CREATE TABLE IF NOT EXISTS captions (
     image TEXT PRIMARY KEY, caption TEXT, log_probability REAL, match REAL, n_best TEXT, attention TEXT,
@@ -32,14 +35,18 @@ class Database:
         self._execute(f"SELECT {_COLUMNS} FROM captions LIMIT 0")  # another program's table is left as it is
         self._connection.executescript(f"PRAGMA user_version={FORMAT}; PRAGMA journal_mode=WAL; PRAGMA synchronous=1")
         self._execute("CREATE TEMP TABLE seen (image TEXT PRIMARY KEY) WITHOUT ROWID")  # on disk, unlike a set
+        self._just_seen: list[str] = []
+        self._start_of_names = lru_cache(64)(lambda folder: self._relative(f"{folder}*").removesuffix("*"))
 
     def close(self) -> None:
         self._connection.close()
 
     def get(self, photo: str) -> Row | None:
         query = "SELECT caption, model, fingerprint, error, gone FROM captions WHERE image = ?"
-        self._execute("INSERT OR IGNORE INTO seen VALUES (?)", name := [self._name(photo)])
-        row = self._execute(query, name).fetchone()
+        self._just_seen.append(name := self._name(photo))
+        if len(self._just_seen) == _SEEN_AT_ONCE:
+            self._note_seen()
+        row = self._execute(query, [name]).fetchone()
         return row and dict(row)
 
     def put(self, photo: str, changes: Row) -> None:
@@ -57,6 +64,7 @@ class Database:
 
     def mark_gone(self, root: str) -> int:
         """Mark and count the rows of a folder, a shard or a file that `get` was not asked for."""
+        self._note_seen()
         name = self._name(root)
         update = "UPDATE captions SET gone = 1 WHERE NOT gone AND image NOT IN seen AND "
         # "0" follows "/", and ";" follows ":"
@@ -66,6 +74,15 @@ class Database:
             count += self._execute(update + "image NOT LIKE '/%' AND image NOT LIKE '%:/%'").rowcount
         return count
 
+    def _note_seen(self) -> None:
+        self._execute("INSERT OR IGNORE INTO seen SELECT value FROM json_each(?)", [json.dumps(self._just_seen)])
+        self._just_seen = []
+
     def _name(self, photo: str) -> str:
         """A photo under the database's folder is named from there, so that the two can move together."""
-        return utf8(full_name(photo).removeprefix(self._folder).replace(os.sep, "/")).decode()
+        folder, separator, file = photo.rpartition(os.sep)
+        name = self._start_of_names(folder + separator) + file if is_image_name(file) else self._relative(photo)
+        return utf8(name.replace(os.sep, "/")).decode()
+
+    def _relative(self, path: str) -> str:
+        return full_name(path).removeprefix(self._folder)

@@ -100,8 +100,9 @@ def _on_disk(name: str) -> Iterator[Photo | Searched]:
         if note := unread_pictures_note(Path(name)):
             log.warning(note)
         for top, files in walk(Path(name)):
+            start = os.path.normpath(os.path.join(top, "*")).removesuffix("*")
             for file in filter(is_image_name, sorted(files)):
-                path, problem = os.path.normpath(os.path.join(top, file)), ""
+                path, problem = start + file, ""
                 yield Photo(path, path, str(file_stamp(path)))
     elif os.path.exists(name):
         yield from _in_file(Photo(name, name, str(file_stamp(name))))

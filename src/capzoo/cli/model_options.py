@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING, Any, get_args
 
+from capzoo.allocator import keep_freed_memory
 from capzoo.cli.start_up import quick_imports
 from capzoo.decoding.options import HELP, TYPES
 from capzoo.encoders.config import Precision
@@ -67,6 +68,7 @@ def add_engine_options(parser: argparse.ArgumentParser) -> None:
 def engine_for(options: argparse.Namespace, **others: Any) -> Engine:
     from capzoo.captioning.engine import Engine, locate_models
 
+    keep_freed_memory()
     names = ("prompt", "tiles", "sentences", "match", "precision", "batch_size", "device", "trust_code")
     decoding = {name: value for name in HELP if (value := getattr(options, name)) is not None}
     others |= {name: getattr(options, name) for name in names}

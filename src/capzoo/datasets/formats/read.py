@@ -28,6 +28,8 @@ UNREAD = tuple(
 ALIGNED = "Captions aligned line by line with a list of images need `paste images.txt captions.de > captions.tsv`."
 MOST_TITLE_LINES = 20
 FLICKR8K_STRAY = "2258277193_586949ec62.jpg.1"  # captioned in the original release, which has no such image
+# `splitlines` would also break a caption at U+2028, and a StringIO takes four bytes for each character.
+_LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]+")
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
 
 
@@ -66,7 +68,7 @@ def text_of(file: CaptionFile) -> str:
 
 def _read_lines(file: CaptionFile, text: str) -> None:
     """The first line that is a header or names an image's file settles the format; any above it are a title."""
-    lines = list(io.StringIO(text, newline=""))  # splitlines would also break a caption at U+2028
+    lines = _LINE.findall(text)
     filled = list(islice((i for i, line in enumerate(lines) if line.strip(" \t,;|\r\n")), MOST_TITLE_LINES + 1))
     for above, index in zip([None, *filled], filled, strict=False):
         table = table_at(lines, index, above, file.options)

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ _FORMULA = re.compile(r"'*[=+\-@\t\r]")  # a spreadsheet would run such a cell, 
 
 class Row(NamedTuple):
     line: int
-    cells: list[str]  # without the empty ones at the end
+    cells: Sequence[str]  # without the empty ones at the end
     quoted: bool  # whether any cell was
 
 
@@ -45,7 +45,7 @@ def read_rows(path: Path, lines: list[str], start: int, separator: str) -> Itera
         while cells and not cells[-1].strip():
             cells.pop()
         if cells:
-            yield Row(index + 1, cells, quoted)
+            yield Row(index + 1, tuple(cells), quoted)
         index += used
 
 

@@ -108,6 +108,8 @@ class _RowReader:
         return self.keys.index(path) if path in self.keys else next(found, 0)
 
     def records(self, rows: list[Row]) -> Iterator[Record]:
+        """It empties `rows` as it goes, so that a large table is not in memory twice."""
+        unnamed = next((row.line for row in rows if self.width < len(row.cells) <= len(self.keys)), None)
         names = [image_name(row.cells[self.image]) if self.image < len(row.cells) else "" for row in rows]
         # Merged cells are saved with the name in their first row. A stray gap among names is something else.
         named = list(filter(None, names))
@@ -115,8 +117,9 @@ class _RowReader:
         if merged and names[0]:
             self.file.note(f"{names.count(''):,} rows name no image, and continue the one above.")
         above = ""
-        for row, name in zip(rows, names, strict=True):
-            is_file = _SUFFIX.search(name) or is_url(name)
+        rows.reverse()
+        for name in names:
+            row, is_file = rows.pop(), _SUFFIX.search(name) or is_url(name)
             if name and not is_file and (is_file_name(above) or (" " in name and len(row.cells) == 1)):
                 problem = f"expected an image name, {self.table.separator!r} and a caption, but found {name[:60]!r}"
                 raise self.file.error(row.line, f"{problem}. Mend or remove the line.")
@@ -126,8 +129,8 @@ class _RowReader:
             # pandas writes 42.0 in a column that has a gap.
             cells[self.image] = above = re.sub(r"^(\d+)\.0+$", r"\1", unguarded(name)) or (above if merged else "")
             yield Record(dict(zip(self.keys, cells, strict=False)), row.line)
-        if unnamed := [row.line for row in rows if self.width < len(row.cells) <= len(self.keys)]:
-            self.file.note(f"ignored the cells in a column that has no name (line {unnamed[0]}).")
+        if unnamed:
+            self.file.note(f"ignored the cells in a column that has no name (line {unnamed}).")
 
     def _fitted(self, row: Row) -> Sequence[object]:
         separator, cells, last = self.table.separator, row.cells, self.captions[-1]
@@ -147,7 +150,7 @@ class _RowReader:
         # One row of Kaggle's Flickr30k lacks the separator after its number.
         if self.file.dataset == "flickr30k" and not tail and (lost := re.fullmatch(r"\s*(\d+)\s+(\S.*)", cells[-1])):
             return [*cells[:-1], lost[1], lost[2]]
-        return cells + [""] * (len(self.keys) - len(cells))
+        return [*cells, *[""] * (len(self.keys) - len(cells))]
 
 
 def _runs_on(before: str, after: str) -> bool:

@@ -6,13 +6,13 @@ value over its neighbours (Ashkboos et al., "QuaRot", 2024). The weights get the
 product unchanged. A photo's result does not depend on the others of its batch.
 """
 
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from capzoo.layers.fast.cpu import MEDIUM_WEIGHT, abilities, has_onednn, onednn_linear
+from capzoo.layers.fast.cpu import MEDIUM_WEIGHT, abilities, has_onednn
 from capzoo.layers.fast.frozen import GeluFeedForward
 from capzoo.layers.fast.switch import is_plain
 from capzoo.layers.twins import twin
@@ -33,6 +33,15 @@ def rounded_weight(weight: Tensor) -> tuple[Tensor, Tensor]:
     return rotated.div_(scales.unsqueeze(1)).round_().to(torch.int8), scales
 
 
+@lru_cache(maxsize=1)  # an attention's queries, keys and values are all made of the same tensor
+def _rounded_tokens(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Tokens (..., inputs) as rotated integers around 128, and each token's scale."""
+    tokens = torch.ops.mkldnn._linear_pointwise(x.reshape(-1, BLOCK), ROTATION, None, "none", [], "")
+    tokens = tokens.view(-1, x.shape[-1])
+    scales = torch.maximum(tokens.amax(1), -tokens.amin(1)).clamp_(min=1e-20).unsqueeze(1) / 127
+    return tokens.mul_(1 / scales).add_(128.5).to(torch.uint8), scales
+
+
 class Int8Linear(nn.Module):
     def __init__(self, plain: nn.Linear) -> None:
         super().__init__()
@@ -49,12 +58,10 @@ class Int8Linear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if is_plain() or not x.is_cpu:
             return self.plain(x)
-        tokens = onednn_linear(x.reshape(-1, BLOCK), ROTATION, None).view(-1, x.shape[-1])
-        scales = torch.maximum(tokens.amax(1), -tokens.amin(1)).clamp_(min=1e-20).unsqueeze(1) / 127
-        around_128 = tokens.mul_(1 / scales).add_(128.5).to(torch.uint8)
+        around_128, scales = _rounded_tokens(x)
         as_floats: tuple[Any, ...] = None, 1.0, 0, torch.float32, "none", [], ""
         product = torch.ops.onednn.qlinear_pointwise(around_128, 1.0, 128, *self._weight, *as_floats)
-        return product.mul_(scales).add_(self.plain.bias).view(*x.shape[:-1], -1)
+        return torch.addcmul(self.plain.bias, product, scales, out=product).view(*x.shape[:-1], -1)
 
 
 def in_8_bits(network: nn.Module) -> nn.Module:
