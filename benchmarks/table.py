@@ -1,11 +1,13 @@
 """Print the table of docs/speed.md from one run (Linux only). A row whose peer was not given is left out.
 
-python -m benchmarks.table path/to/coco --xlan ../image-captioning --score results.json references.json
+python -m benchmarks.table path/to/coco --xlan ../image-captioning --score results.json references.json --llama DIR
 """
 
 import argparse
+import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from statistics import median
 
@@ -39,12 +41,41 @@ while photos := [Image.open(path).convert("RGB") for path in itertools.islice(pa
         tower(**processor(images=photos, return_tensors="pt"))
 print("[]")
 """
+# The processor's best rates on large products, in billions of operations a second: float32, then 8 bits.
+RATES = """
+import timeit, torch
+from capzoo.layers.fast.cpu import onednn_linear
+from capzoo.layers.fast.int8 import Int8Linear
+layer, x = torch.nn.Linear(1024, 4096).requires_grad_(False), torch.randn(1024, 1024)
+def rate(product):
+    return 2 * 1024 * 1024 * 4096 / min(timeit.repeat(product, number=1, repeat=12)) / 1e9
+rounded = x.byte(), 1.0, 0, *Int8Linear(layer)._weight, None, 1.0, 0, torch.float32, "none", [], ""
+floats = max(rate(lambda: layer(x)), rate(lambda: onednn_linear(x, layer.weight, None)))
+print(torch.get_num_threads(), floats, rate(lambda: torch.ops.onednn.qlinear_pointwise(*rounded)))
+"""
+# Billions of operations in each row's products, in float32 and in 8 bits. docs/speed.md says how they were counted.
+OPERATIONS = {
+    "general": (68, 174),
+    "everyday": (3, 33),
+    "xlan_train": (158, 0),
+    "xlan_scst": (179, 0),
+    "xlan_beam": (122, 0),
+}
+# What no program on these libraries can do without.
+IMPORTS = "import lightning, peft, transformers; transformers.Idefics3ForConditionalGeneration"
+READING = "import json, numpy, sys; [json.load(open(path, 'rb')) for path in sys.argv[1:]]"
 
 
-def print_row(work, peer, ours, theirs):
+def seconds_of(*command):
+    start = time.perf_counter()
+    subprocess.run(command, check=True, capture_output=True)
+    return time.perf_counter() - start
+
+
+def print_row(work, peer, ours, theirs, limit):
     ratios = [other / own for own, other in zip(ours, theirs, strict=True)]
     times = f"**{median(ratios):.1f}** ({min(ratios):.1f} to {max(ratios):.1f})"
-    print(f"| {work} | {peer} | {median(ours):.2f} | {median(theirs):.2f} | {times} |", flush=True)
+    print(f"| {work} | {peer} | {median(ours):.2f} | {median(theirs):.2f} | {times} | {limit:.2f} |", flush=True)
 
 
 def captioning(model, peer, photos, repeats):
@@ -60,15 +91,23 @@ def captioning(model, peer, photos, repeats):
     return firsts, further
 
 
-def xlan(checkout, repeats):
+def llama_tile(folder, photo, threads):
+    """llama.cpp makes at least two tiles of a photo, so this is half of its whole process."""
+    files = "--model", folder / "model.gguf", "--mmproj", folder / "mmproj.gguf", "--image", photo
+    options = "--prompt", "Write a short caption.", "--n-predict", "16", "--temp", "0", "--no-warmup"
+    return seconds_of("llama-mtmd-cli", *files, *options, "--threads", f"{threads:.0f}") / 2
+
+
+def xlan(checkout, repeats, limits):
     from benchmarks.speed.rows import comparisons
     from benchmarks.speed.turns import alternate
 
     with tempfile.TemporaryDirectory() as scratch:
         rows = comparisons(Path(scratch), checkout, None, None)
-        for title, *sides in (rows[name] for name in ("xlan_train", "xlan_scst", "xlan_beam")):
-            turns = alternate(sides, repeats, 1, cpu_time=False)
-            print_row(title, "The authors' code", *([turn.seconds for turn in side] for side in turns))
+        for name in ("xlan_train", "xlan_scst", "xlan_beam"):
+            title, *sides = rows[name]
+            seconds = ([turn.seconds for turn in side] for side in alternate(sides, repeats, 1, cpu_time=False))
+            print_row(title, "The authors' code", *seconds, limits[name])
 
 
 def main():
@@ -76,22 +115,34 @@ def main():
     parser.add_argument("photos", type=Path, help="a folder of at least 48 photos")
     parser.add_argument("--xlan", type=Path, help="a checkout of JDAI-CV/image-captioning")
     parser.add_argument("--score", type=Path, nargs=2, metavar=("RESULTS", "REFERENCES"), help="in COCO's formats")
+    parser.add_argument("--llama", type=Path, help="a folder with SmolVLM's model.gguf and mmproj.gguf, for llama.cpp")
     parser.add_argument("--repeats", type=int, default=3, help="turns for each side (default 3)")
     options = parser.parse_args()
     photos, repeats = [str(path) for path in find_images(options.photos)], options.repeats
 
-    print("| Work | Peer | capzoo, s | Peer, s | Times faster (range) |\n|---|---|--:|--:|--:|")
-    firsts, further = captioning("general", SMOLVLM, photos[:8], repeats)
-    print_row("A photo with `general`", "SmolVLM in `transformers`", *further)
-    print_row("The first caption with `general`", "The same", *firsts)
-    print_row("A photo with `everyday`", "SigLIP alone", *captioning("everyday", SIGLIP_ALONE, photos[:48], repeats)[1])
+    threads, floats, integers = map(float, subprocess.check_output([sys.executable, "-c", RATES]).split())
+    limits = {name: wide / floats + narrow / integers for name, (wide, narrow) in OPERATIONS.items()}
+    print(
+        f"{threads:.0f} threads do {floats:.0f} billion operations a second in float32, and {integers:.0f} in 8 bits."
+    )
+    print("\n| Work | Peer | capzoo, s | Peer, s | Times faster (range) | Limit, s |\n|---|---|--:|--:|--:|--:|")
+    firsts, further = captioning("general", SMOLVLM, photos[:16], repeats)
+    print_row("A photo with `general`", "SmolVLM in `transformers`", *further, limits["general"])
+    if options.llama:
+        tiles = [llama_tile(options.llama, photo, threads) for photo in photos[:repeats]]
+        print_row("The same", "llama.cpp at 8 bits", further[0], tiles, limits["general"])
+    least = seconds_of(sys.executable, "-c", IMPORTS) + limits["general"]
+    print_row("The first caption with `general`", "SmolVLM in `transformers`", *firsts, least)
+    _, further = captioning("everyday", SIGLIP_ALONE, photos[:48], repeats)
+    print_row("A photo with `everyday`", "SigLIP alone", *further, limits["everyday"])
     if options.xlan:
-        xlan(options.xlan.resolve(), repeats)
+        xlan(options.xlan.resolve(), repeats, limits)
     if options.score:
         with tempfile.TemporaryDirectory() as scratch:
             programs = [scoring.COMMAND, scoring.PEER_IMPORTS, *[scoring.COMMAND, scoring.PEER] * repeats]
             seconds = [scoring.run(program, options.score, Path(scratch)).seconds for program in programs][2:]
-        print_row("Scoring, as a whole process", "pycocoevalcap", seconds[::2], seconds[1::2])
+        least = seconds_of(sys.executable, "-c", READING, *options.score)
+        print_row("Scoring, as a whole process", "pycocoevalcap", seconds[::2], seconds[1::2], least)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 import re
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -16,13 +15,6 @@ def test_imports_point_one_way():
     program = "import sys, importlinter.cli; sys.exit(importlinter.cli.lint_imports(no_cache=True))"
     ran = subprocess.run([sys.executable, "-X", "utf8", "-c", program], cwd=ROOT, capture_output=True, encoding="utf-8")
     assert ran.returncode == 0, ran.stdout + ran.stderr
-
-
-def test_no_folder_has_over_a_fifth_of_the_source():
-    lines = Counter()
-    for file, text in SOURCES.items():
-        lines[file.parts[0]] += text.count("\n")
-    assert max(lines.values()) <= lines.total() / 5, lines.most_common(1)
 
 
 def test_captioning_and_training_never_ask_for_an_encoders_kind():

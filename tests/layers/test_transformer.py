@@ -6,8 +6,9 @@ import torch
 from torch.testing import assert_close
 
 from capzoo.layers.captions import Captions
+from capzoo.layers.multi_head import MultiHeadAttention
 from capzoo.layers.rows import Rows
-from capzoo.layers.transformer import CausalAttention, CrossAttention, NextWords, WholeCaptions, sinusoids
+from capzoo.layers.transformer import CausalAttention, NextWords, WholeCaptions, sinusoids
 from capzoo.text.tokens import END, PAD
 from support.models import CPU, attention_by_loop, tiny_model
 
@@ -18,10 +19,10 @@ def seed():
 
 
 def test_cross_attention_equals_the_loop():
-    attention, items, queries = CrossAttention(12, 3), torch.randn(2, 5, 12), torch.randn(4, 12)
+    attention, items, queries = MultiHeadAttention(12, 3), torch.randn(2, 5, 12), torch.randn(4, 12)
     owners, real = np.array([1, 0, 1, 1]), [5, 3]
     mask = torch.arange(5) < torch.tensor(real)[:, None]
-    found, _ = attention(queries, attention.prepare(items), mask, Rows(owners, 2, CPU))
+    found, _ = attention(queries, *attention.prepare(items), mask, Rows(owners, 2, CPU))
     for query, image, result in zip(queries, owners, found, strict=True):
         keys, values = attention.key_value(items[image, : real[image]]).chunk(2, 1)
         assert_close(result, attention.output(attention_by_loop(attention.query(query[None]), keys, values, 3))[0])

@@ -70,11 +70,11 @@ def test_the_scale_of_a_backbones_level_does_not_matter():
 def test_the_levels_that_are_asked_for_are_those_that_reach_the_decoder(switches, read, cells):
     model = tiny_model("pat", **switches)
     layers, other = random_layers(model), random_layers(model, seed=1)
-    memory = model.memory_of([layers])["cells0"]
+    memory = model.memory_of([layers])["keys0"]
     assert set(model.inputs.features) == read
     assert memory.shape[-2] == cells
     for name in read:
-        assert (model.memory_of([layers | {name: other[name]}])["cells0"] - memory).abs().max() > 1e-2
+        assert (model.memory_of([layers | {name: other[name]}])["keys0"] - memory).abs().max() > 1e-2
 
 
 @pytest.mark.parametrize("positions", [True, False])

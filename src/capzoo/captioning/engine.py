@@ -3,8 +3,8 @@
 import hashlib
 import logging
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import tee
@@ -12,6 +12,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+from capzoo.allocator import collector_paused
 from capzoo.captioning.sources import Photo, ahead, fetch
 from capzoo.datasets.images import load_image, photo_name
 from capzoo.decoding.options import Decoding
@@ -47,7 +48,6 @@ class Engine:
     batch_size: int | None = None
     device: str | None = None
     trust_code: bool = False
-    importing: Callable[[], AbstractContextManager[Any]] = nullcontext  # surrounds the first import of torch
 
     @cached_property
     def model(self) -> "_Export | _Network":
@@ -95,7 +95,7 @@ class Engine:
 
 class _Network:
     def __init__(self, engine: Engine) -> None:
-        with engine.importing():
+        with collector_paused(freeze="torch" not in sys.modules):
             from capzoo.decoding.routine import caption_photos
             from capzoo.registry.load import build, resolve_all
 

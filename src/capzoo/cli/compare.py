@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from capzoo.cli.named_paths import named_paths
-from capzoo.cli.parsing import command_parser
-from capzoo.cli.score import add_scoring_options, data_options
+from capzoo.cli.parsing import command_parser, reading_options
+from capzoo.cli.score import add_scoring_options
 from capzoo.files import absolute_path, as_text
 from capzoo.metrics.names import parse_metrics, require_computed
 
@@ -31,7 +31,7 @@ def main(argv: list[str]) -> None:
     every = [each for own in saved.values() for each in own]
     recorded = shared_tokenizer(every, options.tokenizer)
     references = references_for(
-        every, options.references, options.split, images=options.images, **data_options(options)
+        every, options.references, options.split, images=options.images, **reading_options(options)
     )
     captions = read_alike(every, references, options.results_column)
     texts = [text for entry in references.entries for text in entry.captions]

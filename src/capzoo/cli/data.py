@@ -4,22 +4,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-from capzoo.cli.parsing import command_parser
+from capzoo.cli.parsing import add_reading_options, command_parser, reading_options
 from capzoo.errors import some
 from capzoo.terminal import escaped
 
-_PATHS = {
-    "root": "the same as DIR",
-    "captions": "the caption file, or a folder of them",
-    "images": "the folder of photos",
-    "features": "precomputed regions, which make the photos unnecessary",
-}
-_WORDS = {
-    "splits": "a folder of split lists, a table or JSON file of splits, or `random`",
-    "image_column": "the column, or dotted path, that names the image",
-    "caption_column": "the column, or dotted path, that holds the captions",
-    "encoding": "the captions' encoding, such as cp1251",
-}
 PAIRS = 2  # for each split
 
 
@@ -28,23 +16,17 @@ def main(argv: list[str]) -> None:
     add = parser.add_argument
     add("folder", metavar="DIR", type=Path, nargs="?", help="the dataset's folder, or its caption file")
     add("--json", action="store_true", help="print JSON")
-    for name, text in _PATHS.items():
-        add(f"--data.{name}", dest=name, metavar="PATH", type=Path, help=text)
-    for name, text in _WORDS.items():
-        add(f"--data.{name}", dest=name, metavar="NAME", help=text)
-    add("--data.split_seed", dest="split_seed", metavar="N", type=int, default=0, help="the seed of a random split")
-    add("--data.restval", dest="restval", type=str.lower, choices=["true", "false"], help="count restval as train")
+    add("--data.root", dest="root", metavar="PATH", type=Path, help="the same as DIR")
+    add("--data.images", dest="images", metavar="PATH", type=Path, help="the folder of photos")
+    add("--data.features", dest="features", metavar="PATH", help="precomputed regions, in place of the photos")
+    add_reading_options(parser)
     options = parser.parse_args(argv)
 
     from capzoo.datasets.readers import read_corpus
     from capzoo.datasets.shards import photo_size
 
-    corpus = read_corpus(
-        options.folder or options.root,
-        **{name: getattr(options, name) for name in ("captions", "images", "split_seed", *_WORDS)},
-        restval=options.restval != "false",
-        need_images=options.features is None,
-    )
+    root, reading = options.folder or options.root, reading_options(options)
+    corpus = read_corpus(root, images=options.images, need_images=options.features is None, **reading)
     paths = [example.path for examples in corpus.splits.values() for example in examples]
     if options.features is None and (missing := [path for path in paths if photo_size(path) == 0]):
         corpus.notes.append(

@@ -6,7 +6,6 @@ import argparse
 from typing import TYPE_CHECKING, Any, get_args
 
 from capzoo.allocator import keep_freed_memory
-from capzoo.cli.start_up import quick_imports
 from capzoo.decoding.options import HELP, TYPES
 from capzoo.encoders.config import Precision
 
@@ -72,4 +71,4 @@ def engine_for(options: argparse.Namespace, **others: Any) -> Engine:
     names = ("prompt", "tiles", "sentences", "match", "precision", "batch_size", "device", "trust_code")
     decoding = {name: value for name in HELP if (value := getattr(options, name)) is not None}
     others |= {name: getattr(options, name) for name in names}
-    return Engine(locate_models(options.model), decoding, importing=quick_imports, **others)
+    return Engine(locate_models(options.model), decoding, **others)

@@ -1,24 +1,15 @@
 """Score a model's captions against reference captions or photos. The default metrics need neither torch nor Java."""
 
 import argparse
-import gc
 import json
 from pathlib import Path
-from typing import Any
 
-from capzoo.allocator import keep_freed_memory
-from capzoo.cli.parsing import command_parser
+from capzoo.allocator import collector_paused, keep_freed_memory
+from capzoo.cli.parsing import add_reading_options, command_parser, reading_options
 from capzoo.metrics.names import DEFAULT_METRICS, METRIC_OPTIONS, METRICS_HELP, listed_metrics, require_computed
 
 TOKENIZERS = ("ptb", "unicode", "characters", "none")
 _TOKENIZER_HELP = "how to split captions into words (default: the one that was recorded, or one that suits them)"
-_DATA_OPTIONS = {
-    "captions": ("FILE", "the caption file to use, if the folder has several"),
-    "image_column": ("NAME", "the column, or dotted path, that names the image"),
-    "caption_column": ("NAME", "the column, or dotted path, that holds the references"),
-    "encoding": ("NAME", "the references' encoding, such as cp1251"),
-    "splits": ("PATH", "for --split: a folder of split lists, or a JSON file of ids by split"),
-}
 
 
 def main(argv: list[str]) -> None:
@@ -39,19 +30,15 @@ def main(argv: list[str]) -> None:
         parser.error(f"--per_image would overwrite the input {options.per_image}; name a new file")
 
     keep_freed_memory()
-    gc.disable()  # importing and reading make many objects and no garbage, which it would walk again and again
-    try:
-        _score(options)
-    finally:
-        gc.freeze()  # or it would walk them all now, and again at exit
-        gc.enable()
+    _score(options)
 
 
+@collector_paused(freeze=True)
 def _score(options: argparse.Namespace) -> None:
     from capzoo.metrics.api import score
     from capzoo.metrics.table import format_table
 
-    metrics, keywords = listed_metrics(options.metrics), vars(options) | data_options(options)
+    metrics, keywords = listed_metrics(options.metrics), vars(options) | reading_options(options)
     del keywords["json"]
     keywords["statistics"] |= not options.json
     keywords.update(metrics=metrics, per_image=bool(options.per_image))
@@ -79,14 +66,4 @@ def add_scoring_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--images", metavar="DIR", type=Path, help="the photos, for image-text metrics (default: the dataset folder)")
     add("--split", metavar="train|val|test", help="use only this split of the references, as `capzoo test` does")
-    add = parser.add_argument_group("reading the references").add_argument
-    for name, (metavar, text) in _DATA_OPTIONS.items():
-        add(f"--data.{name}", dest=name, metavar=metavar, help=text)
-    add("--data.split_seed", dest="split_seed", metavar="N", type=int, default=0, help="the seed of a random split")
-    add("--data.restval", dest="restval", type=str.lower, choices=["true", "false"], help="count restval as train")
-
-
-def data_options(options: argparse.Namespace) -> dict[str, Any]:
-    """The `--data` options, as keywords of `capzoo.score`."""
-    chosen = {name: getattr(options, name) for name in (*_DATA_OPTIONS, "split_seed")}
-    return chosen | {"restval": options.restval != "false"}
+    add_reading_options(parser)

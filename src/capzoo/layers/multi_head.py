@@ -14,11 +14,9 @@ class MultiHeadAttention(nn.Module):
         super().__init__()
         check_heads(width, heads)
         self.heads = heads
-        self.query, self.key_value, self.output = (
-            Linear(width, width),
-            nn.Linear(width, 2 * width),
-            Linear(width, width),
-        )
+        self.query = Linear(width, width)
+        self.key_value = nn.Linear(width, 2 * width)
+        self.output = Linear(width, width)
 
     def prepare(self, regions: Tensor) -> tuple[Tensor, Tensor]:
         """Return the keys and values (B, H, N, D / H) of regions (B, N, D). Call this once, in `encode`."""
@@ -31,3 +29,8 @@ class MultiHeadAttention(nn.Module):
         """Queries (R, D) -> the attended values (R, D), and the weights (R, H, N)."""
         attended, weights = attend_by_image(self.query(query), keys, values, mask, rows)
         return self.output(attended), weights
+
+    def among(self, regions: Tensor, mask: Tensor | None) -> Tensor:
+        """Self-attention: each of the regions (B, N, D) attends to all of its image's."""
+        rows = Rows.regular(regions.shape[0], regions.shape[1], regions.device)
+        return self(regions.flatten(0, 1), *self.prepare(regions), mask, rows)[0].view_as(regions)

@@ -147,32 +147,6 @@ class CausalAttention(nn.Module):
         return self.output(words.attend_to_past(qkv, self.layer).flatten(1))
 
 
-class CrossAttention(nn.Module):
-    """Multi-head attention to a set of vectors, which all the words of an image share."""
-
-    def __init__(self, width: int, heads: int) -> None:
-        super().__init__()
-        self.heads = heads
-        self.query = Linear(width, width)
-        self.key_value = nn.Linear(width, 2 * width)
-        self.output = Linear(width, width)
-
-    def prepare(self, items: Tensor) -> Tensor:
-        """The keys and values (B, 2, H, N, D / H) of items (B, N, D), once for each image."""
-        return self.key_value(items).unflatten(-1, (2, self.heads, -1)).permute(0, 2, 3, 1, 4).contiguous()
-
-    def forward(self, x: Tensor, prepared: Tensor, mask: Tensor | None, rows: Rows) -> tuple[Tensor, Tensor]:
-        """Queries (n, D) -> the attended values (n, D), and the weights (n, H, N)."""
-        keys, values = prepared.unbind(1)
-        attended, weights = attend_by_image(self.query(x), keys, values, mask, rows)
-        return self.output(attended), weights
-
-    def among(self, items: Tensor, mask: Tensor | None) -> Tensor:
-        """Self-attention: each of the items (B, N, D) attends to all of its image's."""
-        rows = Rows.regular(items.shape[0], items.shape[1], items.device)
-        return self(items.flatten(0, 1), self.prepare(items), mask, rows)[0].view_as(items)
-
-
 class AddNorm(nn.LayerNorm):
     """LayerNorm(x + Dropout(update))."""
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from capzoo.data.batches import TrainingSet
 from capzoo.data.inputs import Inputs
-from capzoo.decoding.steps import Memory, State, Step
+from capzoo.decoding.steps import Memory, State
 from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
 from capzoo.layers.attributes import AttributeDetector
@@ -17,23 +17,22 @@ from capzoo.layers.captions import Captions
 from capzoo.layers.embedding import Embedding
 from capzoo.layers.fast.cpu import Dropout
 from capzoo.layers.fast.deferred import Linear
+from capzoo.layers.multi_head import MultiHeadAttention
 from capzoo.layers.rows import Rows
 from capzoo.layers.transformer import (
     AddNorm,
     CausalAttention,
-    CrossAttention,
     FeedForward,
     NextWords,
-    WholeCaptions,
     Words,
     check_heads,
     sinusoids,
     tie,
 )
-from capzoo.models.captioner import Captioner
+from capzoo.models.transformer import TransformerCaptioner
 
 
-class GLIED(Captioner):
+class GLIED(TransformerCaptioner):
     """GLIED attends first to groups of regions and of attributes (words detected in the image), then to single ones."""
 
     def __init__(
@@ -83,7 +82,7 @@ class GLIED(Captioner):
             "local": {"visual": local_distilling, "semantic": local_distilling and attributes > 0},
         }
         self.attention = nn.ModuleDict(
-            {name: CrossAttention(width, heads) for stage in stages.values() for name, on in stage.items() if on}
+            {name: MultiHeadAttention(width, heads) for stage in stages.values() for name, on in stage.items() if on}
         )
         self.norm = nn.ModuleDict({name: AddNorm(width, dropout) for name in stages if any(stages[name].values())})
         self.attributes, self.attribute_dropout = attributes, attribute_dropout
@@ -114,7 +113,9 @@ class GLIED(Captioner):
             memory["evidence"] = self.detector(features["regions"], mask)
             memory["attribute_ids"] = self.detector.top(memory["evidence"], self.attributes, self.attribute_dropout)
             read["collocation"] = read["semantic"] = self.dropout(self.embedding(memory["attribute_ids"]))
-        return memory | {name: self._attention(name).prepare(read[name]) for name in read if name in self.attention}
+        for name in (name for name in read if name in self.attention):
+            memory[f"{name}_keys"], memory[f"{name}_values"] = self._attention(name).prepare(read[name])
+        return memory
 
     def auxiliary_loss(self, memory: Memory, captions: Captions) -> Tensor | None:
         return self.detector.loss(memory["evidence"], captions) if self.detector else None
@@ -125,23 +126,16 @@ class GLIED(Captioner):
     def start(self, memory: Memory, rows: Rows) -> State:
         return NextWords.start(rows, 1, self.embedding.embedding_dim, self.context.heads)
 
-    def step(self, words: Tensor, state: State, memory: Memory, rows: Rows) -> Step:
-        next_words = NextWords(words, state, rows)
-        logits, attention = self._decode(next_words, memory)
-        return Step(logits, next_words.state, attention)
-
-    def teacher_force(self, memory: Memory, captions: Captions) -> Tensor:
-        return self._decode(WholeCaptions(captions), memory)[0]
-
-    def _attention(self, name: str) -> CrossAttention:
+    def _attention(self, name: str) -> MultiHeadAttention:
         return self.attention[name]  # type: ignore[return-value]
 
-    def _decode(self, words: Words, memory: Memory) -> tuple[Tensor, dict[str, Tensor]]:
+    def decode(self, words: Words, memory: Memory) -> tuple[Tensor, dict[str, Tensor]]:
         weights = {}  # the last attention to each source
 
         def attend(name: str, query: Tensor, source: str) -> Tensor:
             mask = memory.get("mask") if source == "regions" else None
-            attended, weights[source] = self._attention(name)(query, memory[name], mask, words.rows)
+            keys, values = memory[f"{name}_keys"], memory[f"{name}_values"]
+            attended, weights[source] = self._attention(name)(query, keys, values, mask, words.rows)
             return attended
 
         x = self.dropout(self.embedding(words.ids) + sinusoids(words.positions, self.embedding.embedding_dim))

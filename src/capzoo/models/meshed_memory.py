@@ -9,10 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capzoo.data.inputs import Inputs
-from capzoo.decoding.steps import Memory, State, Step
+from capzoo.decoding.steps import Memory, State
 from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
-from capzoo.layers.captions import Captions
 from capzoo.layers.embedding import Embedding
 from capzoo.layers.fast.cpu import Dropout
 from capzoo.layers.fast.deferred import Linear
@@ -22,7 +21,6 @@ from capzoo.layers.transformer import (
     CausalAttention,
     FeedForward,
     NextWords,
-    WholeCaptions,
     Words,
     attend,
     attend_by_image,
@@ -31,7 +29,7 @@ from capzoo.layers.transformer import (
     split_heads,
     tie,
 )
-from capzoo.models.captioner import Captioner
+from capzoo.models.transformer import TransformerCaptioner
 
 
 class MemoryAttention(nn.Module):
@@ -106,7 +104,7 @@ class DecoderLayer(nn.Module):
         return self.feed_forward(meshed), weights
 
 
-class MeshedMemory(Captioner):
+class MeshedMemory(TransformerCaptioner):
     """A Transformer whose encoder has a learnt memory, and whose decoder reads every layer of the encoder."""
 
     position_table: Tensor | None
@@ -182,19 +180,7 @@ class MeshedMemory(Captioner):
     def start(self, memory: Memory, rows: Rows) -> State:
         return NextWords.start(rows, len(self.decoder), self.embedding.embedding_dim, self.heads)
 
-    def step(self, words: Tensor, state: State, memory: Memory, rows: Rows) -> Step:
-        next_words = NextWords(words, state, rows)
-        logits, weights = self._decode(next_words, memory)
-        if self.fixed_regions:  # report the attention to the image's own regions
-            real = rows.spread(memory["real"]).unsqueeze(1)
-            weights = F.normalize(F.pad(weights, (0, real.shape[2]))[..., : real.shape[2]] * real, p=1, dim=-1)
-        return Step(logits, next_words.state, {"regions": weights})
-
-    def teacher_force(self, memory: Memory, captions: Captions) -> Tensor:
-        return self._decode(WholeCaptions(captions), memory)[0]
-
-    def _decode(self, words: Words, memory: Memory) -> tuple[Tensor, Tensor]:
-        """The logits, and the last layer's attention to the regions, with every head of every level."""
+    def decode(self, words: Words, memory: Memory) -> tuple[Tensor, dict[str, Tensor]]:
         if self.position_table is None:
             positions = sinusoids(words.positions, self.embedding.embedding_dim)
         else:
@@ -202,4 +188,7 @@ class MeshedMemory(Captioner):
         y = self.embedding(words.ids) + positions
         for layer in self.decoder:
             y, weights = layer(y, words, memory)
-        return self.output(y), weights
+        if self.fixed_regions:  # report the attention to the image's own regions
+            real = words.rows.spread(memory["real"]).unsqueeze(1)
+            weights = F.normalize(F.pad(weights, (0, real.shape[2]))[..., : real.shape[2]] * real, p=1, dim=-1)
+        return self.output(y), {"regions": weights}

@@ -12,29 +12,27 @@ from torch import Tensor, nn
 from torchvision.ops import FeaturePyramidNetwork
 
 from capzoo.data.inputs import Inputs
-from capzoo.decoding.steps import Memory, State, Step
+from capzoo.decoding.steps import Memory, State
 from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
-from capzoo.layers.captions import Captions
 from capzoo.layers.embedding import Embedding
 from capzoo.layers.fast.cpu import Dropout
 from capzoo.layers.fast.deferred import Linear
+from capzoo.layers.multi_head import MultiHeadAttention
 from capzoo.layers.relative import PositionAwareAttention
 from capzoo.layers.rows import Rows
 from capzoo.layers.scaling import unit_scale
 from capzoo.layers.transformer import (
     AddNorm,
     CausalAttention,
-    CrossAttention,
     FeedForward,
     NextWords,
-    WholeCaptions,
     Words,
     check_heads,
     sinusoids,
     tie,
 )
-from capzoo.models.captioner import Captioner
+from capzoo.models.transformer import TransformerCaptioner
 
 LEVELS = {3: "map3", 4: "map2", 5: "map"}  # the pyramid's P3 to P5, and the features that they are built from
 
@@ -80,19 +78,16 @@ class DecoderLayer(nn.Module):
     def __init__(self, index: int, width: int, heads: int, inner_width: int, dropout: float) -> None:
         super().__init__()
         self.past, self.past_norm = CausalAttention(width, heads, index), AddNorm(width, dropout)
-        self.image, self.image_norm = CrossAttention(width, heads), AddNorm(width, dropout)
+        self.image, self.image_norm = MultiHeadAttention(width, heads), AddNorm(width, dropout)
         self.feed_forward = FeedForward(width, inner_width, dropout)
 
-    def prepare(self, cells: Tensor) -> Tensor:
-        return self.image.prepare(cells)
-
-    def forward(self, x: Tensor, words: Words, prepared: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, words: Words, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         x = self.past_norm(x, self.past(x, words))
-        attended, weights = self.image(x, prepared, None, words.rows)
+        attended, weights = self.image(x, keys, values, None, words.rows)
         return self.feed_forward(self.image_norm(x, attended)), weights
 
 
-class PositionAwareTransformer(Captioner):
+class PositionAwareTransformer(TransformerCaptioner):
     """A Transformer over a feature pyramid, whose encoder knows the relative positions of the grid's cells."""
 
     def __init__(
@@ -157,22 +152,16 @@ class PositionAwareTransformer(Captioner):
     def encode(self, features: Features) -> Memory:
         high, *low = self.pyramid(features)
         cells = self.encoder(self.dropout(fuse(high, *low) if low else high))
-        return {f"cells{i}": layer.prepare(cells) for i, layer in enumerate(self.decoder)}  # type: ignore[operator]
+        memory = {}
+        for i, layer in enumerate(self.decoder):
+            memory[f"keys{i}"], memory[f"values{i}"] = layer.image.prepare(cells)  # type: ignore[operator, union-attr]
+        return memory
 
     def start(self, memory: Memory, rows: Rows) -> State:
         return NextWords.start(rows, len(self.decoder), self.embedding.embedding_dim, self.heads)
 
-    def step(self, words: Tensor, state: State, memory: Memory, rows: Rows) -> Step:
-        next_words = NextWords(words, state, rows)
-        logits, weights = self._decode(next_words, memory)
-        return Step(logits, next_words.state, {"regions": weights})
-
-    def teacher_force(self, memory: Memory, captions: Captions) -> Tensor:
-        return self._decode(WholeCaptions(captions), memory)[0]
-
-    def _decode(self, words: Words, memory: Memory) -> tuple[Tensor, Tensor]:
-        """The logits, and the last layer's attention to the cells."""
+    def decode(self, words: Words, memory: Memory) -> tuple[Tensor, dict[str, Tensor]]:
         x = self.dropout(self.embedding(words.ids) + sinusoids(words.positions, self.embedding.embedding_dim))
         for i, layer in enumerate(self.decoder):
-            x, weights = layer(x, words, memory[f"cells{i}"])
-        return self.output(x), weights
+            x, weights = layer(x, words, memory[f"keys{i}"], memory[f"values{i}"])
+        return self.output(x), {"regions": weights}

@@ -7,18 +7,17 @@ import torch
 from torch import Tensor, nn
 
 from capzoo.data.inputs import Inputs
-from capzoo.decoding.steps import Memory, State, Step
+from capzoo.decoding.steps import Memory, State
 from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
-from capzoo.layers.captions import Captions
 from capzoo.layers.embedding import Embedding
 from capzoo.layers.fast.cpu import Dropout
 from capzoo.layers.fast.deferred import Linear
 from capzoo.layers.masking import masked_mean
 from capzoo.layers.rows import Rows
-from capzoo.layers.transformer import AddNorm, FeedForward, NextWords, WholeCaptions, Words, check_heads, sinusoids
+from capzoo.layers.transformer import AddNorm, FeedForward, NextWords, Words, check_heads, sinusoids
 from capzoo.layers.xlinear import CELU_ALPHA, XLinearAttention
-from capzoo.models.captioner import Captioner
+from capzoo.models.transformer import TransformerCaptioner
 from capzoo.models.xlan import EncoderBlock
 
 
@@ -52,7 +51,7 @@ class WordUpdate(nn.Module):
         return self.feed_forward(self.norm(x, self.update(torch.cat([s, x], -1)).relu()))
 
 
-class XTransformer(Captioner):
+class XTransformer(TransformerCaptioner):
     """A Transformer in which every attention is X-Linear."""
 
     def __init__(
@@ -135,16 +134,7 @@ class XTransformer(Captioner):
         caches = NextWords.start(rows, len(self.decoder), width, self.heads)
         return caches | {"sum": memory["global"].new_zeros(rows.count, width)}
 
-    def step(self, words: Tensor, state: State, memory: Memory, rows: Rows) -> Step:
-        next_words = NextWords(words, state, rows)
-        logits, weights = self._decode(next_words, memory)
-        return Step(logits, next_words.state, {"regions": weights})
-
-    def teacher_force(self, memory: Memory, captions: Captions) -> Tensor:
-        return self._decode(WholeCaptions(captions), memory)[0]
-
-    def _decode(self, words: Words, memory: Memory) -> tuple[Tensor, Tensor]:
-        """The logits, and the last layer's attention to the regions."""
+    def decode(self, words: Words, memory: Memory) -> tuple[Tensor, dict[str, Tensor]]:
         x = self.embedding(words.ids) + sinusoids(words.positions, self.embedding.embedding_dim)
         x = self.word_dropout(self.word_norm(x))
         summaries = [self.dropout(words.rows.spread(memory["global"]) * self.embed_past(words.mean_so_far(x)))]
@@ -153,4 +143,4 @@ class XTransformer(Captioner):
             summaries.append(s)
             if i < len(self.updates):
                 x = self.updates[i](s, x)
-        return self.output(self.dropout(self.gate(torch.cat(summaries, -1)))), weights
+        return self.output(self.dropout(self.gate(torch.cat(summaries, -1)))), {"regions": weights}

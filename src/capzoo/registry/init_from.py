@@ -97,8 +97,8 @@ def model_from(
         remedy = "Drop those settings, or load only what fits with --init_partial."
         raise CapzooError(f"{stored.path} does not match the config: {some(conflicts)}.\n{remedy}")
     weights = {name: x for name, x in stored.weights.items() if same_encoder or not name.startswith("backbone.")}
-    if not conflicts:  # a new model has no room for these yet
-        model.load_state_dict({name: x for name, x in weights.items() if name.startswith("renaming.")}, strict=False)
+    if not conflicts:  # a layer may make room for a tensor only when it is loaded
+        model.load_state_dict({name: weights[name] for name in weights.keys() - model.state_dict()}, strict=False)
     if fresh := _load_what_fits(model, weights, len(old)):
         if not partial:
             raise CapzooError(f"{stored.path} has no fitting weights for {some(fresh)}. Add --init_partial to go on.")

@@ -66,13 +66,8 @@ def unexpected_tokens(model: Any, batches: Iterable[Batch]) -> list[int]:
 @torch.no_grad()
 def stand_ins(model: Any, batches: Iterable[Batch], new: list[int]) -> tuple[Tensor, Tensor, Tensor]:
     """The tokens that were expected in the place of new words' first tokens, those first tokens, and the odds."""
-    firsts = torch.tensor([i for i in new if not model.vocabulary.continuations[i]], device=model.device).long()
-    counts = torch.zeros(len(model.vocabulary), device=model.device)
-    expected = counts.new_zeros(len(firsts), len(counts))
-    for targets, logits in _predictions(in_eval_mode(model), batches):
-        expected += (firsts.unsqueeze(1) == targets).float() @ logits.softmax(-1)
-        counts += targets.bincount(minlength=len(counts))
-    odds = expected.square() / (counts + 1)  # high for what was expected again and again, and the captions avoid
+    firsts = torch.tensor([i for i in sorted(new) if not model.vocabulary.continuations[i]], device=model.device).long()
+    odds, _ = _stand_in_odds(model, batches, firsts, len(model.vocabulary))
     rows, old = (odds > LEAST_ODDS).nonzero().T
     return old, firsts[rows], odds[rows, old]
 
@@ -84,12 +79,12 @@ def start_new_words(model: Any, batches: Iterable[Batch], known: int) -> None:
     same = {i: j for i in range(known, len(words)) if (j := model.vocabulary.ids.get(plain_form(words[i]), i)) < known}
     for weight in weights:  # "Dog" is "dog", which also lets the model read the captions below
         weight[list(same)] = weight[list(same.values())]
-    expected, counts = _expectations(in_eval_mode(model), batches, known)
-    for word, total in expected.items():
-        # This favours the words that were expected again and again, and that the captions themselves avoid.
-        shares = total.square() / (counts[:known] + 1)
+    odds, counts = _stand_in_odds(model, batches, torch.arange(known, len(words), device=model.device), known)
+    for word, shares in enumerate(odds, known):
+        if not counts[word]:
+            continue
         if word in same:
-            shares = torch.zeros_like(total).index_fill_(0, total.new_tensor([same[word]], dtype=torch.long), 1)
+            shares = (torch.arange(known, device=model.device) == same[word]).float()
         shares /= shares.sum().clamp(min=1e-30)
         # The captions say how the two compare: "zorblat" has replaced "horse", but "beside" is far rarer than "by".
         head_start = ((counts[word] + 1) / (shares @ counts[:known] + 1)).log().clamp(max=MOST_HEAD_START)
@@ -97,18 +92,20 @@ def start_new_words(model: Any, batches: Iterable[Batch], known: int) -> None:
             weight[word] = shares @ weight[:known] + (head_start if weight.ndim == 1 else 0)
 
 
-def _expectations(model: Any, batches: Iterable[Batch], known: int) -> tuple[dict[int, Tensor], Tensor]:
-    """For each new word, the known words' probabilities, summed over the places where it stands; and all counts."""
-    expected: dict[int, Any] = {}
+def _stand_in_odds(model: Any, batches: Iterable[Batch], new: Tensor, known: int) -> tuple[Tensor, Tensor]:
+    """(new, known), for sorted `new` ids; and how often each word occurs.
+
+    A known word's odds are high if it was expected in the new one's place again and again, and the captions avoid it.
+    """
     counts = torch.zeros(len(model.vocabulary), device=model.device)
-    for targets, logits in _predictions(model, batches):
-        new = targets >= known
-        logits = logits[new, :known]
+    expected = counts.new_zeros(len(new), known)
+    for targets, logits in _predictions(in_eval_mode(model), batches):
+        is_new = torch.isin(targets, new)
+        logits = logits[is_new, :known]
         logits[:, UNKNOWN] = -torch.inf
-        for word, probabilities in zip(targets[new].tolist(), logits.softmax(-1), strict=True):
-            expected[word] = expected.get(word, 0) + probabilities
+        expected.index_add_(0, torch.searchsorted(new, targets[is_new]), logits.softmax(-1))
         counts += targets.bincount(minlength=len(counts))
-    return expected, counts
+    return expected.square() / (counts[:known] + 1), counts
 
 
 def _predictions(model: Any, batches: Iterable[Batch]) -> Iterator[tuple[Tensor, Tensor]]:

@@ -1,12 +1,10 @@
 """From paths to a corpus: captions, then splits, then images."""
 
-import gc
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from capzoo.allocator import collector_paused
 from capzoo.datasets.corpus import SPLITS, Corpus, Example, ImageId
 from capzoo.datasets.folders import unread_pictures_note
 from capzoo.datasets.formats.entries import CaptionedImage, Options
@@ -17,19 +15,7 @@ from capzoo.datasets.readers.source import RANDOM_SPLIT, Source
 from capzoo.errors import CapzooError, some
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """COCO makes millions of objects and no cycles, and the garbage collector would walk them again and again."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-@_collector_paused()
+@collector_paused()
 def read_corpus(
     root: Path | None,
     *,
@@ -81,7 +67,7 @@ class Captions(NamedTuple):
         return {entry.id: entry.captions for entry in sorted(self.entries, key=lambda entry: id_order(entry.id))}
 
 
-@_collector_paused()
+@collector_paused()
 def read_captions(
     path: Path,
     options: Options,
