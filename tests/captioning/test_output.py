@@ -325,6 +325,16 @@ def test_a_broken_photo_fails_only_its_first_night():
     assert rows("out.db") == {"a.jpg": "a dog", "b.jpg": "a cat"}
 
 
+@pytest.mark.parametrize("at_once", [1, 2, 3, 1000])
+def test_only_the_missing_photo_is_gone_however_many_names_wait_to_be_noted(at_once, monkeypatch):
+    monkeypatch.setattr("capzoo.captioning.database._SEEN_AT_ONCE", at_once)
+    make({f"é '{number % 2}/{number}.jpg": "a dog" for number in range(7)})
+    run("out.db")
+    Path("é '1/3.jpg").unlink()
+    assert run("out.db") == []
+    assert sql("SELECT image FROM captions WHERE gone") == [("é '1/3.jpg",)]
+
+
 @on_linux
 def test_a_photo_that_could_not_be_read_is_tried_each_night():
     Path("a.jpg").symlink_to("away")

@@ -21,7 +21,7 @@ from capzoo.encoders.taps import Stage, attach, find_taps, run_tapped, transform
 from capzoo.encoders.towers import ConnectedTower, ImageTower
 from capzoo.errors import CapzooError, first_line
 from capzoo.layers.fast.frozen import FastProducts
-from capzoo.layers.fast.int8 import in_8_bits
+from capzoo.layers.fast.int8 import has_8_bits, in_8_bits
 
 TOKEN_GRID = 7
 MOST_PREFIX_TOKENS = 8  # a class token and registers, which a tower may drop from its output
@@ -158,9 +158,10 @@ class Backbone(Encoder):
         return {name: torch.cat([part[name] for part in found]).half() for name in found[0]}
 
     def _for_inference(self, dtype: torch.dtype) -> networks.Network:
-        network = networks.for_inference(self.network, dtype)
-        integers = self.precision in ("int8", "fastest") and dtype == torch.float32
-        return in_8_bits(network) if integers and isinstance(network, ImageTower) else network
+        integers = self.precision in ("int8", "fastest") and dtype == torch.float32 and has_8_bits()
+        if integers and isinstance(self.network, ImageTower):
+            return in_8_bits(self.network)
+        return networks.for_inference(self.network, dtype)
 
     def _together(self, pixels: Tensor) -> int:
         """How many photos pass through the network at once. A CPU is fastest with as many as stay in its cache."""

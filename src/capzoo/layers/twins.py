@@ -1,8 +1,10 @@
 """Copies of a network that share its weights."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any
 
+import torch
 from torch import nn
 
 
@@ -14,3 +16,8 @@ def twin(module: Any, substitute: Callable[[nn.Module], nn.Module | None] = lamb
     layers = {name: layer if layer is None else twin(layer, substitute) for name, layer in module._modules.items()}
     vars(copy).update(vars(module), _modules=layers)
     return copy
+
+
+def in_float32(layer: nn.Module) -> nn.Module:
+    """The layer itself or, if its weights have 16 bits, a copy."""
+    return layer if all(weight.dtype == torch.float32 for weight in layer.parameters()) else deepcopy(layer).float()

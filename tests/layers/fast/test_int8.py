@@ -12,9 +12,7 @@ from capzoo.encoders.config import BackboneConfig
 from capzoo.layers.fast import int8
 from support.hub import save_tiny
 
-pytestmark = pytest.mark.skipif(
-    not isinstance(int8.in_8_bits(nn.Linear(512, 512)), int8.Int8Linear), reason="it needs oneDNN and AVX2"
-)
+pytestmark = pytest.mark.skipif(not int8.has_8_bits(), reason="it needs oneDNN and AVX2")
 
 
 @pytest.fixture(autouse=True)
@@ -74,3 +72,13 @@ def test_a_backbone_computes_in_8_bits_if_asked_or_if_that_is_fastest(kind, prec
     assert fast.network.state_dict().keys() == exact.network.state_dict().keys()
     with capzoo.plain_forms():
         assert errors(fast.extract(pixels, ["map"])["map"].float(), theirs["map"].float()).max() < 2e-3
+
+
+def test_a_network_of_16_bits_computes_as_its_float32_copy_and_keeps_its_own_weights():
+    stored = nn.Sequential(nn.LayerNorm(512), nn.Linear(512, 512), nn.Linear(512, 8)).bfloat16()
+    x, twin = torch.randn(5, 512), int8.in_8_bits(stored)
+    found = twin(x)
+    with capzoo.plain_forms():
+        plain = twin(x)
+    assert twin[1].plain is stored[1] and stored[0].weight.dtype == torch.bfloat16
+    assert torch.equal(found, int8.in_8_bits(stored.float())(x)) and torch.equal(plain, stored(x))

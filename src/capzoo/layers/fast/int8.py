@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from capzoo.layers.fast.cpu import MEDIUM_WEIGHT, abilities, has_onednn
 from capzoo.layers.fast.frozen import GeluFeedForward
 from capzoo.layers.fast.switch import is_plain
-from capzoo.layers.twins import twin
+from capzoo.layers.twins import in_float32, twin
 
 BLOCK = 32  # values that are rotated together; more would be slower, and a little more exact
 ROTATION = reduce(torch.kron, [torch.tensor([[1.0, 1], [1, -1]])] * (BLOCK.bit_length() - 1)) / BLOCK**0.5
@@ -52,29 +52,34 @@ class Int8Linear(nn.Module):
 
     @cached_property
     def _weight(self) -> tuple[Tensor, Tensor, Tensor]:
-        integers, scales = rounded_weight(self.plain.weight)
+        integers, scales = rounded_weight(self.plain.weight.float())
         return torch.ops.onednn.qlinear_prepack(integers, None), scales, torch.zeros(len(scales), dtype=torch.long)
 
     def forward(self, x: Tensor) -> Tensor:
         if is_plain() or not x.is_cpu:
-            return self.plain(x)
+            return in_float32(self.plain)(x)
         around_128, scales = _rounded_tokens(x)
         as_floats: tuple[Any, ...] = None, 1.0, 0, torch.float32, "none", [], ""
         product = torch.ops.onednn.qlinear_pointwise(around_128, 1.0, 128, *self._weight, *as_floats)
-        return torch.addcmul(self.plain.bias, product, scales, out=product).view(*x.shape[:-1], -1)
+        return torch.addcmul(self.plain.bias.float(), product, scales, out=product).view(*x.shape[:-1], -1)
+
+
+def has_8_bits() -> bool:
+    return bool(has_onednn() and abilities().get("avx2") and hasattr(torch.ops.onednn, "qlinear_pointwise"))
 
 
 def in_8_bits(network: nn.Module) -> nn.Module:
-    """A twin whose large linear layers with a bias compute so, or the network itself where the processor cannot."""
-    able = has_onednn() and abilities().get("avx2") and hasattr(torch.ops.onednn, "qlinear_pointwise")
-    return twin(network, _substitute) if able else network
+    """A twin whose large linear layers with a bias compute so, and whose other layers compute in float32."""
+    return twin(network, _substitute)
 
 
 def _substitute(layer: nn.Module) -> nn.Module | None:
     if isinstance(layer, GeluFeedForward) and all(map(_suits, (layer.fc1, layer.fc2))):
         # The exact GELU takes a quarter of the time of its approximation, and differs by far less than the rounding.
         return nn.Sequential(Int8Linear(layer.fc1), nn.GELU(), Int8Linear(layer.fc2))
-    return Int8Linear(layer) if type(layer) is nn.Linear and _suits(layer) else None
+    if type(layer) is nn.Linear and _suits(layer):
+        return Int8Linear(layer)
+    return None if list(layer.children()) else in_float32(layer)
 
 
 def _suits(layer: nn.Linear) -> bool:

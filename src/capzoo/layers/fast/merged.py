@@ -3,7 +3,6 @@
 Merging them into the model itself would round its frozen weights anew each time, and no resume would be exact.
 """
 
-import copy
 import threading
 from typing import Any
 
@@ -12,7 +11,7 @@ from torch import Tensor, nn
 
 from capzoo.layers.fast.cpu import has_onednn, onednn_linear
 from capzoo.layers.fast.switch import is_plain
-from capzoo.layers.twins import twin
+from capzoo.layers.twins import in_float32, twin
 
 _merging = threading.Lock()
 
@@ -56,10 +55,8 @@ def _packed(layer: Any) -> nn.Module | None:
     adapted = hasattr(layer, "get_delta_weight")
     base = layer.get_base_layer() if adapted else layer
     if not isinstance(base, nn.Linear):
-        if isinstance(layer, nn.Embedding) or (list(layer.children()) and not adapted):
-            return None
-        in_float32 = all(weight.dtype == torch.float32 for weight in layer.parameters())
-        return layer if in_float32 else copy.deepcopy(layer).float()
+        stays = isinstance(layer, nn.Embedding) or (list(layer.children()) and not adapted)
+        return None if stays else in_float32(layer)
     if adapted and not layer.merged:
         weight = layer.get_delta_weight("default").float().add_(base.weight)  # in place, as new memory is slow to get
     else:
