@@ -27,7 +27,6 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.path, self._folder = path, os.path.join(os.path.abspath(path.parent), "")
         self._connection = sqlite3.connect(path, timeout=60, isolation_level=None)
-        self._connection.row_factory = sqlite3.Row
         self._execute = self._connection.execute
         if (version := self._execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
             raise CapzooError(f"{path} has format {version}, and this capzoo reads up to {FORMAT}. Upgrade capzoo.")
@@ -46,8 +45,9 @@ class Database:
         self._just_seen.append(name := self._name(photo))
         if len(self._just_seen) == _SEEN_AT_ONCE:
             self._note_seen()
-        row = self._execute(query, [name]).fetchone()
-        return row and dict(row)
+        for caption, model, fingerprint, error, gone in self._execute(query, [name]).fetchall():
+            return {"caption": caption, "model": model, "fingerprint": fingerprint, "error": error, "gone": gone}
+        return None
 
     def put(self, photo: str, changes: Row) -> None:
         row = {"image": self._name(photo), **changes}

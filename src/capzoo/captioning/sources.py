@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from capzoo.captioning import remote
 from capzoo.captioning.remote import is_url, public_name
 from capzoo.datasets.folders import unread_pictures_note, walk
-from capzoo.datasets.formats.names import is_image_name
+from capzoo.datasets.formats.names import is_image_name, is_picture_name
 from capzoo.datasets.shards import is_shard, read_samples
 from capzoo.errors import CapzooError
 from capzoo.files import file_stamp
@@ -96,14 +96,17 @@ def _with_lists(inputs: Iterable[str]) -> Iterator[str]:
 def _on_disk(name: str) -> Iterator[Photo | Searched]:
     name, problem = os.path.expanduser(name), "no such file or folder"
     if os.path.isdir(name):
-        problem = "no images in this folder"
-        if note := unread_pictures_note(Path(name)):
-            log.warning(note)
+        problem, others = "no images in this folder", []
         for top, files in walk(Path(name)):
             start = os.path.normpath(os.path.join(top, "*")).removesuffix("*")
-            for file in filter(is_image_name, sorted(files)):
-                path, problem = start + file, ""
-                yield Photo(path, path, str(file_stamp(path)))
+            for file in sorted(files):
+                if is_image_name(file):
+                    path, problem = start + file, ""
+                    yield Photo(path, path, str(file_stamp(path)))
+                elif is_picture_name(file):
+                    others.append((top, [file]))
+        if note := unread_pictures_note(Path(name), others):
+            log.warning(note)
     elif os.path.exists(name):
         yield from _in_file(Photo(name, name, str(file_stamp(name))))
         return

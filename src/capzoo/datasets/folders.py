@@ -1,7 +1,7 @@
 """What a folder holds. Nothing here imports NumPy or Pillow."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from capzoo.datasets.formats.names import OTHER_PICTURES as OTHER_PICTURES
@@ -10,9 +10,10 @@ from capzoo.errors import some
 LITTER_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
 
 
-def unread_pictures_note(folder: Path) -> str | None:
-    """A line that names the pictures under a folder whose format is not read, if there are any."""
-    found = [Path(top, name) for top, names in walk(folder) for name in names if name.lower().endswith(OTHER_PICTURES)]
+def unread_pictures_note(folder: Path, walked: Iterable[tuple[str, list[str]]] | None = None) -> str | None:
+    """A line that names the pictures under a folder, or in a part that was `walked`, whose format is not read."""
+    listings = walk(folder) if walked is None else walked
+    found = [Path(top, name) for top, names in listings for name in names if name.lower().endswith(OTHER_PICTURES)]
     if not found:
         return None
     names = some(sorted(os.path.relpath(path, folder) for path in found))
