@@ -12,7 +12,8 @@ def test_the_collector_pauses_and_is_then_as_it_was(enabled):
     try:
         with collector_paused():
             assert not gc.isenabled()
-        assert (gc.isenabled(), gc.get_freeze_count()) == (enabled, frozen)
+        assert gc.isenabled() == enabled
+        assert gc.get_freeze_count() <= frozen  # a frozen object may still be freed
     finally:
         gc.enable()
 
