@@ -81,8 +81,10 @@ def test_the_content_of_regions_and_attributes_matters_and_their_order_does_not(
 def test_visual_distilling_lets_one_region_change_the_others(distilling):
     model, regions = tiny_model("glied", visual_distilling=distilling), torch.randn(1, 5, 12)
     one, other = (model.encode({"regions": x}) for x in (regions, regions.index_fill(1, torch.tensor(0), 1)))
-    assert torch.allclose(one["aspect_keys"][..., 1:, :], other["aspect_keys"][..., 1:, :], atol=1e-5) != distilling
-    assert_close(one["visual_keys"][..., 1:, :], other["visual_keys"][..., 1:, :])
+    for part in ("keys", "values"):
+        aspect, visual = ([x[f"{name}_{part}"][..., 1:, :] for x in (one, other)] for name in ("aspect", "visual"))
+        assert torch.allclose(*aspect, atol=1e-5) != distilling
+        assert_close(*visual)
 
 
 def test_a_collocation_depends_on_its_own_word_alone():

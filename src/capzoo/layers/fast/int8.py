@@ -57,7 +57,7 @@ class Int8Linear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if is_plain() or not x.is_cpu:
-            return in_float32(self.plain)(x)
+            return nn.functional.linear(x, self.plain.weight.float(), self.plain.bias.float())
         around_128, scales = _rounded_tokens(x)
         as_floats: tuple[Any, ...] = None, 1.0, 0, torch.float32, "none", [], ""
         product = torch.ops.onednn.qlinear_pointwise(around_128, 1.0, 128, *self._weight, *as_floats)
