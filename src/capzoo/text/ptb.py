@@ -5,11 +5,9 @@ named `token` consumes only that group: the rest is context, which counts toward
 """
 
 import re
-from collections.abc import Callable
-from functools import cache
 
 from capzoo.errors import CapzooError
-from capzoo.text.ptb_rules import DROPPED, LOOKS_AHEAD, OTHER_LETTER, PLAIN_WORD, Rewrite, rules
+from capzoo.text.ptb_rules import DROPPED, LOOKS_AHEAD, OTHER_LETTER, PLAIN_WORD, rules
 
 _plain_word = re.compile(PLAIN_WORD).match
 _looks_ahead = re.compile(LOOKS_AHEAD).search
@@ -55,8 +53,8 @@ def scan_chunk(chunk: str) -> tuple[str, ...] | None:
 def _longest_match(text: str, masked: str, position: int) -> tuple[str, int]:
     """The token at `position` and where it ends. A character that no rule knows, such as an emoji, is skipped."""
     best, best_rewrite, best_end = None, None, position
-    for match_at, rewrite in _compiled_rules():
-        match = match_at(masked, position)
+    for pattern, rewrite in rules():
+        match = pattern.match(masked, position)
         if match and match.end() > best_end:
             best, best_rewrite, best_end = match, rewrite, match.end()
     if best is None:
@@ -67,8 +65,3 @@ def _longest_match(text: str, masked: str, position: int) -> tuple[str, int]:
 
 def _mask(character: str) -> str:
     return OTHER_LETTER if "\x7f" < character <= "\uffff" and character.isalpha() else character  # none above U+FFFF
-
-
-@cache
-def _compiled_rules() -> list[tuple[Callable[[str, int], re.Match[str] | None], Rewrite | None]]:
-    return [(re.compile(pattern).match, rewrite) for pattern, rewrite in rules()]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import cache
 
 Rewrite = Callable[[str], str]
 
@@ -67,7 +68,8 @@ _QUOTES = str.maketrans(
 )
 
 
-def rules() -> list[tuple[str, Rewrite | None]]:
+@cache
+def rules() -> list[tuple[re.Pattern[str], Rewrite | None]]:
     """Patterns in order of precedence, each with the function that respells its token, if any."""
     letters = f"A-Za-z{OTHER_LETTER}"
     letter, alnum = f"[{letters}]", rf"[{letters}\d]"
@@ -91,7 +93,7 @@ def rules() -> list[tuple[str, Rewrite | None]]:
     path = r"""[^\s"<>|()]+[^\s"<>|.!?(){},-]"""
     opener = "|".join(f"{word[0]}(?i:{re.escape(word[1:])})" for word in _SENTENCE_OPENERS.split())
     eye = "[-^x=~<>']"
-    return [
+    table: list[tuple[str, Rewrite | None]] = [
         (r"(?i:c\+\+|[cf]#)", None),
         (f"(?P<token>{_RUN_TOGETHER})(?i:not|na|ta|me)", None),
         ("(?P<token>'[tT])(?i:is|was)", None),
@@ -99,9 +101,9 @@ def rules() -> list[tuple[str, Rewrite | None]]:
         ("&(?i:md|mdash|ndash);|[\x96\x97–—―]", _drop),
         ("&(?i:amp|lt|gt);|[][(){}¢£¤\x80₠€¼½¾⅓⅔]", _respell),
         ("&(?i:ht|tl|ur|lr|qc|ql|qr|odq|cdq|#[0-9]+);", None),
-        (f"(?P<token>{word}){clitic}", _without_soft_hyphens),
-        (f"(?P<token>[A-Za-z\xad]*[A-MO-Za-mo-z]\xad*){negation}", _without_soft_hyphens),
-        (word, _without_soft_hyphens),
+        (f"(?P<token>{word}){clitic}", _unescape),
+        (f"(?P<token>[A-Za-z\xad]*[A-MO-Za-mo-z]\xad*){negation}", _unescape),
+        (word, _unescape),
         # Words that keep their apostrophe.
         (f"{apostrophe}(?i:n{apostrophe}?|em|till?|cause|[2-9]0s)|(?i:[ldj]|dunkin|somethin|ol){apostrophe}", None),
         (f"[A-HJ-XZn]{tick}{letter}{{2,}}", None),
@@ -117,7 +119,7 @@ def rules() -> list[tuple[str, Rewrite | None]]:
         (f"(?P<token>{clitic}|{negation})[^A-Za-z]", _straighten),
         # Numbers.
         (r"\d{1,2}[-/]\d{1,2}[-/]\d{2,4}", None),
-        (r"[-+]?(?:\d*(?:[.:,\xad\u066b\u066c]\d+)+|\d+)", _without_soft_hyphens),
+        (r"[-+]?(?:\d*(?:[.:,\xad\u066b\u066c]\d+)+|\d+)", _unescape),
         ("[⁺⁻₊₋]?(?:[⁰¹²³⁴-⁹]+|[₀-₉]+)", None),
         (r"(?:\d{1,4}[- ])?\d{1,4}(?:\\?/|⁄)\d{1,4}", None),
         (
@@ -134,7 +136,7 @@ def rules() -> list[tuple[str, Rewrite | None]]:
         *((rf"(?P<token>{stem}\.)[,;:、]", _unescape) for stem in (word, dotted_compound, compound, company)),
         (r"(?:\([0-9]{2,3}\) ?|\+{0,2}(?:[0-9]{2,4}[- ])?[0-9]{2,4}[- ])[0-9]{3,4}[- ]?[0-9]{3,5}", _name_brackets),
         (r"(?:\+{0,2}[0-9]{2,4}\.)?[0-9]{2,4}\.[0-9]{3,4}\.[0-9]{3,5}", None),
-        (dotted_compound, _without_soft_hyphens),
+        (dotted_compound, _unescape),
         (compound, None),
         (company, _unescape),
         (rf"(?P<token>(?:{_CLOSING})\.)[\s\S]{{2}}", None),
@@ -149,6 +151,7 @@ def rules() -> list[tuple[str, Rewrite | None]]:
         (f"{clitic}|{negation}", _straighten),
         (f"[{_SYMBOLS}]", None),
     ]
+    return [(re.compile(pattern), rewrite) for pattern, rewrite in table]
 
 
 def _drop(token: str) -> str:
@@ -159,12 +162,8 @@ def _respell(token: str) -> str:
     return _SPELLINGS[token.lower()]
 
 
-def _without_soft_hyphens(token: str) -> str:
-    return token.replace("\xad", "")
-
-
 def _unescape(token: str) -> str:
-    return _without_soft_hyphens(re.sub("(?i)&amp;", "&", token))
+    return re.sub("(?i)&amp;", "&", token).replace("\xad", "")
 
 
 def _straighten(token: str) -> str:

@@ -3,13 +3,11 @@
 `A "Rex" toy.` becomes `A`, `"￭`, `Rex`, `￭"`, `toy` and `￭.`, where the joiner marks the side that had no space.
 """
 
-import re
 import unicodedata
 from functools import lru_cache
 
 JOINER = "\uffed"
 JOINS = f" ?{JOINER} ?"  # the pattern of what to remove, once the tokens are joined with spaces
-_PARTS = re.compile(r"(p*)(.*?)(p*)")  # over a string of kinds: p is punctuation or a symbol
 
 
 def split_as_written(text: str) -> list[str]:
@@ -24,11 +22,10 @@ def plain_form(token: str) -> str:
 @lru_cache(maxsize=2**16)
 def _split(chunk: str) -> tuple[str, ...]:
     """Signs inside a word, as in Coca-Cola and 3.5, belong to it."""
-    parts = _PARTS.fullmatch("".join("p" if unicodedata.category(c)[0] in "PS" else "w" for c in chunk))
-    assert parts
-    before, word, after = (chunk[slice(*parts.span(i))] for i in (1, 2, 3))
-    if not word:
+    signs = "".join(c for c in chunk if unicodedata.category(c)[0] in "PS")  # punctuation and symbols
+    if signs == chunk:
         return (chunk,)
+    before, word, after = chunk.partition(chunk.strip(signs))
     endings = [*after]
     if word.endswith(("'s", "’s")) and len(word) > 2:
         word, endings = word[:-2], [word[-2:], *after]
