@@ -142,8 +142,6 @@ def test_two_processes_at_once_draw_the_same_pictures_without_torch(splits, cach
 
 
 def test_mistakes_are_named(cache):
-    with pytest.raises(CapzooError, match="-1 train"):
-        scenes_corpus(train=-1)
     with pytest.raises(CapzooError, match=r"dog\.jpg"):
         ground_truth("dog.jpg")
     cache.write_text("a file, not a folder")

@@ -67,8 +67,6 @@ def scenes_corpus(train: int = 1000, val: int = 100, test: int = 100) -> Corpus:
     folder = cache_folder() / f"scenes-v{VERSION}"
     splits = {}
     for split, size in zip(SPLITS, (train, val, test), strict=True):
-        if size < 0:
-            raise CapzooError(f"Cannot draw {size} {split} scenes. Ask for 0 or more.")
         scenes = {name: ground_truth(name) for name in (f"{split}_{index:05d}.png" for index in range(size))}
         _save_missing(scenes, folder)
         splits[split] = [Example(name, str(folder / name), captions(scene)) for name, scene in scenes.items()]
@@ -145,13 +143,8 @@ def _draw_shape(pen: ImageDraw.ImageDraw, shape: str, box: Box, fill: tuple[int,
 def _save_missing(scenes: dict[str, Scene], folder: Path) -> None:
     if all((folder / name).exists() for name in scenes):
         return
-    try:
-        with locked(folder / ".lock"):
-            for name, scene in scenes.items():
-                if not (folder / name).exists():
-                    with atomic_path(folder / name) as temporary:
-                        draw(scene).save(temporary, format="PNG")
-    except OSError as error:
-        raise CapzooError(
-            f"Cannot write the built-in scenes to {folder}: {error.strerror}. Set CAPZOO_CACHE to a writable folder."
-        ) from error
+    with locked(folder / ".lock"):
+        for name, scene in scenes.items():
+            if not (folder / name).exists():
+                with atomic_path(folder / name) as temporary:
+                    draw(scene).save(temporary, format="PNG")
