@@ -446,12 +446,20 @@ def test_a_split_without_copies_is_drawn_as_earlier_releases_drew_it(tree):
         lambda name, text: (f"img/text/{name[:2]}.caption", text),
         lambda name, text: (f"labels/{name[:2]}.json", {"image": name, "annotations": [{"description": text}]}),
         lambda name, text: (f"img/{name[:2]}.csv", f"caption,author\n{text},Ann Lee\n"),
+        lambda name, text: (f"img/{name[:2]}.csv", f"caption,author\r{text},Ann Lee,\r"),
         lambda name, text: (f"notes/batch_{name[1]}.csv", table(names=[name], said=[text])),
     ],
 )
 def test_captions_spread_over_many_files(tree, form):
     root = tree(dict(map(form, NAMES, SAID)), [f"img/{name}" for name in NAMES])
     assert pairs(read_corpus(root), root) == {f"img/{name}": text for name, text in zip(NAMES, SAID, strict=True)}
+
+
+@pytest.mark.parametrize("row", ["A dog, running.", '"A dog.\nA pup.', "a" * 200_000], ids=["comma", "quote", "long"])
+def test_a_sidecars_row_that_does_not_fit_is_refused(tree, row):
+    root = tree({f"{name[:2]}.csv": f"caption\n{row}\n" for name in NAMES}, NAMES)
+    with pytest.raises(CapzooError, match=r"p0\.csv: not a readable table .* in quotes"):
+        read_corpus(root)
 
 
 def test_parallel_trees_keep_folders_apart(tree):

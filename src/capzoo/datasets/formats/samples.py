@@ -12,6 +12,7 @@ from capzoo.datasets.formats.entries import CaptionFile
 from capzoo.datasets.formats.records import Record, read_records
 from capzoo.datasets.formats.text import decoded, parse_json_values
 from capzoo.datasets.shards import open_parquet, parquet_rows, photo_bytes, photo_columns, read_samples
+from capzoo.errors import CapzooError
 
 PLAIN_TEXT = ("caption", "txt")  # in order of preference: where kohya has both, the .txt holds tags
 
@@ -23,10 +24,19 @@ def sidecar_values(file: CaptionFile, data: bytes, path: Path, suffix: str) -> l
         lines = [line for line in text.replace("\r", "\n").split("\n") if line.strip()]
         return [{file.options.caption_column or "caption": lines or ""}]
     if suffix in ("csv", "tsv"):
-        rows = csv.DictReader(io.StringIO(text), delimiter="," if suffix == "csv" else "\t", restkey="more cells")
-        return list(rows)
+        return _sidecar_rows(text, path, "," if suffix == "csv" else "\t")
     items = [item for _, value in parse_json_values(text, path) for item in (value if type(value) is list else [value])]
     return [item if isinstance(item, dict) else {"caption": item} for item in items]
+
+
+def _sidecar_rows(text: str, path: Path, separator: str) -> list[dict[str, Any]]:
+    try:
+        rows = list(csv.DictReader(io.StringIO(text, newline=""), delimiter=separator, strict=separator == ","))
+        if any("".join(row.pop(None, [])).strip() for row in rows):  # None is the key of cells past the header's
+            raise csv.Error("a row has more cells than the header")
+    except csv.Error as error:
+        raise CapzooError(f"{path}: not a readable table ({error}). Put each caption in quotes.") from None
+    return rows
 
 
 def read_shard(file: CaptionFile) -> None:
