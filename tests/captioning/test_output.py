@@ -2,6 +2,7 @@
 
 import csv
 import json
+import ntpath
 import os
 import random
 import shutil
@@ -10,9 +11,11 @@ import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from capzoo.captioning.database import Database
 from capzoo.captioning.engine import Outcome
 from capzoo.captioning.run import caption_all, open_places
 from capzoo.captioning.sources import fetch
@@ -283,6 +286,20 @@ def test_a_folder_may_move_with_its_output_however_it_was_named(name):
     make({"old/a.jpg": "a dog"}), run(f"old/{name}", [os.path.abspath("old")])
     shutil.copytree("old", "new", copy_function=shutil.copy), shutil.rmtree("old")
     assert run(f"new/{name}", ["./new/../new"]) == []
+
+
+@pytest.mark.parametrize("paths", [os.path, ntpath], ids=["here", "windows"])
+def test_a_database_names_urls_and_paths_alike_on_every_system(paths, monkeypatch):
+    for module in ("database", "rows"):
+        monkeypatch.setattr(f"capzoo.captioning.{module}.os", SimpleNamespace(path=paths, sep=paths.sep))
+    Path("library").mkdir()
+    urls = ["https://host/a.jpg", "https://host/get?id=7", "s3://bucket/in//b.jpg"]
+    with closing(Database(Path("library/out.db"))) as database:
+        for photo in [*urls, "./library/a.jpg", paths.join("library", "in", "b.jpg"), "library/in/../in/b.jpg"]:
+            database.put(photo, {"caption": "a dog"})
+        assert database.mark_gone("s3://bucket/in") == 1
+    shutil.move("library/out.db", "out.db")
+    assert rows("out.db", "gone") == {"a.jpg": 0, "in/b.jpg": 0, urls[0]: 0, urls[1]: 0, urls[2]: 1}
 
 
 @on_linux

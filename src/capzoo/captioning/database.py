@@ -6,8 +6,8 @@ import sqlite3
 from functools import lru_cache
 from pathlib import Path
 
+from capzoo.captioning.remote import is_url
 from capzoo.captioning.rows import Row, full_name
-from capzoo.datasets.formats.names import is_image_name
 from capzoo.errors import CapzooError
 from capzoo.files import utf8
 
@@ -35,7 +35,7 @@ class Database:
         self._connection.executescript(f"PRAGMA user_version={FORMAT}; PRAGMA journal_mode=WAL; PRAGMA synchronous=1")
         self._execute("CREATE TEMP TABLE seen (image TEXT PRIMARY KEY) WITHOUT ROWID")  # on disk, unlike a set
         self._just_seen: list[str] = []
-        self._start_of_names = lru_cache(64)(lambda folder: self._relative(f"{folder}*").removesuffix("*"))
+        self._cached_prefix = lru_cache(64)(self._prefix)  # `abspath` is too slow to call for each photo
 
     def close(self) -> None:
         self._connection.close()
@@ -45,9 +45,11 @@ class Database:
         self._just_seen.append(name := self._name(photo))
         if len(self._just_seen) == _SEEN_AT_ONCE:
             self._note_seen()
-        for caption, model, fingerprint, error, gone in self._execute(query, [name]).fetchall():
-            return {"caption": caption, "model": model, "fingerprint": fingerprint, "error": error, "gone": gone}
-        return None
+        row = self._execute(query, [name]).fetchone()
+        if row is None:
+            return None
+        caption, model, fingerprint, error, gone = row
+        return {"caption": caption, "model": model, "fingerprint": fingerprint, "error": error, "gone": gone}
 
     def put(self, photo: str, changes: Row) -> None:
         row = {"image": self._name(photo), **changes}
@@ -65,7 +67,7 @@ class Database:
     def mark_gone(self, root: str) -> int:
         """Mark and count the rows of a folder, a shard or a file that `get` was not asked for."""
         self._note_seen()
-        name = self._name(root)
+        name = self._relative(full_name(root))
         update = "UPDATE captions SET gone = 1 WHERE NOT gone AND image NOT IN seen AND "
         # "0" follows "/", and ";" follows ":"
         ranges = [(name, name), (f"{name}/", f"{name}0"), (f"{name}::", f"{name}:;")]
@@ -79,10 +81,13 @@ class Database:
         self._just_seen = []
 
     def _name(self, photo: str) -> str:
-        """A photo under the database's folder is named from there, so that the two can move together."""
-        folder, separator, file = photo.rpartition(os.sep)
-        name = self._start_of_names(folder + separator) + file if is_image_name(file) else self._relative(photo)
-        return utf8(name.replace(os.sep, "/")).decode()
+        folder, slash, file = photo.replace(os.sep, "/").rpartition("/")
+        return self._cached_prefix(folder + slash) + utf8(file).decode()
+
+    def _prefix(self, folder: str) -> str:
+        """What the names of a folder's photos start with."""
+        return self._relative(folder if is_url(folder) else os.path.join(os.path.abspath(folder), ""))
 
     def _relative(self, path: str) -> str:
-        return full_name(path).removeprefix(self._folder)
+        """What lies under the database's folder is named from there, so that the two can move together."""
+        return utf8(path.removeprefix(self._folder).replace(os.sep, "/")).decode()

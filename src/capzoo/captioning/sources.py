@@ -98,10 +98,11 @@ def _on_disk(name: str) -> Iterator[Photo | Searched]:
     if os.path.isdir(name):
         problem, others = "no images in this folder", []
         for top, files in walk(Path(name)):
-            start = os.path.normpath(os.path.join(top, "*")).removesuffix("*")
+            folder = os.path.normpath(top)
+            prefix = "" if folder == os.curdir else os.path.join(folder, "")  # a join for each photo would be slow
             for file in sorted(files):
                 if is_image_name(file):
-                    path, problem = start + file, ""
+                    path, problem = prefix + file, ""
                     yield Photo(path, path, str(file_stamp(path)))
                 elif is_picture_name(file):
                     others.append((top, [file]))
