@@ -21,14 +21,12 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # its official builds repor
 
 import numpy as np
 import onnxruntime
-from PIL import ExifTags, Image, ImageCms
+from PIL import Image, ImageCms, ImageOps
 
 PAD, START, END, UNKNOWN, FIRST_WORD = range(5)
 SUFFIXES = ".jpg .jpeg .jpe .jfif .png .webp .tif .tiff .bmp .gif .avif .heic .heif .hif".split()
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF")  # some of Pillow's others start outside programs
 LITTER = (".", "~$", "__MACOSX", "@eaDir", "$RECYCLE.BIN")
-TURNS = "FLIP_LEFT_RIGHT ROTATE_180 FLIP_TOP_BOTTOM TRANSPOSE ROTATE_270 TRANSVERSE ROTATE_90".split()
-UPRIGHT = dict(enumerate(TURNS, 2))  # by EXIF orientation
 
 Tensors = dict[str, np.ndarray]
 
@@ -136,13 +134,12 @@ def read_pixels(photo: Any, preprocessing: Any) -> np.ndarray:
 
 def open_upright(photo: Any, size: int) -> Image.Image:
     formats = [name for name in FORMATS if name in Image.registered_extensions().values()]
-    image: Image.Image
     with Image.open(photo, formats=formats) as image:
         if image.width * image.height > 4_000_000:
             image.draft(None, (3 * size, 3 * size))  # a large JPEG decodes several times faster at a reduced size
         image.load()
-        with suppress(Exception):  # the orientation may be absent or damaged
-            image = image.transpose(Image.Transpose[UPRIGHT[image.getexif()[ExifTags.Base.Orientation]]])
+        with suppress(Exception):  # Pillow turns the picture first, and may then fail on tags that are mistyped
+            ImageOps.exif_transpose(image, in_place=True)
     return image
 
 
