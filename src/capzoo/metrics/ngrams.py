@@ -47,15 +47,10 @@ class NgramTable:
             frequencies = np.bincount(_count(grams[: len(image)], image).gram, minlength=size)
             self._idf.append(np.log(len(image_starts) - 1) - np.log(frequencies.clip(min=1)))
 
-    def match(self, candidates: Sentences, images: np.ndarray, chosen: np.ndarray, image_starts: np.ndarray) -> Matches:
-        """Find each candidate's n-grams in the references of its image.
-
-        Args:
-            images: (candidates,): the image of each.
-            chosen, image_starts: image j owns the table's sentences chosen[image_starts[j]:image_starts[j + 1]].
-        """
-        references, pair_starts = spans(image_starts, images)
-        places, starts = spans(self._starts, chosen[references])
+    def match(self, candidates: Sentences, references: np.ndarray, pair_starts: np.ndarray) -> Matches:
+        """Find candidate i's n-grams in the table's sentences references[pair_starts[i]:pair_starts[i + 1]]."""
+        places, starts = spans(self._starts, references)
+        lengths = np.diff(candidates.starts)
         pair_candidate, our_owners, their_owners = owners(pair_starts), owners(candidates.starts), owners(starts)
         clipped, cosines = [], []
         for our_grams, grams, idf in zip(_number(candidates, self._look_up), self._grams, self._idf, strict=True):
@@ -70,11 +65,11 @@ class NgramTable:
 
             most = np.zeros_like(ours.times)
             np.maximum.at(most, place, common)
-            clipped.append(np.bincount(ours.sentence, most, len(images)))
-            norms = _norms(ours, idf, len(images))[pair_candidate] * _norms(theirs, idf, len(references))
+            clipped.append(np.bincount(ours.sentence, most, len(lengths)))
+            norms = _norms(ours, idf, len(lengths))[pair_candidate] * _norms(theirs, idf, len(references))
             dots = np.bincount(pair, common * times * idf[gram] ** 2, len(references))
             cosines.append(dots / np.where(norms > 0, norms, 1))
-        return Matches(np.diff(candidates.starts), np.array(clipped), pair_starts, np.diff(starts), np.array(cosines))
+        return Matches(lengths, np.array(clipped), pair_starts, np.diff(starts), np.array(cosines))
 
     def _learn(self, order: int, start: np.ndarray, word: np.ndarray) -> np.ndarray:
         self._keys[order], grams = ranked(start, word)

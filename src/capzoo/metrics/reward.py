@@ -41,9 +41,7 @@ class Reward:
 
     def __call__(self, images: np.ndarray, captions: list[str], ended: np.ndarray) -> np.ndarray:
         """For R captions, with each one's place among the examples and whether it came to its end: (R,) rewards."""
-        # Indexing only this batch's references is quick, and saves holding an index of the whole training set.
-        distinct, inverse = np.unique(np.asarray(images, np.int64), return_inverse=True)
-        matches = self._table.match(self._sentences(captions, ended), inverse, *spans(self._image_starts, distinct))
+        matches = self._table.match(self._sentences(captions, ended), *spans(self._image_starts, images))
         total = np.zeros(len(captions))
         for term, weight in self._weights.items():
             if term == "cider_d":

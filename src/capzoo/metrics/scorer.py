@@ -144,7 +144,7 @@ class _Index:
         split, parts = self.words.split_at_spaces(candidates), []
         for images in np.array_split(np.arange(len(self.texts)), len(self.texts) // _BATCH + 1):
             chosen, starts = spans(self._image_starts, images)
-            matches = self._table.match(split.take(images), images - images[0], self._first + chosen, starts)
+            matches = self._table.match(split.take(images), self._first + chosen, starts)
             rouge = rouge_l(candidates.take(images), self._references.take(chosen), starts)
             parts.append([bleu_statistics(matches), averaged(rouge), averaged(cider_d(matches))])
         return dict(zip(("bleu", "rouge_l", "cider_d"), map(np.concatenate, zip(*parts, strict=True)), strict=True))
