@@ -5,7 +5,7 @@ import pytest
 
 from capzoo.cli.main import main
 from capzoo.errors import CapzooError
-from capzoo.metrics import java, meteor, spice
+from capzoo.metrics import java
 from capzoo.metrics.names import parse_metrics
 from capzoo.metrics.scorer import Scorer
 
@@ -29,7 +29,7 @@ json.dump(answer, open(arguments[arguments.index("-out") + 1], "w"))
 def corenlp(tmp_path, monkeypatch):
     monkeypatch.setenv("CAPZOO_CACHE", str(tmp_path))
     (tmp_path / "spice").mkdir()
-    for name in spice.CORENLP_JARS:
+    for name in java.CORENLP_JARS:
         (tmp_path / "spice" / name).touch()
 
 
@@ -49,7 +49,7 @@ def test_a_java_that_does_not_work_is_refused_up_front(stand_in_java, tmp_path):
 
 def test_missing_corenlp_is_refused_up_front(stand_in_java, monkeypatch):
     stand_in_java(SPICE)
-    monkeypatch.setattr(spice, "CORENLP_JARS", ("absent.jar",))
+    monkeypatch.setattr(java, "CORENLP_JARS", ("absent.jar",))
     with pytest.raises(CapzooError, match=r"needs absent\.jar\. Unpack"):
         parse_metrics("spice")
 
@@ -94,7 +94,7 @@ def test_the_command_prints_the_rest_and_then_fails(stand_in_java, tmp_path, cap
 def test_a_hung_java_is_killed_and_reaped(stand_in_java, tmp_path, monkeypatch, caplog):
     stand_in_java("")
     (tmp_path / "bin" / "java").write_text(f"#!/bin/sh\necho $$ > '{tmp_path}/pid'\nexec /bin/sleep 600\n")
-    monkeypatch.setattr(meteor, "START_SECONDS", 1.0)
+    monkeypatch.setitem(java.TIMEOUTS, "meteor", (1.0, 0.1))
     assert Scorer(REFERENCES).score(RESULTS, "rouge_l,meteor")["rouge_l"] == 0.5
     assert "without an answer" in caplog.text
     with pytest.raises(ProcessLookupError):

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from capzoo.datasets.corpus import ImageId
-from capzoo.metrics.bleu import bleu
-from capzoo.metrics.meteor import meteor
+from capzoo.metrics.formulas import bleu, meteor
 from capzoo.metrics.names import SCORE_KEYS
 from capzoo.metrics.statistics import describe
 

@@ -35,11 +35,9 @@ def parse_metrics(metrics: Metrics, *, photos: bool = False) -> tuple[Metric, ..
     listed = listed_metrics(metrics)
     for name in listed:
         if name in JAVA_METRICS:
-            from capzoo.metrics import java, spice  # they bring NumPy, which `--help` and `list` do not need
+            from capzoo.metrics import java  # it brings NumPy, which `--help` and `list` do not need
 
             java.require(str(name))
-            if name == "spice":
-                spice.class_path()  # refuses if a jar is missing
         if name in IMAGE_METRICS and not photos:
             raise CapzooError(f"{name} needs the photos. Name their folder with --images, or use `capzoo test`.")
     return listed

@@ -8,8 +8,7 @@ import numpy as np
 from capzoo.datasets.corpus import Example
 from capzoo.errors import CapzooError
 from capzoo.metrics.arrays import Sentences, spans, starts_of
-from capzoo.metrics.bleu import bleu, bleu_statistics
-from capzoo.metrics.cider import cider_d
+from capzoo.metrics.formulas import bleu, bleu_statistics, cider_d
 from capzoo.metrics.image_text import PhotoScorer
 from capzoo.metrics.names import IMAGE_METRICS, imported, own_scores, require_computed
 from capzoo.metrics.ngrams import NgramTable

@@ -10,16 +10,13 @@ import numpy as np
 
 from capzoo.errors import CapzooError, some
 from capzoo.metrics.arrays import Sentences, spans, starts_of
-from capzoo.metrics.bleu import bleu_statistics
 from capzoo.metrics.chair import ObjectLabels, chair_rows
-from capzoo.metrics.cider import cider_d
 from capzoo.metrics.evaluation import Evaluation, averaged
+from capzoo.metrics.formulas import bleu_statistics, cider_d, rouge_l
 from capzoo.metrics.image_text import PhotoScorer
 from capzoo.metrics.inputs import checked_references, checked_results, id_key
-from capzoo.metrics.meteor import meteor_statistics
 from capzoo.metrics.names import DEFAULT_METRICS, JAVA_METRICS, Metrics, listed_metrics, own_scores, score_keys
 from capzoo.metrics.ngrams import NgramTable
-from capzoo.metrics.rouge import rouge_l
 from capzoo.metrics.word_ids import WordIds
 from capzoo.text.suitability import choose_tokenizer
 from capzoo.text.tokenizer import TokenizerName, tokenize
@@ -89,8 +86,10 @@ class Scorer:
             rows |= chair_rows(texts, references, labels)
             fields["objects"] = digest(labels)
         for name in (name for name in JAVA_METRICS if name in metrics):
+            from capzoo.metrics import java  # only now, as the other scores start no process
+
             try:
-                rows[name] = _java_rows(name, texts, references, self.tokenizer)
+                rows[name] = java.rows(name, texts, references, self.tokenizer)
             except CapzooError as error:
                 logger.error("%s", error)
         rows |= self.photos.rows(metrics, dict(zip(keys, texts, strict=True)), references)
@@ -154,10 +153,3 @@ def digest(groups: Iterable[Iterable[str]]) -> str:
     """Identifies groups of strings, such as each image's references, whatever the order of the groups or in them."""
     text = "\f".join(sorted("\n".join(sorted(group)) for group in groups))
     return f"{zlib.crc32(text.encode(errors='surrogatepass')):08x}"
-
-
-def _java_rows(name: str, captions: list[str], references: list[list[str]], tokenizer: TokenizerName) -> np.ndarray:
-    from capzoo.metrics.spice import spice_scores
-
-    ours, *theirs = ([" ".join(tokenize(text, tokenizer)) for text in texts] for texts in (captions, *references))
-    return meteor_statistics(ours, theirs) if name == "meteor" else averaged(spice_scores(ours, theirs))
