@@ -36,13 +36,17 @@ def test_seeds_and_images_are_the_mean_squares_of_a_crossed_design():
     random = np.random.default_rng(1)
     ours, theirs = model(random, 3, 2), model(random, 4, 2)
     images = ours.shape[1]
-    variance = np.var(ours.mean(0) - theirs.mean(0), ddof=1) / images
+    of_images, of_seeds = np.var(ours.mean(0) - theirs.mean(0), ddof=1) / images, []
     for runs in (ours, theirs):
         residual = sum(
             (runs[r, i] - runs[r].mean() - runs[:, i].mean() + runs.mean()) ** 2 for r, i in np.ndindex(runs.shape)
         )
-        variance += (np.var(runs.mean(1), ddof=1) - residual / (len(runs) - 1) / (images - 1) / images) / len(runs)
-    assert gap(ours, theirs).spreads[0].variance == pytest.approx(variance)
+        of_images -= residual / (len(runs) - 1) / (images - 1) / images / len(runs)
+        of_seeds.append(np.var(runs.mean(1), ddof=1) / len(runs))
+    variance = of_images + sum(of_seeds)
+    freedom = variance**2 / (of_images**2 / (images - 1) + of_seeds[0] ** 2 / 2 + of_seeds[1] ** 2 / 3)
+    t = (ours.mean() - theirs.mean()) / math.sqrt(variance)
+    assert gap(ours, theirs).p_value == pytest.approx(exact_tail(t, freedom))
     assert gap(theirs, ours).p_value == pytest.approx(gap(ours, theirs).p_value)
 
 

@@ -65,9 +65,11 @@ class Comparison:
     def tests(self, baseline: str) -> list[dict[str, Any]]:
         """Each other model against the baseline. A score's p-values are corrected for the number of those models."""
         others = [name for name in self.evaluations if name != baseline and self.images > 1]
+        shares = {name: list(map(image_shares, own)) for name, own in self.evaluations.items()}
         tests = []
         for key in self.keys if others else ():
-            gaps = [gap(self._shares[name][key], self._shares[baseline][key]) for name in others]
+            stacked = {name: np.stack([run[key] for run in own]) for name, own in shares.items()}
+            gaps = [gap(stacked[name], stacked[baseline]) for name in others]
             for name, each, corrected in zip(others, gaps, holm([each.p_value for each in gaps]), strict=True):
                 seeded = self.runs(name) > 1 or self.runs(baseline) > 1
                 tests.append(
@@ -83,11 +85,6 @@ class Comparison:
                     }
                 )
         return tests
-
-    @cached_property
-    def _shares(self) -> dict[str, dict[str, np.ndarray]]:
-        shares = {name: list(map(image_shares, own)) for name, own in self.evaluations.items()}
-        return {name: {key: np.stack([run[key] for run in own]) for key in self.keys} for name, own in shares.items()}
 
 
 def require_seeds(name: str, records: Sequence[Record]) -> None:

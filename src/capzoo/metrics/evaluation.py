@@ -25,7 +25,7 @@ class Evaluation:
 
     def scores(self) -> dict[str, float]:
         totals = {name: rows.sum(axis=0) for name, rows in self.rows.items()}
-        return {key: float(value) for key, value in _scores(totals).items()}
+        return {key: float(value) for key, value in scores_of(totals).items()}
 
     def summary(self, *, intervals: bool = False, statistics: bool = False) -> dict[str, Any]:
         summary: dict[str, Any] = {**self.scores(), "signature": self.signature}
@@ -33,7 +33,7 @@ class Evaluation:
         return summary | ({"statistics": describe(self.captions)} if statistics else {})
 
     def per_image(self) -> dict[ImageId, dict[str, float]]:
-        columns = {key: values.tolist() for key, values in _scores(self.rows).items()}
+        columns = {key: values.tolist() for key, values in scores_of(self.rows).items()}
         return {image: {key: columns[key][row] for key in columns} for row, image in enumerate(self.ids)}
 
     def intervals(self) -> dict[str, list[float]]:
@@ -49,8 +49,8 @@ class Evaluation:
         changes = {name: baseline.rows[name] - self.rows[name] for name in self.rows if name in baseline.rows}
         swaps = (random.integers(2, size=images) if draw else np.zeros(images) for draw in range(RESAMPLES + 1))
         shifts = _totals(changes, swaps)  # draw 0 swaps nothing
-        ours = _scores({name: self.rows[name].sum(axis=0) + shifts[name] for name in shifts})
-        theirs = _scores({name: baseline.rows[name].sum(axis=0) - shifts[name] for name in shifts})
+        ours = scores_of({name: self.rows[name].sum(axis=0) + shifts[name] for name in shifts})
+        theirs = scores_of({name: baseline.rows[name].sum(axis=0) - shifts[name] for name in shifts})
         own_draws, their_draws = self._resampled(), baseline._resampled()
         tests = {}
         for key in ours:
@@ -68,7 +68,7 @@ class Evaluation:
         """The draws are always the same, so those of two systems are paired."""
         random, images = np.random.default_rng(0), len(self.ids)
         counts = (np.bincount(random.integers(images, size=images), minlength=images) for _ in range(RESAMPLES))
-        return _scores(_totals(self.rows, counts))
+        return scores_of(_totals(self.rows, counts))
 
 
 def averaged(scores: np.ndarray | list[float]) -> np.ndarray:
@@ -86,7 +86,8 @@ def _totals(rows: dict[str, np.ndarray], draws: Iterable[np.ndarray]) -> dict[st
     return {name: np.stack([draw[name] for draw in totals]) for name in rows}
 
 
-def _scores(totals: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+def scores_of(totals: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """(..., columns) for each metric -> (...) for each score."""
     scores: dict[str, np.ndarray] = {}
     for name, values in totals.items():
         formula = {"bleu": bleu, "meteor": meteor}.get(name)

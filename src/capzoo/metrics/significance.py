@@ -6,12 +6,11 @@ difference of means has a part from each, and Satterthwaite's formula gives the 
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from capzoo.metrics.evaluation import Evaluation
+from capzoo.metrics.evaluation import Evaluation, scores_of
 
 LEVEL = 0.05
 
@@ -23,26 +22,10 @@ class Spread(NamedTuple):
     freedom: float
 
 
-@dataclass(frozen=True)
-class Gap:
-    """A model's mean score minus a baseline's. `spreads` estimate its variance, and the most cautious one counts."""
-
-    difference: float
-    spreads: list[Spread]
-
-    @property
-    def p_value(self) -> float:
-        from scipy.stats import t  # slow to import
-
-        tails = (2 * t.sf(abs(self.difference), each.freedom, scale=math.sqrt(each.variance)) for each in self.spreads)
-        return 1.0 if abs(self.difference) < 1e-12 else float(max(tails, default=0))
-
-    @property
-    def interval(self) -> list[float]:
-        from scipy.stats import t
-
-        margin = max((t.isf(LEVEL / 2, each.freedom) * math.sqrt(each.variance) for each in self.spreads), default=0)
-        return [self.difference - float(margin), self.difference + float(margin)]
+class Gap(NamedTuple):
+    difference: float  # a model's mean score minus a baseline's
+    interval: list[float]
+    p_value: float
 
 
 def image_shares(evaluation: Evaluation) -> dict[str, np.ndarray]:
@@ -51,12 +34,9 @@ def image_shares(evaluation: Evaluation) -> dict[str, np.ndarray]:
     For a mean over images, such as CIDEr-D, these are the images' own scores. BLEU and METEOR are not means, so all
     are computed as jackknife pseudo-values, from how the score moves when an image is left out.
     """
-    without = replace(evaluation, rows={name: rows.sum(axis=0) - rows for name, rows in evaluation.rows.items()})
-    left_out, shares = list(without.per_image().values()), {}
-    for key, score in evaluation.scores().items():
-        scores = np.array([each[key] for each in left_out])
-        shares[key] = score + (len(scores) - 1) * (scores.mean() - scores)
-    return shares
+    without = scores_of({name: rows.sum(axis=0) - rows for name, rows in evaluation.rows.items()})
+    others = len(evaluation.ids) - 1
+    return {key: score + others * (without[key].mean() - without[key]) for key, score in evaluation.scores().items()}
 
 
 def gap(ours: np.ndarray, theirs: np.ndarray) -> Gap:
@@ -64,6 +44,8 @@ def gap(ours: np.ndarray, theirs: np.ndarray) -> Gap:
 
     A model with one run is taken to vary between seeds as the other does. If both have one, only the images count.
     """
+    from scipy.stats import t  # slow to import
+
     differences = ours.mean(axis=0) - theirs.mean(axis=0)
     images = Spread(differences.var(ddof=1) / len(differences), len(differences) - 1)
     seeded = [runs for runs in (ours, theirs) if len(runs) > 1]
@@ -75,7 +57,11 @@ def gap(ours: np.ndarray, theirs: np.ndarray) -> Gap:
     # A run's luck on single images widens both the spread of the runs and that of the images.
     parts.append(Spread(max(0.0, images.variance - counted_twice), images.freedom))
     # A few seeds may agree by chance, so the test is never surer than one of the images alone.
-    return Gap(float(differences.mean()), [each for each in (_sum(parts), images) if each.variance > 1e-24])
+    noises = [(each.freedom, math.sqrt(each.variance)) for each in (_sum(parts), images) if each.variance > 1e-24]
+    mean = float(differences.mean())
+    margin = float(max((t.isf(LEVEL / 2, freedom) * error for freedom, error in noises), default=0))
+    p_value = float(max((2 * t.sf(abs(mean), freedom, scale=error) for freedom, error in noises), default=0))
+    return Gap(mean, [mean - margin, mean + margin], 1.0 if abs(mean) < 1e-12 else p_value)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

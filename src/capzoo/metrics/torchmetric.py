@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from typing import Any
 
 import torch
@@ -68,10 +69,7 @@ class CaptionMetric(Metric):
 
     def compute(self) -> dict[str, Any]:
         """The scores, as `capzoo.score` gives them."""
-
-        def work() -> dict[str, Any]:
-            return self._scorer.score(self._collected(), self.metrics)
-
+        work = partial(self._scorer.score, self._collected(), self.metrics)
         several = self._is_synced and distributed.is_available() and distributed.is_initialized()
         return on_first_rank(work, self.process_group) if several else work()
 
