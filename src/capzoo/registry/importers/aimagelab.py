@@ -1,11 +1,8 @@
 """Meshed-Memory, from its authors' code (aimagelab/meshed-memory-transformer)."""
 
-from dataclasses import replace
-
 from capzoo.data.inputs import Inputs
 from capzoo.models.meshed_memory import MeshedMemory
-from capzoo.registry.importers.tensors import StateDictReader, Weights
-from capzoo.registry.importers.words import WordList
+from capzoo.registry.importers.reader import CheckpointReader, Weights
 
 THEIR_STEPS = 20
 THEIR_REGIONS = 50
@@ -13,16 +10,16 @@ THEIR_SPECIALS = ["<unk>", "<pad>", "<bos>", "<eos>"]
 _FEED_FORWARD = {"fc1": "expand", "fc2": "reduce", "layer_norm": "norm"}
 
 
-def meshed_memory(theirs: StateDictReader, vocabulary: WordList) -> MeshedMemory:
+def meshed_memory(theirs: CheckpointReader) -> MeshedMemory:
     theirs.left = {name: x for name, x in theirs.left.items() if ".running_" not in name}  # their decoder's caches
     (width, feature_width), (size, _) = theirs.shape("encoder.fc.weight"), theirs.shape("decoder.fc.weight")
     inner_width, _ = theirs.shape("encoder.layers.0.pwff.fc1.weight")
     encoders, decoders = (theirs.count(f"{part}.layers.{{}}.pwff.fc1.weight") for part in ("encoder", "decoder"))
     memory = theirs.left.get("encoder.layers.0.mhatt.attention.m_k")
     heads, slots = theirs.heads(width), 0 if memory is None else memory.numel() // width
-    if vocabulary.words[:4] == THEIR_SPECIALS:
-        vocabulary = replace(vocabulary, words=vocabulary.words[4:])
-    vocabulary.require(size - 4, theirs)
+    if theirs.words[:4] == THEIR_SPECIALS:
+        del theirs.words[:4]
+    theirs.require_words(size - 4)
 
     rows = [1, 2, 3, 0, *range(4, size)]  # their id for each of ours
     weights = theirs.layers({"encoder.fc": "project.0", "encoder.layer_norm": "project.3"})
@@ -42,12 +39,12 @@ def meshed_memory(theirs: StateDictReader, vocabulary: WordList) -> MeshedMemory
         weights |= _attention(theirs, f"{name}.enc_att", image, f"{image}.norm", query="q", key_value="kv")
         weights |= theirs.layers({f"{name}.fc_alpha{j + 1}": f"{image}.gates.{j}" for j in range(encoders)})
         weights |= theirs.layers(_FEED_FORWARD, f"{name}.pwff.", f"{ours}.feed_forward.")
-    inputs, sizes = Inputs.for_regions(vocabulary.words, feature_width), (width, heads, inner_width, encoders, decoders)
+    inputs, sizes = Inputs.for_regions(theirs.words, feature_width), (width, heads, inner_width, encoders, decoders)
     model = MeshedMemory(inputs, *sizes, slots, fixed_regions=THEIR_REGIONS, random_positions=len(positions))
     return theirs.fill(model, weights, THEIR_STEPS)
 
 
-def _attention(theirs: StateDictReader, name: str, ours: str, norm: str, **layers: str) -> Weights:
+def _attention(theirs: CheckpointReader, name: str, ours: str, norm: str, **layers: str) -> Weights:
     """`layers` gives each of our input layers the letters of their projections that it joins."""
     weights = theirs.layers({f"{name}.layer_norm": norm})
     for layer, letters in (layers | {"output": "o"}).items():

@@ -6,8 +6,7 @@ from capzoo.data.inputs import Inputs
 from capzoo.layers.transformer import sinusoids
 from capzoo.models.x_transformer import XTransformer
 from capzoo.models.xlan import XLAN
-from capzoo.registry.importers.tensors import StateDictReader, Weights
-from capzoo.registry.importers.words import WordList
+from capzoo.registry.importers.reader import CheckpointReader, Weights
 
 THEIR_STEPS = 17  # 16 words and the end
 THEIR_REGIONS = 50  # of X-Transformer
@@ -15,11 +14,11 @@ _FEED_FORWARD = {"fc1": "expand", "fc2": "reduce", "layer_norms": "norm"}
 _SCORING = {"attention_basic.0": "joint", "attention_last": "spatial", "attention_last2": "channel"}
 
 
-def xlan(theirs: StateDictReader, vocabulary: WordList) -> XLAN:
+def xlan(theirs: CheckpointReader) -> XLAN:
     width, feature_width = theirs.shape("att_embed.0.weight")
     head, _ = theirs.shape("attention.layers.0.encoder_attn.attn_net.attention_last2.weight")
     blocks = theirs.count("encoder_layers.layer_norms.{}.bias")
-    words, weights = vocabulary.with_zero_as_end(theirs, "word_embed.0", "logit")
+    words, weights = theirs.with_zero_as_end("word_embed.0", "logit")
     weights |= theirs.layers({"att_embed.0": "project", "att2ctx.0": "gate.0"})
     for i in range(blocks):
         name, ours = "encoder_layers.", f"blocks.{i}."
@@ -33,13 +32,13 @@ def xlan(theirs: StateDictReader, vocabulary: WordList) -> XLAN:
     return theirs.fill(model, weights, THEIR_STEPS)
 
 
-def x_transformer(theirs: StateDictReader, vocabulary: WordList) -> XTransformer:
+def x_transformer(theirs: CheckpointReader) -> XTransformer:
     width, feature_width = theirs.shape("att_embed.0.weight")
     head, _ = theirs.shape("decoder.layers.0.word_attn.attn_net.attention_last2.weight")
     inner_width, _ = theirs.shape("encoder.layers.0.ff_layer.fc1.weight")
     encoders = theirs.count("encoder.layers.{}.ff_layer.fc1.weight")
     decoders = theirs.count("decoder.layers.{}.word_attn.attn_net.attention_last2.weight")
-    words, weights = vocabulary.with_zero_as_end(theirs, "decoder.embed_tokens", "decoder.generator")
+    words, weights = theirs.with_zero_as_end("decoder.embed_tokens", "decoder.generator")
     table = theirs.take("decoder.embed_positions.pe").flatten()[: THEIR_STEPS * width]
     if not torch.allclose(table, sinusoids(torch.arange(THEIR_STEPS), width).flatten(), atol=1e-3):
         raise theirs.refusal("its positions are not the sinusoids of the authors' PE_MAX_LEN, 5000")
@@ -67,7 +66,7 @@ def x_transformer(theirs: StateDictReader, vocabulary: WordList) -> XTransformer
     return theirs.fill(model, weights, THEIR_STEPS)
 
 
-def _attention(theirs: StateDictReader, name: str, ours: str, head: int) -> Weights:
+def _attention(theirs: CheckpointReader, name: str, ours: str, head: int) -> Weights:
     """Their four embeddings become our two pairs: those of the query, and those of the regions."""
     weights = theirs.layers(_SCORING, f"{name}.attn_net.", f"{ours}.")
     for pair, parts in (("query", ("q", "v1")), ("key_value", ("k", "v2"))):

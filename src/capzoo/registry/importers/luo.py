@@ -3,15 +3,14 @@
 from capzoo.data.inputs import Inputs
 from capzoo.models.aoanet import AoANet
 from capzoo.models.up_down import UpDown
-from capzoo.registry.importers.tensors import StateDictReader, Weights
-from capzoo.registry.importers.words import WordList
+from capzoo.registry.importers.reader import CheckpointReader, Weights
 
 THEIR_STEPS = 20
 _UNSEEN_OPTIONS = ("norm_att_feat", "use_box", "out_res")  # they change the function, and leave no tensor of their own
 
 
-def up_down(theirs: StateDictReader, vocabulary: WordList) -> UpDown:
-    inputs, width, word_width, weights = _shared(theirs, vocabulary, "embed_regions.0")
+def up_down(theirs: CheckpointReader) -> UpDown:
+    inputs, width, word_width, weights = _shared(theirs, "embed_regions.0")
     attention_width, _ = theirs.shape("ctx2att.weight")
     weights |= theirs.layers({"fc_embed.0": "embed_mean.0", "ctx2att": "attention.key"})
     weights |= theirs.lstm("core.att_lstm", "attention_lstm", context=width, mean=width, word=word_width)
@@ -22,9 +21,9 @@ def up_down(theirs: StateDictReader, vocabulary: WordList) -> UpDown:
     return theirs.fill(UpDown(inputs, width, word_width, attention_width, embed_inputs=True), weights, THEIR_STEPS)
 
 
-def aoanet(theirs: StateDictReader, vocabulary: WordList) -> AoANet:
-    inputs, width, word_width, weights = _shared(theirs, vocabulary, "project")
-    heads = theirs.heads(width, vocabulary.options.get("num_heads"))
+def aoanet(theirs: CheckpointReader) -> AoANet:
+    inputs, width, word_width, weights = _shared(theirs, "project")
+    heads = theirs.heads(width, theirs.options.get("num_heads"))
     layers = theirs.count("refiner.layers.{}.sublayer.0.norm.a_2")
     for i in range(layers):
         name, ours = f"refiner.layers.{i}", f"refiner.{i}"
@@ -40,19 +39,19 @@ def aoanet(theirs: StateDictReader, vocabulary: WordList) -> AoANet:
     return theirs.fill(AoANet(inputs, width, word_width, heads, layers), weights, THEIR_STEPS)
 
 
-def _shared(theirs: StateDictReader, vocabulary: WordList, projection: str) -> tuple[Inputs, int, int, Weights]:
+def _shared(theirs: CheckpointReader, projection: str) -> tuple[Inputs, int, int, Weights]:
     """What both models have: the inputs, the two widths, the word layers and the regions' projection."""
-    if used := [name for name in _UNSEEN_OPTIONS if vocabulary.options.get(name)]:
+    if used := [name for name in _UNSEEN_OPTIONS if theirs.options.get(name)]:
         raise theirs.refusal(f"it was trained with {used[0]}, which our model does not have")
-    if any(word.endswith("@@") for word in vocabulary.words):
+    if any(word.endswith("@@") for word in theirs.words):
         raise theirs.refusal("it was trained on byte-pair pieces, and capzoo's models say whole words")
     (width, feature_width), (_, word_width) = theirs.shape("att_embed.0.weight"), theirs.shape("embed.0.weight")
-    words, weights = vocabulary.with_zero_as_end(theirs, "embed.0", "logit")
+    words, weights = theirs.with_zero_as_end("embed.0", "logit")
     weights |= theirs.layers({"att_embed.0": projection})
     return Inputs.for_regions(words, feature_width), width, word_width, weights
 
 
-def _norm(theirs: StateDictReader, name: str, ours: str, width: int) -> Weights:
+def _norm(theirs: CheckpointReader, name: str, ours: str, width: int) -> Weights:
     """They divide by the sample standard deviation, which is larger than LayerNorm's by a constant factor."""
     gain = theirs.take(f"{name}.a_2") * ((width - 1) / width) ** 0.5
     return {f"{ours}.weight": gain, f"{ours}.bias": theirs.take(f"{name}.b_2")}

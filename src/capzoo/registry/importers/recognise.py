@@ -6,11 +6,10 @@ from pathlib import Path
 from capzoo.models.captioner import Captioner
 from capzoo.models.stored import StoredModel
 from capzoo.registry.importers import aimagelab, jdai, luo
-from capzoo.registry.importers.tensors import StateDictReader
-from capzoo.registry.importers.words import WordList, read_words
+from capzoo.registry.importers.reader import CheckpointReader
 
 # A tensor that only this model has: the model's importer, and whose format it is.
-_KINDS: dict[str, tuple[Callable[[StateDictReader, WordList], Captioner], str]] = {
+_KINDS: dict[str, tuple[Callable[[CheckpointReader], Captioner], str]] = {
     "att2ctx.0.weight": (jdai.xlan, "the X-LAN authors' format"),
     "decoder.wbil1.0.weight": (jdai.x_transformer, "the X-LAN authors' format"),
     "core.lang_lstm.weight_hh": (luo.up_down, "the format of ImageCaptioning.pytorch"),
@@ -21,12 +20,12 @@ _KINDS: dict[str, tuple[Callable[[StateDictReader, WordList], Captioner], str]] 
 
 def import_model(checkpoint: Path, vocabulary: Path, heads: int | None = None) -> StoredModel:
     """`heads` is for the models whose tensors do not show their number."""
-    theirs = StateDictReader(checkpoint, heads)
+    theirs = CheckpointReader(checkpoint, vocabulary, heads)
     if (mark := next((name for name in _KINDS if name in theirs.left), None)) is None:
         raise theirs.refusal("its tensors are those of no model that this command knows")
     build, origin = _KINDS[mark]
     try:
-        model = build(theirs, read_words(vocabulary))
+        model = build(theirs)
     except KeyError as error:
         raise theirs.refusal(f"it has no tensor {error.args[0]}") from error
     except (RuntimeError, ValueError, IndexError) as error:

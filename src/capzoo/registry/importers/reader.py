@@ -1,28 +1,32 @@
-"""Another project's tensors. Each is taken once, so that what is left over shows. Loading them checks the shapes."""
+"""Another project's tensors and words. Each tensor is taken once, so what is left shows. Loading checks the shapes."""
 
 import logging
 from itertools import product
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
+from capzoo.datasets.formats.text import parse_json, read_text
 from capzoo.decoding.options import Decoding
 from capzoo.errors import CapzooError, some
 from capzoo.models.captioner import Captioner
-from capzoo.registry.importers.pickles import read_weights
+from capzoo.registry.importers.pickles import attributes, read_pickle, read_weights
+from capzoo.text.tokens import END, FIRST_WORD, START, UNKNOWN
+from capzoo.text.vocabulary import read_word_list
 
 log = logging.getLogger(__name__)
 
 Weights = dict[str, Tensor]
 Model = TypeVar("Model", bound=Captioner)
 USUAL_HEADS = 8
+NEVER = -100.0  # the output bias of a token that they lack: no share of the softmax, and still finite in float16
 
 
-class StateDictReader:
-    def __init__(self, path: Path, heads: int | None) -> None:
-        self.path, self._heads = path, heads
+class CheckpointReader:
+    def __init__(self, path: Path, vocabulary: Path, heads: int | None) -> None:
+        self.path, self._vocabulary, self._heads = path, vocabulary, heads
         if not path.is_file():
             raise CapzooError(f"There is no file {path}. Give the other project's weights, such as model-best.pth.")
         found = read_weights(path)
@@ -30,6 +34,7 @@ class StateDictReader:
         if not (found and isinstance(found, dict) and all(isinstance(x, Tensor | None) for x in found.values())):
             raise self.refusal("it is not a plain state dict")
         self.left = {str(name).removeprefix("module."): x for name, x in found.items() if x is not None}
+        self.words, self.options = _read_words(vocabulary)
 
     def refusal(self, reason: str) -> CapzooError:
         return CapzooError(
@@ -87,3 +92,46 @@ class StateDictReader:
         model.load_state_dict(weights)
         model.decoding = Decoding(max_length=steps, min_length=0)
         return model
+
+    def require_words(self, count: int) -> None:
+        if count != len(self.words):
+            raise CapzooError(
+                f"{self.path} was trained with {count:,} words, and {self._vocabulary} has {len(self.words):,}. "
+                "Give the --vocabulary that it was trained with."
+            )
+
+    def with_zero_as_end(self, embedding: str, output: str) -> tuple[list[str], Weights]:
+        """Our words, embedding and output layer, where their id 0 is both start and end, and word n has id n."""
+        self.require_words(self.shape(f"{output}.weight")[0] - 1)
+        their_ids = {word: i for i, word in enumerate(self.words, 1)}
+        unknown = {UNKNOWN: their_ids.pop("UNK")} if "UNK" in their_ids else {}
+        rows = unknown | dict(enumerate(their_ids.values(), FIRST_WORD)) | {END: 0}  # our id: theirs
+
+        def reordered(tensor: Tensor, rows: dict[int, int], fill: float) -> Tensor:
+            ours = tensor.new_full((FIRST_WORD + len(their_ids), *tensor.shape[1:]), fill)
+            ours[list(rows)] = tensor[list(rows.values())]
+            return ours
+
+        return list(their_ids), {
+            "embedding.weight": reordered(self.take(f"{embedding}.weight"), rows | {START: 0}, 0),
+            "output.weight": reordered(self.take(f"{output}.weight"), rows, 0),
+            "output.bias": reordered(self.take(f"{output}.bias"), rows, NEVER),
+        }
+
+
+def _read_words(path: Path) -> tuple[list[str], dict[Any, Any]]:
+    """The words in the order of their ids, and the options of the training run, where the file records them."""
+    with path.open("rb") as file:
+        pickled = file.read(1) == b"\x80" or path.suffix.lower() in (".pkl", ".pickle")
+    if not pickled and path.suffix.lower() != ".json":
+        return read_word_list(path), {}
+    found = attributes(read_pickle(path) if pickled else parse_json(read_text(path), path))
+    words = found.get("itos") or found.get("vocab") or found.get("ix_to_word")
+    if isinstance(words, dict):
+        words = [words.get(str(i)) for i in range(1, len(words) + 1)]
+    if not (isinstance(words, list) and all(isinstance(w, str) for w in words) and len(set(words)) == len(words)):
+        raise CapzooError(
+            f"{path} holds no vocabulary. Give a list with one word on each line, "
+            "ImageCaptioning.pytorch's infos_*.pkl or cocotalk.json, or Meshed-Memory's vocab.pkl."
+        )
+    return words, attributes(found.get("opt"))
