@@ -72,10 +72,8 @@ class RemoteRegistry(FolderRegistry):
         folder = self.folder / digest(str(sorted(entry.files.items()))) / name
         if entry.problem(folder):
             self._download(name, entry, folder)
-        record = self.folder / "pulled" / f"{name}.json"
         with suppress(WriteError):  # a read-only cache that holds the model is enough
-            if not record.is_file() or read_index(record) != {name: entry}:
-                write_index(record, {name: entry})
+            write_index(self.folder / "pulled" / f"{name}.json", {name: entry})
             if self.source.pinned and not (self.folder / INDEX).is_file():
                 write_index(self.folder / INDEX, self.index)
         return folder

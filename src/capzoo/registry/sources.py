@@ -1,10 +1,14 @@
-"""Remote places that hold a registry or a bundle, each reached through its own client library, imported on use."""
+"""Remote places that hold a registry or a bundle, each reached through its own client library, imported on use.
+
+A source is `pinned` if its `address` always means the same files. Its `fetch` downloads a file, unchecked, into
+`folder`, and stops soon after `most_bytes` if the client can.
+"""
 
 import os
 import re
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from capzoo.errors import CapzooError, first_line
 from capzoo.progress import progress_bar
@@ -18,14 +22,6 @@ class MissingError(CapzooError):
 
 class UnreachableError(CapzooError):
     """The source gave no usable answer, so an earlier download may stand in."""
-
-
-class Source(Protocol):
-    address: str
-    pinned: bool  # whether the address always means the same files
-
-    def fetch(self, file: str, folder: Path, most_bytes: int) -> Path:
-        """Download a file, unchecked, into `folder`. A source that can do so stops soon after `most_bytes`."""
 
 
 class Web:
@@ -109,6 +105,9 @@ class Artifact:
             reason = first_line(error).rstrip(".")
             raise UnreachableError(f"Cannot download {self.address}: {reason}. Check it, or `wandb login`.") from error
         raise MissingError(f"{self.address} has no file {file}. Only bundles can be loaded from W&B.")
+
+
+Source = Web | Hub | Artifact
 
 
 def is_address(text: str) -> bool:
