@@ -52,6 +52,15 @@ def test_a_damaged_copy_in_the_cache_is_replaced(address, model):
     assert decoded(capzoo.load(address)) == decoded(model)
 
 
+def test_a_damaged_record_of_a_pull_is_replaced(server, cache):
+    folder = locate(server.url)
+    (record,) = cache.glob("models/*/pulled/tiny.json")
+    record.write_bytes(b"")
+    assert locate(server.url) == folder
+    server.stop()
+    assert locate(server.url) == folder
+
+
 def test_pulls_at_once(server, model, cache):
     with ThreadPoolExecutor(4) as pool:
         (folder,) = set(pool.map(locate, [server.url] * 4))
