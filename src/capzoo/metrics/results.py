@@ -66,8 +66,6 @@ def load_results(source: ResultsSource, references: Captions | None, options: Op
 
 def read_results(path: Path, options: Options | None = None) -> dict[str, str]:
     """One caption for each image, under the file's own ids, from any file or folder that references may be."""
-    if not path.exists():
-        raise CapzooError(f"{path}: no such file. Name a file of results, such as the captions.json of a test.")
     read = read_captions(path, replace(options or Options(), results=True))
     for note in read.notes:
         logger.warning("%s", note)
