@@ -49,19 +49,22 @@ class Explanation:
 
 def explanations(model: Attentive, memory: Memory, best: Tensor, activations: Features) -> list[Explanation]:
     """Of one caption (B, T) for each image. A search keeps no weights, so the model reads its own words once more."""
-    vocabulary = model.vocabulary
-    found = [Explanation(vocabulary.text(ids), vocabulary.spell(ids)) for ids in best.tolist()]
+    vocabulary, inputs, found = model.vocabulary, model.all_inputs[0], []
     weights, items = _weights(model, memory, best), model.attention_items(memory)
-    for i, (each, ids) in enumerate(zip(found, best.tolist(), strict=True)):
+    for i, ids in enumerate(best.tolist()):
+        each = Explanation(vocabulary.text(ids), vocabulary.spell(ids))
         spans = list(pairwise([*vocabulary.word_starts(ids), sum(word > END for word in ids)]))
         each.weights = {name: _by_word(x[i], spans) for name, x in weights.items()}
         if "regions" in weights:
-            _place_regions(each, model.all_inputs[0], {name: x[i] for name, x in activations.items()})
+            own = {name: x[i] for name, x in activations.items()}
+            real, each.boxes, each.grid = inputs.encoder.places(weights["regions"].shape[2], own, inputs.features)
+            each.weights["regions"] = each.weights["regions"][:, real]  # the others only pad the batch
         for name in (name for name in items if name in weights):
             if name == "attributes":
                 each.attributes = [vocabulary.words[word] for word in items[name][i].tolist()]
             else:
                 each.channel_maps[name] = items[name][i].permute(2, 0, 1).float().cpu().numpy()
+        found.append(each)
     return found
 
 
@@ -79,10 +82,3 @@ def _weights(model: Attentive, memory: Memory, words: Tensor) -> dict[str, np.nd
         _, state, attention = model.step(inputs[:, t], state, memory, rows)
         steps.append({name: x.mean(1) if x.ndim == 3 else x for name, x in attention.items()})
     return {name: torch.stack([step[name] for step in steps], 1).float().cpu().numpy() for name in steps[0]}
-
-
-def _place_regions(explanation: Explanation, inputs: Inputs, activations: Features) -> None:
-    """Say where in the photo the regions are, and drop those that only pad the batch."""
-    weights = explanation.weights["regions"]
-    real, explanation.boxes, explanation.grid = inputs.encoder.places(weights.shape[1], activations, inputs.features)
-    explanation.weights["regions"] = weights[:, real]

@@ -1,17 +1,16 @@
-"""From photos, or from a dataset's batches, to results. Of a model, this needs only what `BatchCaptioner` lists."""
+"""From photos, or from a dataset's batches, to results, through the `caption_batch` of a `CaptionModule`."""
 
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from itertools import islice
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
 
 from capzoo.data.batches import Batch, seeded
-from capzoo.data.inputs import Inputs
 from capzoo.data.photos import FeaturesPath, PhotoReader
 from capzoo.datasets.images import Photo, is_photo, photo_name
 from capzoo.decoding.explanation import Explanation
@@ -30,20 +29,6 @@ Outcome = CaptionResult | CapzooError
 Module = TypeVar("Module", bound=nn.Module)
 
 
-class BatchCaptioner(Protocol):
-    decoding: Decoding
-    explains: bool
-
-    @property
-    def all_inputs(self) -> list[Inputs]: ...
-
-    @property
-    def device(self) -> Any: ...
-
-    def caption_batch(self, activations: Sequence[Features], options: Decoding, explain: bool) -> list[CaptionResult]:
-        """One result for each photo, given the pixels or cached activations that each of `all_inputs` asks for."""
-
-
 def caption_photos(
     model: Any,
     photos: Iterable[Photo],
@@ -58,7 +43,7 @@ def caption_photos(
     """Each photo's result, or the error that names it, in order. A batch is yielded as soon as it is done."""
     if is_photo(photos):
         raise CapzooError("This takes a list of images: write [image].")
-    network: BatchCaptioner = in_eval_mode(model)
+    network = in_eval_mode(model)
     if explain and not network.explains:
         raise CapzooError("A vision-language model gives no attention weights. Use one of `capzoo list`.")
     matcher = Matcher(network.all_inputs, network.device) if match else None
@@ -102,7 +87,7 @@ def caption_photos(
         yield from (content if isinstance(content, CapzooError) else next(outcomes) for _, content in batch)
 
 
-def caption_examples(model: BatchCaptioner, batch: Batch, *, explain: bool = False) -> list[CaptionResult]:
+def caption_examples(model: Any, batch: Batch, *, explain: bool = False) -> list[CaptionResult]:
     """The results of a dataset's batch, from a model that is in eval mode."""
     with seeded(batch.request.seed, model.device):
         results = model.caption_batch(batch.activations, model.decoding, explain)
