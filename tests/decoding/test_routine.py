@@ -81,6 +81,13 @@ def test_a_photo_that_exhausts_memory_costs_no_other_its_caption(photos, monkeyp
     assert [result.caption for result in found] == expected[:2] + expected[3:]
 
 
+def test_a_beam_search_that_finds_no_finite_caption_says_so(photos):
+    model = tiny_model("pat")
+    model.output.bias.data.fill_(torch.nan)
+    with pytest.raises(capzoo.CapzooError, match="not finite"):
+        model.caption(photos[:1], beam_size=3)
+
+
 def test_caption_takes_features_as_explain_does(tmp_path):
     root, regions = karpathy_dataset(tmp_path / "data"), region_folder(tmp_path / "regions", width=REGION_WIDTH)
     model, paths = tiny_model("xlan"), sorted(root.glob("images/*"))
