@@ -4,14 +4,14 @@ import torch
 from torch import nn
 
 from capzoo.datasets.scenes import PLACES, draw, ground_truth
-from capzoo.encoders.scenes import WEIGHTS, AppendCoordinates, scenes_net
+from capzoo.encoders.scenes import WEIGHTS, AppendCoordinates, ScenesNet
 
 
 def encode(split, size):
     scenes = [ground_truth(f"{split}_{index:05d}.png") for index in range(size)]
     pixels = torch.from_numpy(np.stack([draw(scene) for scene in scenes])).permute(0, 3, 1, 2) / 255
     with torch.no_grad():
-        return scenes, scenes_net().forward_features((pixels - 0.5) / 0.5)
+        return scenes, ScenesNet(pretrained=True).forward_features((pixels - 0.5) / 0.5)
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +76,7 @@ def test_only_cells_with_a_shape_respond(unseen):
 
 
 def test_levels_are_as_declared():
-    net = scenes_net(pretrained=False)
+    net = ScenesNet()
     pixels = torch.randn(2, 3, 64, 64)
     assert [level["reduction"] for level in net.feature_info] == [4, 8, 16]
     for level in net.feature_info:
@@ -88,7 +88,7 @@ def test_levels_are_as_declared():
 
 
 def test_the_last_layers_can_be_run_again_from_a_map_of_the_same_size():
-    features = scenes_net(pretrained=False).features
+    features = ScenesNet().features
     assert [type(layer) for layer in features[-5:]] == [nn.ReLU, nn.Conv2d, nn.ReLU, nn.Conv2d, nn.ReLU]
     assert features[:-4](torch.zeros(1, 3, 64, 64)).shape[2:] == (4, 4)
 

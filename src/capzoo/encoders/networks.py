@@ -1,7 +1,6 @@
 """Create a backbone's network from its name. timm is slow to import, so only its own networks import it."""
 
 import copy
-import difflib
 import hashlib
 import os
 import sys
@@ -12,7 +11,7 @@ import torch
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from capzoo.encoders import dinov2, hub, towers
+from capzoo.encoders import dinov2, hub, scenes, towers
 from capzoo.encoders.config import SCENES_BACKBONE, Precision, Preprocessing
 from capzoo.errors import CapzooError
 from capzoo.layers.fast.cpu import abilities
@@ -37,12 +36,7 @@ def resolve(name: str, size: int | None) -> tuple[str, Preprocessing]:
     try:
         found = timm.models.get_pretrained_cfg(dinov2.ARCHITECTURES.get(name, name), allow_unregistered=False)
     except RuntimeError:
-        near = difflib.get_close_matches(name, [*dinov2.ARCHITECTURES, *timm.list_pretrained()])
-        hint = (
-            f"Did you mean {', '.join(near)}?"
-            if near
-            else "Give a timm model, or a Hub name such as google/siglip-base-patch16-224."
-        )
+        hint = "Give a timm model, or a Hub name such as google/siglip-base-patch16-224."
         raise CapzooError(f"--backbone.name: there is no backbone called {name!r}. {hint}") from None
     assert found is not None
     size = size or (224 if is_dinov2 else found.input_size[-1])
@@ -75,9 +69,7 @@ def create_network(
 
 def _create(name: str, preprocessing: Preprocessing, pretrained: bool, revision: str | None) -> nn.Module:
     if name == SCENES_BACKBONE:
-        from capzoo.encoders.scenes import scenes_net
-
-        return scenes_net(pretrained)
+        return scenes.ScenesNet(pretrained)
     if name in dinov2.ARCHITECTURES:
         antialias = preprocessing.antialias_positions
         return dinov2.create_dinov2(name, revision, preprocessing.size, pretrained=pretrained, antialias=antialias)

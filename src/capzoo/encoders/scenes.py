@@ -27,7 +27,7 @@ class ScenesNet(nn.Module):
 
     num_features = 96
 
-    def __init__(self) -> None:
+    def __init__(self, pretrained: bool = False) -> None:
         super().__init__()
         self.features = nn.Sequential(
             AppendCoordinates(),
@@ -49,6 +49,8 @@ class ScenesNet(nn.Module):
             {"module": "features.4", "num_chs": 32, "reduction": 8},
             {"module": "features.12", "num_chs": self.num_features, "reduction": 16},
         ]
+        if pretrained:
+            self.load_state_dict(load_file(WEIGHTS))
 
     def forward_features(self, x: Tensor) -> Tensor:
         """The top map (B, C, 4, 4)."""
@@ -57,13 +59,3 @@ class ScenesNet(nn.Module):
     def forward_head(self, x: Tensor, pre_logits: bool = True) -> Tensor:
         """The top map's spatial mean (B, C). There is no classifier, so `pre_logits` changes nothing."""
         return x.mean(dim=(2, 3))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.forward_head(self.forward_features(x))
-
-
-def scenes_net(pretrained: bool = True) -> ScenesNet:
-    net = ScenesNet()
-    if pretrained:
-        net.load_state_dict(load_file(WEIGHTS))
-    return net

@@ -83,14 +83,8 @@ def find_taps(network: Network) -> tuple[dict[str, Tap], list[Stage]]:
     modules = dict(network.named_modules())
     below = [module for module in reversed(levels[:-1]) if module in modules]
     taps |= {name: Tap(module, "output") for name, module in zip(("map2", "map3"), below, strict=False)}
-    if is_timm(network, "ResNet"):
-        inputs, stages = _resnet_stages(network)
-        if stages:
-            taps["skip"] = Tap(f"layer4.{len(network.get_submodule('layer4')._modules) - 1}", "input")
-    else:
-        inputs, stages = _plain_stages(network, levels[-1] if levels else "")
-    taps |= {f"inner{depth}": Tap(module, "input") for depth, module in enumerate(reversed(inputs), 1)}
-    return taps, stages
+    inputs, stages = _resnet_stages(network) if is_timm(network, "ResNet") else _plain_stages(network, levels)
+    return taps | {name: Tap(module, "input") for name, module in inputs.items()}, stages
 
 
 def transformer_blocks(network: Network) -> list[str]:
@@ -99,27 +93,27 @@ def transformer_blocks(network: Network) -> list[str]:
     return network.block_names() if isinstance(network, ImageTower) else []
 
 
-def _resnet_stages(network: Network) -> tuple[list[str], list[Stage]]:
+def _resnet_stages(network: Network) -> tuple[dict[str, str], list[Stage]]:
     from timm.models.resnet import BasicBlock, Bottleneck
 
     block, name = network.layer4[-1], f"layer4.{len(network.layer4) - 1}"
     if not isinstance(block, BasicBlock | Bottleneck) or block.downsample is not None or block.se is not None:
-        return [], []
+        return {}, []
     if isinstance(block, BasicBlock):
-        return [f"{name}.conv2"], [Stage(nn.Sequential(block.conv2, block.bn2), residual=True)]
-    return [f"{name}.conv2", f"{name}.conv3"], [
+        return {"skip": name, "inner1": f"{name}.conv2"}, [Stage(nn.Sequential(block.conv2, block.bn2), residual=True)]
+    return {"skip": name, "inner2": f"{name}.conv2", "inner1": f"{name}.conv3"}, [
         Stage(nn.Sequential(block.conv2, block.bn2, block.act2)),
         Stage(nn.Sequential(block.conv3, block.bn3), residual=True),
     ]
 
 
-def _plain_stages(network: Network, top: str) -> tuple[list[str], list[Stage]]:
+def _plain_stages(network: Network, levels: list[str]) -> tuple[dict[str, str], list[Stage]]:
     """The last two convolutions of a network that is one sequence of layers, as VGG is."""
     features = getattr(network, "features", None)
-    index = top.removeprefix("features.")
+    index = levels[-1].removeprefix("features.") if levels else ""
     if not isinstance(features, nn.Sequential) or not index.isdigit():
-        return [], []
+        return {}, []
     layers = list(features)[: int(index) + 1]
     starts = [i for i, layer in enumerate(layers) if isinstance(layer, nn.Conv2d)][-2:]
     stages = [Stage(nn.Sequential(*layers[a:b])) for a, b in zip(starts, [*starts[1:], len(layers)], strict=False)]
-    return [f"features.{start}" for start in starts], stages
+    return {f"inner{depth}": f"features.{start}" for depth, start in enumerate(reversed(starts), 1)}, stages
