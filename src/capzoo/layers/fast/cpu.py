@@ -71,10 +71,10 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     return _is_amd_with_avx512() or (weight.numel() >= LARGE_WEIGHT and x.ndim == 2 and len(x) <= FEW_ROWS)
 
 
-def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None, *, gelu: bool = False) -> Tensor:
-    """oneDNN compiles and keeps almost 1 MB for each shape, so the rows are filled up to one of a few counts."""
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None, *, gelu: bool = False, pad: bool = True) -> Tensor:
+    """oneDNN compiles and keeps almost 1 MB for each shape, so `pad` copies the rows into one of a few counts."""
     rows = x.flatten(0, -2)
-    if missing := -len(rows) % max(8, 2 ** len(rows).bit_length() // 16):
+    if pad and (missing := -len(rows) % max(8, 2 ** len(rows).bit_length() // 16)):
         rows = F.pad(rows, (0, 0, 0, missing))
     bias = None if bias is None else bias.contiguous()  # oneDNN ignores its stride
     activation, form = ("gelu", "tanh") if gelu else ("none", "")

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from capzoo.layers.fast.cpu import MEDIUM_WEIGHT, abilities, has_onednn
+from capzoo.layers.fast.cpu import MEDIUM_WEIGHT, abilities, has_onednn, onednn_linear
 from capzoo.layers.fast.frozen import GeluFeedForward
 from capzoo.layers.fast.switch import is_plain
 from capzoo.layers.twins import in_float32, twin
@@ -36,8 +36,7 @@ def rounded_weight(weight: Tensor) -> tuple[Tensor, Tensor]:
 @lru_cache(maxsize=1)  # an attention's queries, keys and values are all made of the same tensor
 def _rounded_tokens(x: Tensor) -> tuple[Tensor, Tensor]:
     """Tokens (..., inputs) as rotated integers around 128, and each token's scale."""
-    tokens = torch.ops.mkldnn._linear_pointwise(x.reshape(-1, BLOCK), ROTATION, None, "none", [], "")
-    tokens = tokens.view(-1, x.shape[-1])
+    tokens = onednn_linear(x.reshape(-1, BLOCK), ROTATION, None, pad=False).view(-1, x.shape[-1])
     scales = torch.maximum(tokens.amax(1), -tokens.amin(1)).clamp_(min=1e-20).unsqueeze(1) / 127
     return tokens.mul_(1 / scales).add_(128.5).to(torch.uint8), scales
 
