@@ -5,46 +5,16 @@ hold a flat list of n tokens without padding: their `ids` (n,), their `positions
 `rows` that give each token's image.
 """
 
-from functools import cached_property
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from capzoo.errors import CapzooError
 from capzoo.layers.captions import Captions
 from capzoo.layers.embedding import Embedding
 from capzoo.layers.fast.cpu import Dropout
 from capzoo.layers.fast.deferred import Linear
-from capzoo.layers.masking import masked_softmax
+from capzoo.layers.multi_head import attend
 from capzoo.layers.rows import Rows, to_device
-
-
-def attend(
-    q: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None, dropout: nn.Module | None = None
-) -> tuple[Tensor, Tensor]:
-    """Scaled dot-product attention: the attended values (B, H, K, D / H), and the weights (B, H, K, N).
-
-    `mask` is (B, N) or (1, K, N). `scaled_dot_product_attention` is not used: on recent GPUs it calls cuDNN, which
-    builds a new plan for each shape, and decoding has hundreds of shapes. Turning cuDNN off would affect every thread.
-    """
-    weights = masked_softmax(q * q.shape[-1] ** -0.5 @ keys.mT, mask)
-    return (dropout(weights) if dropout else weights) @ values, weights
-
-
-def attend_by_image(
-    q: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, rows: Rows, dropout: nn.Module | None = None
-) -> tuple[Tensor, Tensor]:
-    """Queries (n, D) attend to their image's keys and values (B, H, N, D / H) -> (n, D), and the weights (n, H, N)."""
-    q = rows.group(q).unflatten(-1, (keys.shape[1], -1)).transpose(1, 2)  # (B, H, K, D / H)
-    attended, weights = (rows.ungroup(x.transpose(1, 2)) for x in attend(q, keys, values, mask, dropout))
-    return attended.flatten(1), weights
-
-
-def split_heads(x: Tensor, parts: int, heads: int) -> tuple[Tensor, ...]:
-    """(B, N, parts * D) -> the parts, such as keys and values, each (B, H, N, D / H)."""
-    return x.unflatten(-1, (parts, heads, -1)).permute(2, 0, 3, 1, 4).contiguous().unbind()
-
 
 Past = tuple[Tensor, Tensor, Tensor | None, Rows]
 
@@ -56,8 +26,9 @@ class WholeCaptions:
         self.captions, rows, counts = captions, captions.rows, captions.counts
         self.ids = captions.pack(captions.inputs)
         self.positions = to_device(np.arange(len(counts)).repeat(counts), rows.device)
-        self._caption_of = np.concatenate([np.arange(count) for count in counts])
-        self.rows = rows.select(self._caption_of)
+        caption_of = np.concatenate([np.arange(count) for count in counts])
+        self.rows = rows.select(caption_of)
+        self._by_caption = Rows(caption_of, len(rows), rows.device)
 
     def attend_to_past(self, qkv: Tensor, layer: int) -> Tensor:
         """Causal self-attention within each caption: queries, keys and values (n, 3, H, D / H) -> (n, H, D / H)."""
@@ -71,20 +42,12 @@ class WholeCaptions:
         Returns the keys and values (R, H, T, D / H) by caption, the causal mask (n, T), and each token's caption.
         """
         keys, values = self.captions.unpack(key_value).permute(2, 0, 3, 1, 4).contiguous()
-        return (
-            keys,
-            values,
-            torch.arange(keys.shape[2], device=keys.device) <= self.positions[:, None],
-            self._by_caption,
-        )
+        so_far = torch.arange(keys.shape[2], device=keys.device) <= self.positions[:, None]
+        return keys, values, so_far, self._by_caption
 
     def mean_so_far(self, x: Tensor) -> Tensor:
         """(n, D) -> (n, D): the mean over each word's caption, up to the word itself."""
         return self.captions.pack(self.captions.unpack(x).cumsum(1)) / (self.positions[:, None] + 1)
-
-    @cached_property
-    def _by_caption(self) -> Rows:
-        return Rows(self._caption_of, len(self.captions.rows), self.rows.device)
 
 
 class NextWords:
@@ -128,11 +91,6 @@ def sinusoids(positions: Tensor, width: int) -> Tensor:
     return torch.stack([angles.sin(), angles.cos()], -1).flatten(1)
 
 
-def check_heads(width: int, heads: int) -> None:
-    if heads < 1 or width % (2 * heads):
-        raise CapzooError(f"--model.width ({width}) must be a multiple of twice --model.heads ({heads}).")
-
-
 class CausalAttention(nn.Module):
     """Multi-head self-attention over the words so far. `layer` is the index of its key-value cache."""
 
@@ -168,6 +126,20 @@ class FeedForward(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.norm(x, self.reduce(self.dropout(self.expand(x).relu())))
+
+
+class EncoderLayer(nn.Module):
+    """A paper's own self-attention, which is also given any `mask`, and then the feed-forward network."""
+
+    def __init__(
+        self, attention: nn.Module, width: int, inner_width: int, dropout: float, inner_dropout: float = 0.0
+    ) -> None:
+        super().__init__()
+        self.attention, self.norm = attention, AddNorm(width, dropout)
+        self.feed_forward = FeedForward(width, inner_width, dropout, inner_dropout)
+
+    def forward(self, x: Tensor, **mask: Tensor | None) -> Tensor:
+        return self.feed_forward(self.norm(x, self.attention(x, **mask)))
 
 
 def tie(embedding: Embedding, last: FeedForward, output: nn.Linear) -> None:

@@ -8,8 +8,8 @@ from capzoo.layers.fast.cpu import Dropout
 from capzoo.layers.fast.deferred import Linear
 from capzoo.layers.fast.joint import joint_scores_and_mean
 from capzoo.layers.masking import masked_softmax
+from capzoo.layers.multi_head import check_heads
 from capzoo.layers.rows import Rows
-from capzoo.layers.transformer import check_heads
 
 CELU_ALPHA = 1.3
 

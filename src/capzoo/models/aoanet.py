@@ -16,8 +16,8 @@ from capzoo.layers.fast.cpu import Dropout
 from capzoo.layers.fast.deferred import Linear
 from capzoo.layers.lstm import SplitLSTM
 from capzoo.layers.masking import masked_mean
+from capzoo.layers.multi_head import attend, attend_by_image, check_heads, split_heads
 from capzoo.layers.rows import Rows
-from capzoo.layers.transformer import attend, attend_by_image, check_heads, split_heads
 from capzoo.models.recurrent import Attention, RecurrentCaptioner
 
 NORM_EPS = 1e-8  # an LSTM's first hidden states are so small that the usual 1e-5 would shrink them

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from capzoo.data.batches import TrainingSet
 from capzoo.data.inputs import Inputs
-from capzoo.decoding.steps import Memory, State
+from capzoo.decoding.steps import Memory
 from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
 from capzoo.layers.attributes import AttributeDetector
@@ -18,17 +18,7 @@ from capzoo.layers.embedding import Embedding
 from capzoo.layers.fast.cpu import Dropout
 from capzoo.layers.fast.deferred import Linear
 from capzoo.layers.multi_head import MultiHeadAttention
-from capzoo.layers.rows import Rows
-from capzoo.layers.transformer import (
-    AddNorm,
-    CausalAttention,
-    FeedForward,
-    NextWords,
-    Words,
-    check_heads,
-    sinusoids,
-    tie,
-)
+from capzoo.layers.transformer import AddNorm, CausalAttention, FeedForward, Words, sinusoids, tie
 from capzoo.models.transformer import TransformerCaptioner
 
 
@@ -69,7 +59,6 @@ class GLIED(TransformerCaptioner):
             tie_embeddings: Share the word embedding with the output layer.
         """
         super().__init__(inputs)
-        check_heads(width, heads)
         if not 0 <= attributes <= attribute_words:
             raise CapzooError(f"--model.attributes must be from 0 to --model.attribute_words ({attribute_words}).")
         if base and not local_distilling:
@@ -81,7 +70,7 @@ class GLIED(TransformerCaptioner):
             "aspect": {"aspect": not base},
             "local": {"visual": local_distilling, "semantic": local_distilling and attributes > 0},
         }
-        self.attention = nn.ModuleDict(
+        self.attention: dict[str, MultiHeadAttention] = nn.ModuleDict(  # type: ignore[assignment]
             {name: MultiHeadAttention(width, heads) for stage in stages.values() for name, on in stage.items() if on}
         )
         self.norm = nn.ModuleDict({name: AddNorm(width, dropout) for name in stages if any(stages[name].values())})
@@ -92,6 +81,7 @@ class GLIED(TransformerCaptioner):
         self.project = nn.Sequential(nn.Linear(shape[-1], width), nn.LayerNorm(width))
         self.embedding = Embedding(inputs.vocab_size, width)
         self.context, self.context_norm = CausalAttention(width, heads), AddNorm(width, dropout)
+        self.cache_sizes = 1, width, heads
         self.feed_forward = FeedForward(width, feed_forward_width, dropout)
         self.output = Linear(width, inputs.vocab_size)
         self.dropout = Dropout(dropout)
@@ -107,14 +97,14 @@ class GLIED(TransformerCaptioner):
         mask = features.get("mask")
         regions = groups = self.dropout(self.project(features["regions"]))  # (B, N, D)
         if "grouping" in self.attention:
-            groups = self.norm["grouping"](regions, self._attention("grouping").among(regions, mask))
+            groups = self.norm["grouping"](regions, self.attention["grouping"].among(regions, mask))
         read, memory = {"aspect": groups, "visual": regions}, {} if mask is None else {"mask": mask}
         if self.detector:
             memory["evidence"] = self.detector(features["regions"], mask)
             memory["attribute_ids"] = self.detector.top(memory["evidence"], self.attributes, self.attribute_dropout)
             read["collocation"] = read["semantic"] = self.dropout(self.embedding(memory["attribute_ids"]))
         for name in (name for name in read if name in self.attention):
-            memory[f"{name}_keys"], memory[f"{name}_values"] = self._attention(name).prepare(read[name])
+            memory[f"{name}_keys"], memory[f"{name}_values"] = self.attention[name].prepare(read[name])
         return memory
 
     def auxiliary_loss(self, memory: Memory, captions: Captions) -> Tensor | None:
@@ -123,19 +113,13 @@ class GLIED(TransformerCaptioner):
     def attention_items(self, memory: Memory) -> dict[str, Tensor]:
         return {"attributes": memory["attribute_ids"]} if self.detector else {}
 
-    def start(self, memory: Memory, rows: Rows) -> State:
-        return NextWords.start(rows, 1, self.embedding.embedding_dim, self.context.heads)
-
-    def _attention(self, name: str) -> MultiHeadAttention:
-        return self.attention[name]  # type: ignore[return-value]
-
     def decode(self, words: Words, memory: Memory) -> tuple[Tensor, dict[str, Tensor]]:
         weights = {}  # the last attention to each source
 
         def attend(name: str, query: Tensor, source: str) -> Tensor:
             mask = memory.get("mask") if source == "regions" else None
             keys, values = memory[f"{name}_keys"], memory[f"{name}_values"]
-            attended, weights[source] = self._attention(name)(query, keys, values, mask, words.rows)
+            attended, weights[source] = self.attention[name](query, keys, values, mask, words.rows)
             return attended
 
         x = self.dropout(self.embedding(words.ids) + sinusoids(words.positions, self.embedding.embedding_dim))

@@ -9,26 +9,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from capzoo.data.inputs import Inputs
-from capzoo.decoding.steps import Memory, State
+from capzoo.decoding.steps import Memory
 from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
 from capzoo.layers.embedding import Embedding
 from capzoo.layers.fast.cpu import Dropout
 from capzoo.layers.fast.deferred import Linear
+from capzoo.layers.multi_head import attend, attend_by_image, check_heads, split_heads
 from capzoo.layers.rows import Rows
-from capzoo.layers.transformer import (
-    AddNorm,
-    CausalAttention,
-    FeedForward,
-    NextWords,
-    Words,
-    attend,
-    attend_by_image,
-    check_heads,
-    sinusoids,
-    split_heads,
-    tie,
-)
+from capzoo.layers.transformer import AddNorm, CausalAttention, EncoderLayer, FeedForward, Words, sinusoids, tie
 from capzoo.models.transformer import TransformerCaptioner
 
 
@@ -54,16 +43,6 @@ class MemoryAttention(nn.Module):
 
 def _extended(own: Tensor, slots: Tensor) -> Tensor:
     return torch.cat([own, slots.to(own.dtype).expand(own.shape[0], -1, -1, -1)], 2)
-
-
-class EncoderLayer(nn.Module):
-    def __init__(self, width: int, heads: int, slots: int, inner_width: int, dropout: float) -> None:
-        super().__init__()
-        self.attention, self.norm = MemoryAttention(width, heads, slots), AddNorm(width, dropout)
-        self.feed_forward = FeedForward(width, inner_width, dropout, dropout)
-
-    def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        return self.feed_forward(self.norm(x, self.attention(x, mask)))
 
 
 class MeshedAttention(nn.Module):
@@ -146,12 +125,14 @@ class MeshedMemory(TransformerCaptioner):
             raise CapzooError("--model.encoder_layers and --model.decoder_layers must be at least 1.")
         if min(memory_slots, fixed_regions, random_positions) < 0:
             raise CapzooError("--model.memory_slots, --model.fixed_regions and --model.random_positions start at 0.")
-        self.heads, self.fixed_regions, self.levels = heads, fixed_regions, encoder_layers if meshed else 1
+        self.cache_sizes = decoder_layers, width, heads
+        self.fixed_regions, self.levels = fixed_regions, encoder_layers if meshed else 1
         self.project = nn.Sequential(
             nn.Linear(inputs.require("regions")[-1], width), nn.ReLU(), Dropout(dropout), nn.LayerNorm(width)
         )
         self.encoder = nn.ModuleList(
-            EncoderLayer(width, heads, memory_slots, feed_forward_width, dropout) for _ in range(encoder_layers)
+            EncoderLayer(MemoryAttention(width, heads, memory_slots), width, feed_forward_width, dropout, dropout)
+            for _ in range(encoder_layers)
         )
         self.embedding = Embedding(inputs.vocab_size, width)
         self.register_buffer("position_table", torch.randn(random_positions, width) if random_positions else None)
@@ -172,13 +153,10 @@ class MeshedMemory(TransformerCaptioner):
             memory, mask = {"real": real}, None
         levels = [self.project(regions)]
         for layer in self.encoder:
-            levels.append(layer(levels[-1], mask))
+            levels.append(layer(levels[-1], mask=mask))
         for i, layer in enumerate(self.decoder):
             memory[f"keys{i}"], memory[f"values{i}"] = layer.image.prepare(levels[-self.levels :])  # type: ignore[operator, union-attr]
         return memory
-
-    def start(self, memory: Memory, rows: Rows) -> State:
-        return NextWords.start(rows, len(self.decoder), self.embedding.embedding_dim, self.heads)
 
     def decode(self, words: Words, memory: Memory) -> tuple[Tensor, dict[str, Tensor]]:
         if self.position_table is None:

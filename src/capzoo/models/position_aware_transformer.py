@@ -12,26 +12,16 @@ from torch import Tensor, nn
 from torchvision.ops import FeaturePyramidNetwork
 
 from capzoo.data.inputs import Inputs
-from capzoo.decoding.steps import Memory, State
+from capzoo.decoding.steps import Memory
 from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
 from capzoo.layers.embedding import Embedding
 from capzoo.layers.fast.cpu import Dropout
 from capzoo.layers.fast.deferred import Linear
-from capzoo.layers.multi_head import MultiHeadAttention
+from capzoo.layers.multi_head import MultiHeadAttention, attend, check_heads
 from capzoo.layers.relative import PositionAwareAttention
-from capzoo.layers.rows import Rows
 from capzoo.layers.scaling import unit_scale
-from capzoo.layers.transformer import (
-    AddNorm,
-    CausalAttention,
-    FeedForward,
-    NextWords,
-    Words,
-    check_heads,
-    sinusoids,
-    tie,
-)
+from capzoo.layers.transformer import AddNorm, CausalAttention, EncoderLayer, FeedForward, Words, sinusoids, tie
 from capzoo.models.transformer import TransformerCaptioner
 
 LEVELS = {3: "map3", 4: "map2", 5: "map"}  # the pyramid's P3 to P5, and the features that they are built from
@@ -61,17 +51,7 @@ class Pyramid(nn.Module):
 
 def fuse(high: Tensor, low: Tensor) -> Tensor:
     """Image-feature attention: each high-level cell (B, N, D) attends to similar low-level cells (B, M, D)."""
-    return high + (high * high.shape[-1] ** -0.5 @ low.mT).softmax(-1) @ low
-
-
-class EncoderLayer(nn.Module):
-    def __init__(self, attention: PositionAwareAttention, width: int, inner_width: int, dropout: float) -> None:
-        super().__init__()
-        self.attention, self.norm = attention, AddNorm(width, dropout)
-        self.feed_forward = FeedForward(width, inner_width, dropout)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.feed_forward(self.norm(x, self.attention(x)))
+    return high + attend(high, low, low)[0]
 
 
 class DecoderLayer(nn.Module):
@@ -143,7 +123,7 @@ class PositionAwareTransformer(TransformerCaptioner):
         )
         self.embedding = Embedding(inputs.vocab_size, width)
         decoder = [DecoderLayer(index, width, heads, feed_forward_width, dropout) for index in range(decoder_layers)]
-        self.decoder, self.heads = nn.ModuleList(decoder), heads
+        self.decoder, self.cache_sizes = nn.ModuleList(decoder), (decoder_layers, width, heads)
         self.output = Linear(width, inputs.vocab_size)
         self.dropout = Dropout(dropout)
         if tie_embeddings:
@@ -156,9 +136,6 @@ class PositionAwareTransformer(TransformerCaptioner):
         for i, layer in enumerate(self.decoder):
             memory[f"keys{i}"], memory[f"values{i}"] = layer.image.prepare(cells)  # type: ignore[operator, union-attr]
         return memory
-
-    def start(self, memory: Memory, rows: Rows) -> State:
-        return NextWords.start(rows, len(self.decoder), self.embedding.embedding_dim, self.heads)
 
     def decode(self, words: Words, memory: Memory) -> tuple[Tensor, dict[str, Tensor]]:
         x = self.dropout(self.embedding(words.ids) + sinusoids(words.positions, self.embedding.embedding_dim))

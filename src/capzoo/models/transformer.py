@@ -12,9 +12,14 @@ from capzoo.models.captioner import Captioner
 
 
 class TransformerCaptioner(Captioner):
+    cache_sizes: tuple[int, int, int]  # the decoder's layers, width and heads
+
     @abstractmethod
     def decode(self, words: Words, memory: Memory) -> tuple[Tensor, dict[str, Tensor]]:
         """Return the logits (n, V) after each of the words, and the last layer's attention weights."""
+
+    def start(self, memory: Memory, rows: Rows) -> State:
+        return NextWords.start(rows, *self.cache_sizes)
 
     def step(self, words: Tensor, state: State, memory: Memory, rows: Rows) -> Step:
         next_words = NextWords(words, state, rows)

@@ -15,7 +15,7 @@ from capzoo.layers.fast.cpu import Dropout
 from capzoo.layers.fast.deferred import Linear
 from capzoo.layers.masking import masked_mean
 from capzoo.layers.rows import Rows
-from capzoo.layers.transformer import AddNorm, FeedForward, NextWords, Words, check_heads, sinusoids
+from capzoo.layers.transformer import AddNorm, FeedForward, Words, sinusoids
 from capzoo.layers.xlinear import CELU_ALPHA, XLinearAttention
 from capzoo.models.transformer import TransformerCaptioner
 from capzoo.models.xlan import EncoderBlock
@@ -84,7 +84,6 @@ class XTransformer(TransformerCaptioner):
             tie_embeddings: Share the word embedding with the output layer.
         """
         super().__init__(inputs)
-        check_heads(width, heads)
         if min(encoder_layers, decoder_layers, 1 if max_regions is None else max_regions) < 1:
             raise CapzooError("--model.encoder_layers, --model.decoder_layers and --model.max_regions start at 1.")
 
@@ -94,7 +93,7 @@ class XTransformer(TransformerCaptioner):
         def feed_forward() -> FeedForward:
             return FeedForward(width, feed_forward_width, dropout, dropout)
 
-        self.heads, self.max_regions = heads, max_regions
+        self.cache_sizes, self.max_regions = (decoder_layers, width, heads), max_regions
         self.project = celu_embedding(inputs.require("regions")[-1], width)
         self.blocks = nn.ModuleList(
             EncoderBlock(xlinear(), width, dropout, update_dropout) for _ in range(encoder_layers)
@@ -130,9 +129,7 @@ class XTransformer(TransformerCaptioner):
         return memory if mask is None else {**memory, "mask": mask}
 
     def start(self, memory: Memory, rows: Rows) -> State:
-        width = self.embedding.embedding_dim
-        caches = NextWords.start(rows, len(self.decoder), width, self.heads)
-        return caches | {"sum": memory["global"].new_zeros(rows.count, width)}
+        return super().start(memory, rows) | {"sum": memory["global"].new_zeros(rows.count, self.output.in_features)}
 
     def decode(self, words: Words, memory: Memory) -> tuple[Tensor, dict[str, Tensor]]:
         x = self.embedding(words.ids) + sinusoids(words.positions, self.embedding.embedding_dim)

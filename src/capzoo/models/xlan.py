@@ -22,7 +22,6 @@ from capzoo.layers.fast.deferred import Linear
 from capzoo.layers.lstm import SplitLSTM
 from capzoo.layers.masking import masked_mean
 from capzoo.layers.rows import Rows
-from capzoo.layers.transformer import check_heads
 from capzoo.layers.xlinear import CELU_ALPHA, XLinearAttention
 from capzoo.models.recurrent import Attention, RecurrentCaptioner
 
@@ -71,7 +70,6 @@ class XLAN(RecurrentCaptioner):
             tie_embeddings: Share the word embedding with the output layer.
         """
         super().__init__(inputs)
-        check_heads(width, heads)
         if encoder_blocks < 0:
             raise CapzooError(f"--model.encoder_blocks ({encoder_blocks}) cannot be negative.")
 
