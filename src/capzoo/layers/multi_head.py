@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from capzoo.errors import CapzooError
 from capzoo.layers.fast.deferred import Linear
-from capzoo.layers.masking import masked_softmax
+from capzoo.layers.regions import masked_softmax
 from capzoo.layers.rows import Rows
 
 

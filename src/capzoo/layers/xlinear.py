@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from capzoo.layers.fast.cpu import Dropout
 from capzoo.layers.fast.deferred import Linear
 from capzoo.layers.fast.joint import joint_scores_and_mean
-from capzoo.layers.masking import masked_softmax
 from capzoo.layers.multi_head import check_heads
+from capzoo.layers.regions import masked_softmax
 from capzoo.layers.rows import Rows
 
 CELU_ALPHA = 1.3

@@ -15,8 +15,8 @@ from capzoo.layers.embedding import Embedding, start_at_word_frequencies
 from capzoo.layers.fast.cpu import Dropout
 from capzoo.layers.fast.deferred import Linear
 from capzoo.layers.lstm import SplitLSTM
-from capzoo.layers.masking import masked_mean
 from capzoo.layers.multi_head import attend, attend_by_image, check_heads, split_heads
+from capzoo.layers.regions import masked_mean
 from capzoo.layers.rows import Rows
 from capzoo.models.recurrent import Attention, RecurrentCaptioner
 

@@ -1,24 +1,85 @@
-"""The base of models in which a pretrained language model continues a prefix that is made from the image."""
+"""The base of models in which a pretrained language model continues a prefix that is made from the image.
+
+`transformers` would copy the prefix's keys and values to every caption, sample and beam. Here they stay in the memory,
+once for each image, and only each row's own tokens are in the state.
+"""
 
 from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from capzoo.decoding.steps import Memory, State, Step
 from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
 from capzoo.layers.captions import Captions
 from capzoo.layers.fast.merged import MergedCopy
-from capzoo.layers.prefix_attention import Continuation, Prefill, attention
 from capzoo.layers.renaming import Renaming
 from capzoo.layers.rows import Rows
 from capzoo.models.captioner import Captioner
 from capzoo.text.tokens import END, FIRST_WORD, START
 
 NEVER = -1e4  # the logit of a token that the language model lacks; float16 holds it
+
+
+def prefill(kept: Memory, layer: int, queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
+    """Causal attention within the prefixes (B, H, P, d), which adds the layer's keys and values to `kept`."""
+    kept[f"keys.{layer}"], kept[f"values.{layer}"] = keys.contiguous(), values.contiguous()
+    keys, values = (x.repeat_interleave(queries.shape[1] // x.shape[1], 1) for x in (keys, values))
+    return F.scaled_dot_product_attention(queries, keys, values, is_causal=True, scale=scale).transpose(1, 2)
+
+
+@dataclass
+class Continuation:
+    """Attention of the rows' new tokens to their image's prefix, and to their own earlier tokens.
+
+    The language model sees all new tokens as one sequence, so it spends nothing on padding.
+    """
+
+    memory: Memory  # what `prefill` kept
+    state: State  # the same of the rows' earlier tokens, if there are any
+    rows: Rows
+    unpack: Callable[[Tensor], Tensor]  # (tokens, ...) to (R, T, ...)
+    pack: Callable[[Tensor], Tensor]
+    kept: State = field(default_factory=dict)  # the next state
+    on_prefix: list[Tensor] = field(default_factory=list)  # each layer's weights (R, H, T, P)
+
+    def __call__(self, layer: int, queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> Tensor:
+        queries, keys, values = (self.unpack(x[0].transpose(0, 1)).transpose(1, 2) for x in (queries, keys, values))
+        keys, values = self._extended(f"keys.{layer}", keys), self._extended(f"values.{layer}", values)
+        prefix_keys, prefix_values = self.memory[f"keys.{layer}"], self.memory[f"values.{layer}"]
+        rows, steps = self.rows, queries.shape[2]
+        queries = scale * queries.unflatten(1, (keys.shape[1], -1))  # (R, H, G, T, d): G queries share a head's keys
+
+        to_prefix = rows.ungroup(torch.einsum("bkhgtd,bhpd->bkhgtp", rows.group(queries), prefix_keys))
+        to_own = torch.einsum("rhgtd,rhsd->rhgts", queries, keys)
+        if steps > 1:
+            to_own = to_own + to_own.new_full((steps, steps), -torch.inf).triu(1)
+        weights = torch.cat([to_prefix, to_own], -1).softmax(-1, dtype=torch.float32).to(values.dtype)
+        on_prefix, on_own = weights[..., : prefix_keys.shape[2]], weights[..., prefix_keys.shape[2] :]
+        attended = rows.ungroup(torch.einsum("bkhgtp,bhpd->bkhgtd", rows.group(on_prefix), prefix_values))
+        attended = attended + torch.einsum("rhgts,rhsd->rhgtd", on_own, values)
+
+        self.on_prefix.append(on_prefix.flatten(1, 2))
+        return self.pack(attended.flatten(1, 2).transpose(1, 2)).unsqueeze(0)
+
+    def _extended(self, name: str, new: Tensor) -> Tensor:
+        self.kept[name] = torch.cat([self.state[name], new], 2) if self.state else new
+        return self.kept[name]
+
+
+def attention(
+    module: nn.Module, queries: Tensor, keys: Tensor, values: Tensor, mask: None, *, attend: Any, **options: Any
+) -> tuple[Tensor, None]:
+    """What `transformers` calls in each layer, with the `prefill` or `Continuation` that was given to the model."""
+    if others := [name for name in ("sliding_window", "softcap", "s_aux") if options.get(name) is not None]:
+        raise CapzooError(f"This language model's attention has a {others[0]}. Choose one like Llama or GPT-2.")
+    return attend(module.layer_idx, queries, keys, values, options.get("scaling") or queries.shape[-1] ** -0.5), None
 
 
 class PrefixCaptioner(Captioner):
@@ -72,12 +133,13 @@ class PrefixCaptioner(Captioner):
 
     def encode(self, features: Features) -> Memory:
         """The prefix's last vector is held back, to stand for the start token."""
-        prefix, prefill = self.prefix(features), Prefill()
+        prefix = self.prefix(features)
+        kept: Memory = {}
         network = self._network(prefix, refresh=True)
-        network(inputs_embeds=prefix[:, :-1], attend=prefill, use_cache=False, logits_to_keep=1)
-        if not prefill.kept:
+        network(inputs_embeds=prefix[:, :-1], attend=partial(prefill, kept), use_cache=False, logits_to_keep=1)
+        if not kept:
             raise CapzooError("This language model has an attention of its own. Choose one like Llama or GPT-2.")
-        return prefill.kept | {"start": prefix[:, -1]}
+        return kept | {"start": prefix[:, -1]}
 
     def start(self, memory: Memory, rows: Rows) -> State:
         kept = {name: x for name, x in memory.items() if name != "start"}

@@ -16,18 +16,24 @@ from capzoo.decoding.steps import Memory, State
 from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
 from capzoo.layers.additive import AdditiveAttention
-from capzoo.layers.channel import ChannelAttention
 from capzoo.layers.embedding import Embedding, start_at_word_frequencies
 from capzoo.layers.fast.cpu import Dropout
 from capzoo.layers.fast.deferred import Linear
-from capzoo.layers.fast.interpolation import nodes_needed
+from capzoo.layers.fast.interpolation import nodes_needed, tanh_scores
 from capzoo.layers.lstm import SplitLSTM
+from capzoo.layers.regions import unit_scale
 from capzoo.layers.rows import Rows
-from capzoo.layers.scaling import unit_scale
 from capzoo.models.recurrent import Attention, RecurrentCaptioner
 from capzoo.text.tokens import START
 
 Order = Literal["c-s", "s-c", "c", "s"]
+
+
+def weigh_channels(layer: AdditiveAttention, means: Tensor, h: Tensor, rows: Rows, nodes: int) -> Tensor:
+    """Channel means u (B, K or 1, C) and states h (R, D) -> beta (B, K, C) = softmax(w . tanh(u w_c + b_c + W_h h))."""
+    shift, w_c = rows.group(layer.query(h)) + layer.key.bias, layer.key.weight[:, 0]
+    with torch.autocast(h.device.type, enabled=False):
+        return tanh_scores(means.to(w_c.dtype), w_c, shift, layer.score.weight[0], nodes).softmax(-1)
 
 
 class MapAttention(nn.Module):
@@ -36,7 +42,7 @@ class MapAttention(nn.Module):
     def __init__(self, order: Order, query_width: int, channels: int, width: int) -> None:
         super().__init__()
         self.channel_first = order.startswith("c")
-        self.channel = ChannelAttention(query_width, width) if "c" in order else None
+        self.channel = AdditiveAttention(query_width, 1, width) if "c" in order else None
         self.spatial = AdditiveAttention(query_width, channels, width) if "s" in order else None
 
     def prepare(self, v: Tensor) -> Tensor:
@@ -47,7 +53,7 @@ class MapAttention(nn.Module):
         """Return the weighted map's mean (R, C), without forming that map, and alpha (R, N) and beta (R, C)."""
         weights, channels = {}, v.shape[-1]
         if self.channel and self.channel_first:
-            weights["channels"] = beta = self.channel(prepared, h, rows, nodes)
+            weights["channels"] = beta = weigh_channels(self.channel, prepared, h, rows, nodes)
             if self.spatial:
                 keys = self.spatial.key(v.unsqueeze(1) * (channels * beta).to(v.dtype).unsqueeze(2))
                 weights["regions"] = self.spatial.weigh(keys, h, rows)
@@ -55,7 +61,7 @@ class MapAttention(nn.Module):
             weights["regions"] = self.spatial.weigh(prepared, h, rows)
         means = weights["regions"] @ v if self.spatial else prepared
         if self.channel and not self.channel_first:
-            weights["channels"] = self.channel(means, h, rows, nodes)
+            weights["channels"] = weigh_channels(self.channel, means, h, rows, nodes)
         means = means * (channels * weights["channels"]) if self.channel else means
         return rows.ungroup(means), {name: rows.ungroup(x) for name, x in weights.items()}
 
@@ -118,7 +124,8 @@ class SCACNN(RecurrentCaptioner):
         channels = channels or top
         self.context_scale = channels**0.5 if unit_context else 1.0
         # Counted from the top, so that a deeper model can start from a shallower one's weights.
-        self.attention = nn.ModuleList(MapAttention(order, width, each, attention_width) for each in [channels, *lower])
+        attention = [MapAttention(order, width, each, attention_width) for each in [channels, *lower]]
+        self.attention: list[MapAttention] = nn.ModuleList(attention)  # type: ignore[assignment]
         self.initial = nn.Linear(channels, 2 * width)
         self.embedding = Embedding(inputs.vocab_size, word_width)
         self.lstm = SplitLSTM(word_width, channels, width)
@@ -137,7 +144,7 @@ class SCACNN(RecurrentCaptioner):
         if self.whole:
             lowest = lowest + self.dropout(self.whole(unit_scale(features["pooled"]))).unsqueeze(1)
         maps = self._maps(lowest, memory.get("skip"))
-        memory |= {"map": maps[0], "prepared": self._layer(len(self.stages)).prepare(maps[0])}
+        memory |= {"map": maps[0], "prepared": self.attention[-1].prepare(maps[0])}
         for depth, v in enumerate(reversed(maps)):
             # The node count is stored as a shape: memory holds only tensors, and reading a shape needs no GPU sync.
             memory[f"nodes{depth}"] = v.new_zeros(v.shape[0], self._nodes(v, depth))
@@ -157,11 +164,11 @@ class SCACNN(RecurrentCaptioner):
         v, prepared = memory["map"], memory["prepared"]
         skip = rows.spread(memory["skip"]) if "skip" in memory else None
         for depth in reversed(range(len(self.attention))):
-            mean, weights = self._layer(depth)(v, prepared, h, rows, memory[f"nodes{depth}"].shape[1])
+            mean, weights = self.attention[depth](v, prepared, h, rows, memory[f"nodes{depth}"].shape[1])
             attention |= {_at_depth(name, depth): x for name, x in weights.items()}
             if depth:
                 v = self._rise(weighted(rows.spread(v), weights), depth - 1, skip)
-                prepared = self._layer(depth - 1).prepare(v)
+                prepared = self.attention[depth - 1].prepare(v)
                 rows = Rows.regular(rows.count, 1, rows.device)  # from here on each row has a map of its own
         return mean, attention
 
@@ -186,9 +193,6 @@ class SCACNN(RecurrentCaptioner):
             maps.append(self._rise(maps[-1], depth, skip))
         return maps
 
-    def _layer(self, depth: int) -> MapAttention:
-        return self.attention[depth]  # type: ignore[return-value]
-
     def _rise(self, v: Tensor, depth: int, skip: Tensor | None) -> Tensor:
         """The map (n, N, C) at `depth` below the top, from the one under it."""
         return self._finish(self.stages[-1 - depth](v.unflatten(1, self.grid), skip), depth)
@@ -207,7 +211,7 @@ class SCACNN(RecurrentCaptioner):
         If another attention comes first, the means change at every word, so the range of the map's values is used.
         Each caption then needs polynomials of its own, and as many nodes as hidden units cost more than exact scores.
         """
-        layer = self._layer(depth)
+        layer = self.attention[depth]
         if self.exact or not layer.channel:
             return v.shape[-1]
         known = layer.channel_first and depth == len(self.stages)

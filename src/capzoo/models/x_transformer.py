@@ -13,7 +13,7 @@ from capzoo.errors import CapzooError
 from capzoo.layers.embedding import Embedding
 from capzoo.layers.fast.cpu import Dropout
 from capzoo.layers.fast.deferred import Linear
-from capzoo.layers.masking import masked_mean
+from capzoo.layers.regions import masked_mean
 from capzoo.layers.rows import Rows
 from capzoo.layers.transformer import AddNorm, FeedForward, Words, sinusoids
 from capzoo.layers.xlinear import CELU_ALPHA, XLinearAttention

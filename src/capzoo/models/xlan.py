@@ -20,7 +20,7 @@ from capzoo.layers.fast.broadcast import BroadcastLinear
 from capzoo.layers.fast.cpu import Dropout
 from capzoo.layers.fast.deferred import Linear
 from capzoo.layers.lstm import SplitLSTM
-from capzoo.layers.masking import masked_mean
+from capzoo.layers.regions import masked_mean
 from capzoo.layers.rows import Rows
 from capzoo.layers.xlinear import CELU_ALPHA, XLinearAttention
 from capzoo.models.recurrent import Attention, RecurrentCaptioner

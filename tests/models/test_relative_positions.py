@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from capzoo.layers.relative import GridEdges, PositionAwareAttention
+from capzoo.models.position_aware_transformer import GridEdges, PositionAwareAttention
 
 GRID = (2, 3)
 CELLS = list(itertools.product(range(2), range(3)))
