@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from capzoo.errors import CapzooError
 from capzoo.text.tokens import END
 
 ZIPF_EXPONENT = 1.25
@@ -15,6 +16,8 @@ class Embedding(nn.Embedding):
 
     def tie(self, output: nn.Linear) -> None:
         """Share the weight with the output layer. It starts small, for the logits, and `forward` scales it back up."""
+        if output.in_features != self.embedding_dim:
+            raise CapzooError("--model.tie_embeddings needs --model.word_width to equal --model.width.")
         self.scale = self.embedding_dim**0.5
         nn.init.normal_(self.weight, std=1 / self.scale)
         output.weight = self.weight

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from capzoo.data.inputs import Inputs
 from capzoo.decoding.steps import Memory, State
 from capzoo.encoders.base import Features
-from capzoo.errors import CapzooError
 from capzoo.layers.embedding import Embedding, start_at_word_frequencies
 from capzoo.layers.fast.cpu import Dropout
 from capzoo.layers.fast.deferred import Linear
@@ -79,10 +78,7 @@ class AoANet(RecurrentCaptioner):
         """
         super().__init__(inputs)
         check_heads(width, heads)
-        if refining_layers < 0:
-            raise CapzooError(f"--model.refining_layers ({refining_layers}) cannot be negative.")
-        if tie_embeddings and word_width != width:
-            raise CapzooError(f"--model.tie_embeddings needs --model.word_width to equal --model.width ({width}).")
+        self._require_at_least(0, refining_layers=refining_layers)
         self.heads, self.project = heads, nn.Linear(inputs.require("regions")[-1], width)
         self.refiner = nn.ModuleList(
             RefiningLayer(width, heads, aoa_dropout, attention_dropout) for _ in range(refining_layers)

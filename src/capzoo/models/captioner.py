@@ -47,6 +47,12 @@ class Captioner(WordByWord):
         if inputs.encoder.stored_network is not None:
             self.backbone = inputs.encoder.stored_network
 
+    @staticmethod
+    def _require_at_least(least: int, **options: int | None) -> None:
+        for name, value in options.items():
+            if value is not None and value < least:
+                raise CapzooError(f"--model.{name} ({value}) must be at least {least}.")
+
     @abstractmethod
     def encode(self, features: Features) -> Memory:
         """Encode the images once, into a dict of tensors (the memory) whose first axis is the batch of images."""
@@ -58,13 +64,6 @@ class Captioner(WordByWord):
     def auxiliary_loss(self, memory: Memory, captions: Captions) -> Tensor | None:
         """Return an extra training loss, averaged over the batch's images, or None if the model has none."""
         return None
-
-    def forward(self, features: Features, captions: Captions) -> Tensor:
-        return self.teacher_force(self.encode(features), captions)
-
-    @property
-    def all_inputs(self) -> list[Inputs]:
-        return [self.inputs]
 
     def memory_of(self, activations: Sequence[Features]) -> Memory:
         return self.encode(self.inputs.features_from(activations[0]))

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from capzoo.data.inputs import Inputs
 from capzoo.decoding.steps import Memory
 from capzoo.encoders.base import Features
-from capzoo.errors import CapzooError
 from capzoo.layers.embedding import Embedding
 from capzoo.layers.fast.cpu import Dropout
 from capzoo.layers.fast.deferred import Linear
@@ -121,10 +120,10 @@ class MeshedMemory(TransformerCaptioner):
         """
         super().__init__(inputs)
         check_heads(width, heads)
-        if min(encoder_layers, decoder_layers) < 1:
-            raise CapzooError("--model.encoder_layers and --model.decoder_layers must be at least 1.")
-        if min(memory_slots, fixed_regions, random_positions) < 0:
-            raise CapzooError("--model.memory_slots, --model.fixed_regions and --model.random_positions start at 0.")
+        self._require_at_least(1, encoder_layers=encoder_layers, decoder_layers=decoder_layers)
+        self._require_at_least(
+            0, memory_slots=memory_slots, fixed_regions=fixed_regions, random_positions=random_positions
+        )
         self.cache_sizes = decoder_layers, width, heads
         self.fixed_regions, self.levels = fixed_regions, encoder_layers if meshed else 1
         self.project = nn.Sequential(

@@ -23,6 +23,7 @@ from capzoo.training.scoring import Scoring
 
 
 class CaptionModule(LightningModule, ABC):
+    inputs: Inputs  # of a single model
     explains = True  # whether `caption_batch` can add attention weights
 
     def __init__(self) -> None:
@@ -30,9 +31,9 @@ class CaptionModule(LightningModule, ABC):
         self.decoding, self.caption_scoring = Decoding(), Scoring()
 
     @property
-    @abstractmethod
     def all_inputs(self) -> list[Inputs]:
         """What the data must supply: one entry for each model inside."""
+        return [self.inputs]
 
     @abstractmethod
     def caption_batch(self, activations: Sequence[Features], options: Decoding, explain: bool) -> list[CaptionResult]:

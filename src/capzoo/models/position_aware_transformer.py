@@ -149,8 +149,7 @@ class PositionAwareTransformer(TransformerCaptioner):
         """
         super().__init__(inputs)
         check_heads(width, heads)
-        if min(encoder_layers, decoder_layers) < 1:
-            raise CapzooError("--model.encoder_layers and --model.decoder_layers must be at least 1.")
+        self._require_at_least(1, encoder_layers=encoder_layers, decoder_layers=decoder_layers)
         if fusion and low_level >= high_level:
             raise CapzooError(f"--model.low_level ({low_level}) must be below --model.high_level ({high_level}).")
         rows, columns, _ = inputs.require(LEVELS[high_level])

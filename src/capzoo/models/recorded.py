@@ -38,19 +38,15 @@ def recorded_data(stored: StoredModel, explicit: dict[str, Any], extending: bool
     """The model's data options. Its paths are dropped when other data is named, and never replaced in silence."""
     record = stored.provenance["data"]
     options = {name: value for name, value in record["options"].items() if name != "vocabulary"}
-    tokenizer = stored.description["vocabulary"]["tokenizer"]
-    options["tokenizer"] = None if extending else tokenizer  # new words may be of a script that needs another
-    if explicit.get("tokenizer", tokenizer) != tokenizer and not extending:
-        raise CapzooError(
-            f"The words of {stored.path} are those of --data.tokenizer {tokenizer}. To train it on another's, add "
-            "--extend_vocabulary to `fit --init_from`."
-        )
-    options["keep_case"] = keep_case = stored.description["vocabulary"]["keep_case"]
-    if explicit.get("keep_case", keep_case) != keep_case and not extending:
-        raise CapzooError(
-            f"The words of {stored.path} are those of --data.keep_case {str(keep_case).lower()}. To change that, "
-            "fine-tune it with --config zoo/finetune.yaml."
-        )
+    for name in ("tokenizer", "keep_case"):
+        options[name] = own = stored.description["vocabulary"][name]
+        if explicit.get(name, own) != own and not extending:
+            raise CapzooError(
+                f"The words of {stored.path} are those of --data.{name} {str(own).lower()}. To change that, add "
+                "--extend_vocabulary to `fit --init_from`."
+            )
+    if extending:
+        options["tokenizer"] = None  # new words may be of a script that needs another
     given = {name: _as_recorded(path) for name in PATH_OPTIONS if (path := explicit.get(name))}
     if any(name in given and given[name] != options.get(name) for name in _NAME_A_DATASET):
         dropped = (*PATH_OPTIONS, *READING_OPTIONS, *ALSO_OPTIONS)

@@ -112,8 +112,7 @@ class SCACNN(RecurrentCaptioner):
         super().__init__(inputs)
         if order not in ("c-s", "s-c", "c", "s") or not 1 <= layers <= 3:
             raise CapzooError("--model.order must be c-s, s-c, c or s, and --model.layers must be 1, 2 or 3.")
-        if channels is not None and channels < 1:
-            raise CapzooError("--model.channels must be at least 1, or null for the backbone's own.")
+        self._require_at_least(1, channels=channels)
         if pooled and layers > 1:
             raise CapzooError("--model.pooled needs --model.layers 1.")
         *self.grid, top = inputs.encoder.shape("map")

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from capzoo.data.inputs import Inputs
 from capzoo.decoding.steps import Memory, State
 from capzoo.encoders.base import Features
-from capzoo.errors import CapzooError
 from capzoo.layers.additive import AdditiveAttention
 from capzoo.layers.embedding import Embedding, start_at_word_frequencies
 from capzoo.layers.fast.cpu import Dropout
@@ -43,8 +42,6 @@ class UpDown(RecurrentCaptioner):
             tie_embeddings: Share the word embedding with the output layer.
         """
         super().__init__(inputs)
-        if tie_embeddings and word_width != width:
-            raise CapzooError(f"--model.tie_embeddings needs --model.word_width to equal --model.width ({width}).")
         feature_width = inputs.require("regions")[-1]
         region_width = width if embed_inputs else feature_width
 

@@ -53,10 +53,6 @@ class VisionLanguageModel(CaptionModule):
         self.eval()
 
     @property
-    def all_inputs(self) -> list[Inputs]:
-        return [self.inputs]
-
-    @property
     def saved_with_scores(self) -> dict[str, Any]:
         precision = str(self._compute_dtype).removeprefix("torch.")
         return {"model": self.name, "revision": self.revision, "prompt": self.decoding.prompt, "precision": precision}  # type: ignore[attr-defined]
@@ -84,9 +80,6 @@ class VisionLanguageModel(CaptionModule):
                         "Check --prompt, --tiles and --max_length."
                     ) from error
         return results
-
-    def configure_optimizers(self) -> Any:
-        raise CapzooError(f"{self.name} is a vision-language model, which capzoo cannot train.")
 
     def _inputs(self, pictures: list[Image.Image], options: PromptedDecoding) -> Any:
         """A chat model gets the prompt as the user's message, and any other as the text that it continues."""

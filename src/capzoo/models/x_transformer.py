@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from capzoo.data.inputs import Inputs
 from capzoo.decoding.steps import Memory, State
 from capzoo.encoders.base import Features
-from capzoo.errors import CapzooError
 from capzoo.layers.embedding import Embedding
 from capzoo.layers.fast.cpu import Dropout
 from capzoo.layers.fast.deferred import Linear
@@ -84,8 +83,7 @@ class XTransformer(TransformerCaptioner):
             tie_embeddings: Share the word embedding with the output layer.
         """
         super().__init__(inputs)
-        if min(encoder_layers, decoder_layers, 1 if max_regions is None else max_regions) < 1:
-            raise CapzooError("--model.encoder_layers, --model.decoder_layers and --model.max_regions start at 1.")
+        self._require_at_least(1, encoder_layers=encoder_layers, decoder_layers=decoder_layers, max_regions=max_regions)
 
         def xlinear() -> XLinearAttention:
             return XLinearAttention(width, heads, elu=True, dropout=attention_dropout)

@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from capzoo.data.inputs import Inputs
 from capzoo.decoding.steps import Memory, State
 from capzoo.encoders.base import Features
-from capzoo.errors import CapzooError
 from capzoo.layers.additive import AdditiveAttention
 from capzoo.layers.embedding import Embedding
 from capzoo.layers.fast.broadcast import BroadcastLinear
@@ -70,8 +69,7 @@ class XLAN(RecurrentCaptioner):
             tie_embeddings: Share the word embedding with the output layer.
         """
         super().__init__(inputs)
-        if encoder_blocks < 0:
-            raise CapzooError(f"--model.encoder_blocks ({encoder_blocks}) cannot be negative.")
+        self._require_at_least(0, encoder_blocks=encoder_blocks)
 
         def xlinear() -> XLinearAttention:
             return XLinearAttention(width, heads, elu=elu, dropout=attention_dropout)
