@@ -20,7 +20,10 @@ def masked_softmax(scores: Tensor, mask: Tensor | None) -> Tensor:
 
 
 def unit_scale(x: Tensor) -> Tensor:
-    """Scale each image's features (B, ...) to a root mean square of 1, since backbones and layers differ widely."""
+    """Scale each image's features (B, ...) to a root mean square of 1, with one factor for all its cells.
+
+    Their magnitude differs widely between backbones, and between a backbone's layers.
+    """
     wide = torch.promote_types(x.dtype, torch.float32)
     norm = torch.linalg.vector_norm(x, dim=tuple(range(1, x.ndim)), keepdim=True, dtype=wide)
     return x / (norm / x[0].numel() ** 0.5 + 1e-6)

@@ -129,7 +129,7 @@ class FeedForward(nn.Module):
 
 
 class EncoderLayer(nn.Module):
-    """A paper's own self-attention, which is also given any `mask`, and then the feed-forward network."""
+    """A paper's own self-attention, and then the feed-forward network."""
 
     def __init__(
         self, attention: nn.Module, width: int, inner_width: int, dropout: float, inner_dropout: float = 0.0
@@ -138,8 +138,8 @@ class EncoderLayer(nn.Module):
         self.attention, self.norm = attention, AddNorm(width, dropout)
         self.feed_forward = FeedForward(width, inner_width, dropout, inner_dropout)
 
-    def forward(self, x: Tensor, **mask: Tensor | None) -> Tensor:
-        return self.feed_forward(self.norm(x, self.attention(x, **mask)))
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self.feed_forward(self.norm(x, self.attention(x, mask)))
 
 
 def tie(embedding: Embedding, last: FeedForward, output: nn.Linear) -> None:

@@ -152,7 +152,7 @@ class MeshedMemory(TransformerCaptioner):
             memory, mask = {"real": real}, None
         levels = [self.project(regions)]
         for layer in self.encoder:
-            levels.append(layer(levels[-1], mask=mask))
+            levels.append(layer(levels[-1], mask))
         for i, layer in enumerate(self.decoder):
             memory[f"keys{i}"], memory[f"values{i}"] = layer.image.prepare(levels[-self.levels :])  # type: ignore[operator, union-attr]
         return memory

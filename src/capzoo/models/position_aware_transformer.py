@@ -20,7 +20,7 @@ from capzoo.layers.embedding import Embedding
 from capzoo.layers.fast.cpu import Dropout
 from capzoo.layers.fast.deferred import Linear
 from capzoo.layers.multi_head import MultiHeadAttention, attend, check_heads
-from capzoo.layers.regions import unit_scale
+from capzoo.layers.regions import masked_softmax, unit_scale
 from capzoo.layers.transformer import AddNorm, CausalAttention, EncoderLayer, FeedForward, Words, sinusoids, tie
 from capzoo.models.transformer import TransformerCaptioner
 
@@ -82,14 +82,14 @@ class PositionAwareAttention(nn.Module):
         self.value_edges = GridEdges(grid, width // heads) if value_edges else None
         self.output = nn.Linear(width, width)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """(B, N, D) -> (B, N, D), with the cells in row-major order."""
         q, k, v = self.query_key_value(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         q = q * q.shape[-1] ** -0.5
         scores = q @ k.mT
         if self.key_edges:
             scores = scores + torch.einsum("bhid,ijd->bhij", q, self.key_edges())
-        weights = scores.softmax(-1)
+        weights = masked_softmax(scores, mask)
         attended = weights @ v
         if self.value_edges:
             attended = attended + torch.einsum("bhij,ijd->bhid", weights, self.value_edges())
