@@ -1,12 +1,13 @@
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch import nn
 
 from capzoo.errors import CapzooError
-from capzoo.training.optimizers import Schedule, keep_settings, make_optimizer
-from capzoo.training.recipe import Recipe
+from capzoo.training.optimizers import Schedule, keep_settings, recipe_optimizer
+from capzoo.training.recipe import Finetune, Recipe
 
 
 def network():
@@ -14,9 +15,15 @@ def network():
     return nn.ModuleDict({"backbone": nn.Linear(2, 2), "head": nn.Linear(2, 2), "norm": nn.LayerNorm(2)})
 
 
+def make_optimizer(model, recipe, *, fused):
+    model.recipe, model.finetune_options, model.device = recipe, Finetune(), torch.device("cpu")
+    model.trainer = SimpleNamespace(precision="32-true" if fused else "bf16-mixed")
+    return recipe_optimizer(model)
+
+
 def rates(steps, **options):
     recipe = Recipe(**{"lr": 1.0, **options})
-    optimizer = make_optimizer(nn.Linear(1, 1).named_parameters(), recipe, fused=False)
+    optimizer = make_optimizer(nn.Linear(1, 1), recipe, fused=False)
     schedule, found = Schedule(optimizer, recipe, steps, epoch_steps=2), []
     for _ in range(steps):
         found.append(optimizer.param_groups[0]["lr"])
@@ -36,7 +43,7 @@ def test_schedules_follow_their_formulas():
 
 def test_plateau_equals_torchs():
     recipe = Recipe(lr=1.0, schedule="plateau", decay_epochs=2, decay_factor=0.8)
-    ours, theirs = (make_optimizer(nn.Linear(1, 1).named_parameters(), recipe, fused=False) for _ in range(2))
+    ours, theirs = (make_optimizer(nn.Linear(1, 1), recipe, fused=False) for _ in range(2))
     schedule = Schedule(ours, recipe, math.inf, 1)
     reference = torch.optim.lr_scheduler.ReduceLROnPlateau(theirs, "max", factor=0.8, patience=2, threshold=0)
     for score in torch.rand(40, generator=torch.Generator().manual_seed(0)).tolist():
@@ -58,7 +65,7 @@ def test_plateau_equals_torchs():
 def test_each_weight_gets_its_rate_and_decay(name, reference, options):
     recipe = Recipe(name, lr=0.1, backbone_lr=0.02, betas=(0.5, 0.7), eps=0.01, momentum=0.6, weight_decay=0.3)
     ours, theirs = network(), network()
-    optimizers = [make_optimizer(ours.named_parameters(), recipe, fused=True)]
+    optimizers = [make_optimizer(ours, recipe, fused=True)]
     for key, weight in theirs.named_parameters():
         decay = 0.3 if name != "adamw" or key in ("backbone.weight", "head.weight") else 0
         optimizers.append(reference([weight], lr=0.02 if "backbone" in key else 0.1, weight_decay=decay, **options))
@@ -72,11 +79,11 @@ def test_each_weight_gets_its_rate_and_decay(name, reference, options):
 
 def test_loading_restores_the_moments_and_not_the_settings():
     model = network()
-    before = make_optimizer(model.named_parameters(), Recipe("adamw"), fused=True)
+    before = make_optimizer(model, Recipe("adamw"), fused=True)
     for weight in model.parameters():
         weight.grad = weight.detach().cos()
     before.step()
-    after = make_optimizer(model.named_parameters(), Recipe("adamw", betas=(0.5, 0.6), weight_decay=0.1), fused=False)
+    after = make_optimizer(model, Recipe("adamw", betas=(0.5, 0.6), weight_decay=0.1), fused=False)
     after.register_load_state_dict_pre_hook(keep_settings)
     after.load_state_dict(before.state_dict())
     assert {(group["betas"], group["fused"]) for group in after.param_groups} == {((0.5, 0.6), None)}

@@ -10,8 +10,6 @@ from capzoo.decoding.options import HELP, TYPES
 from capzoo.encoders.config import Precision
 
 if TYPE_CHECKING:
-    import torch
-
     from capzoo.captioning.engine import Engine
 
 PROMPT_HELP = "the instruction for a vision-language model (hf://NAME), or the text that it continues"
@@ -43,12 +41,6 @@ def positive(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError("must be 1 or more")
     return int(text)
-
-
-def chosen_device(options: argparse.Namespace) -> torch.device:
-    from capzoo.captioning.engine import choose_device
-
-    return choose_device(options.device)
 
 
 def add_engine_options(parser: argparse.ArgumentParser) -> None:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from capzoo.cli.model_options import add_model_options, boolean, chosen_device
+from capzoo.cli.model_options import add_model_options, boolean
 from capzoo.cli.named_paths import named_paths
 from capzoo.cli.parsing import command_parser
 from capzoo.cli.score import add_metric_options
@@ -18,10 +18,11 @@ def main(argv: list[str]) -> None:
     given = {name: value for name, value in vars(parsed).items() if value is not None}
     data = {name.removeprefix("data."): given.pop(name) for name in list(given) if name.startswith("data.")}
     given["models"] = {short.get(name, name): paths for name, paths in named.items()}
-    given |= {"baseline": short.get(baseline, baseline), "device": chosen_device(parsed)}
 
+    from capzoo.captioning.engine import choose_device
     from capzoo.report.api import write_report
 
+    given |= {"baseline": short.get(baseline, baseline), "device": choose_device(parsed.device)}
     output = write_report(data=data, **given)
     print(f"Saved {escaped(output)} ({output.stat().st_size / 1e6:.1f} MB)")
 

@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -15,13 +14,6 @@ from capzoo.training.recipe import Recipe
 log = logging.getLogger(__name__)
 
 
-def recipe_optimizer(model: Any) -> optim.Optimizer:
-    # Lightning will not clip the gradients of a fused optimiser under mixed precision.
-    fused = model.device.type in ("cpu", "cuda") and not model.trainer.precision.endswith("mixed")
-    keep, words = (model.finetune_options.keep, word_weights(model)) if model.finetune_options.enabled else (0, [])
-    return make_optimizer(model.named_parameters(), model.recipe, fused=fused, keep=keep, words=words)
-
-
 def optimizer_and_schedule(model: Any) -> dict[str, Any]:
     """What `configure_optimizers` returns for the model's recipe."""
     trainer, optimizer = model.trainer, recipe_optimizer(model)
@@ -32,18 +24,13 @@ def optimizer_and_schedule(model: Any) -> dict[str, Any]:
     return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
 
-def make_optimizer(
-    named: Iterable[tuple[str, nn.Parameter]],
-    recipe: Recipe,
-    *,
-    fused: bool,
-    keep: float | None = None,
-    words: Iterable[nn.Parameter] = (),
-) -> optim.Optimizer:
+def recipe_optimizer(model: Any) -> optim.Optimizer:
     """For fine-tuning, `keep` lowers the learning rate of all but the `words`' weights, which it spares from decay."""
+    recipe = model.recipe
+    keep, words = (model.finetune_options.keep, word_weights(model)) if model.finetune_options.enabled else (0, [])
     exempt = set(words)
     kinds: dict[tuple[bool, bool, bool], list[nn.Parameter]] = {}
-    for name, weight in named:
+    for name, weight in model.named_parameters():
         if weight.requires_grad:
             decays = recipe.optimizer != "adamw" or (name.endswith("weight") and weight.ndim > 1)
             kinds.setdefault((name.startswith("backbone."), decays, weight in exempt), []).append(weight)
@@ -59,6 +46,8 @@ def make_optimizer(
         return optim.SGD(groups, momentum=recipe.momentum)
     if recipe.optimizer == "adadelta":
         return optim.Adadelta(groups, rho=recipe.momentum, eps=recipe.eps)
+    # Lightning will not clip the gradients of a fused optimiser under mixed precision.
+    fused = model.device.type in ("cpu", "cuda") and not model.trainer.precision.endswith("mixed")
     adam = optim.AdamW if recipe.optimizer == "adamw" else optim.Adam
     return adam(groups, betas=recipe.betas, eps=recipe.eps, fused=fused or None)
 
