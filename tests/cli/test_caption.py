@@ -91,7 +91,6 @@ def test_decoding_options_beat_the_stored_ones(caption, photos):
         ("--temperature 2", "--sample true"),
         ("--n_best 9", "--beam_size"),
         ("--output captions.xlsx", ".csv, .jsonl, .json or .db"),
-        ("--overwrite", "--output and --sidecars"),
         ("--beam 2", "unrecognized"),
         ("--device toaster", "--device toaster"),
         ("--device cuda:99", "--device cuda:99"),

@@ -20,8 +20,6 @@ _PRINTED = ("image", "caption", "match", "n_best", "attention")
 
 def main(argv: list[str]) -> None:
     options = _parser().parse_intermixed_args(argv)
-    if options.overwrite and options.output is None and not options.sidecars:
-        raise CapzooError("--overwrite applies to --output and --sidecars. Add one of them, or leave it out.")
 
     from capzoo.captioning.cluster import outcomes_on_ray
     from capzoo.captioning.run import caption_all, open_places

@@ -40,7 +40,7 @@ class Evaluation:
         return {}
 
     def build(self, data: CaptionDataModule, sections: Any, config: Settings) -> tuple[Any, Settings]:
-        stored, options = self.stored, config["trainer"]
+        stored = self.stored
         require_same(model=[each.fingerprint for each in stored])
         trust = all(self.arguments.trusts(str(each.description["model"].get("class_path"))) for each in stored)
         model = build(stored, trust_code=trust, precision=self.precision)
@@ -49,13 +49,10 @@ class Evaluation:
         source = next(filter(None, map(data.options.get, ("captions", "images", "root", "features"))), None)
         log.info(f"Model: {' + '.join(str(each.path) for each in stored)}")
         log.info(f"Data: {source or 'the built-in scenes'}")
-        runs = runs_folder(options["default_root_dir"])
+        runs = runs_folder(config["trainer"]["default_root_dir"])
         run = runs / "ensemble" if len(stored) > 1 else run_of(stored[0].path) or runs / stored[0].short_name
         output = Path(config["output"] or run / self.command).expanduser()
         scoring = SavedScoring(
             output, stored, **{name: config[name] for name in ("metrics", "include_seen", *METRIC_OPTIONS)}
         )
-        limits = (
-            {"limit_predict_batches": options["limit_test_batches"]} if options["limit_predict_batches"] is None else {}
-        )
-        return model, {"callbacks": [SameEverywhere(), scoring, StopOnSignal()]} | limits
+        return model, {"callbacks": [SameEverywhere(), scoring, StopOnSignal()]}

@@ -154,8 +154,6 @@ class Fit:
                     f"{' is '.join(monitored.shown(start[monitored.name]))}. Try a lower --recipe.lr, or more data."
                 )
             print(f"Best validation {': '.join(monitored.shown(score))}, in {escaped(best.best_model_path)}")
-        elif trainer.is_global_zero and isinstance(best, BestCheckpoint):
-            log.info(f"Nothing was validated, so {self.run.path} stands for its last checkpoint.")
 
 
 def _export(checkpoint: Path, folder: Path) -> None:
