@@ -1,6 +1,7 @@
 """Create a backbone's network from its name. timm is slow to import, so only its own networks import it."""
 
 import copy
+import difflib
 import hashlib
 import os
 import sys
@@ -36,7 +37,8 @@ def resolve(name: str, size: int | None) -> tuple[str, Preprocessing]:
     try:
         found = timm.models.get_pretrained_cfg(dinov2.ARCHITECTURES.get(name, name), allow_unregistered=False)
     except RuntimeError:
-        hint = "Give a timm model, or a Hub name such as google/siglip-base-patch16-224."
+        near = difflib.get_close_matches(name, [*dinov2.ARCHITECTURES, *timm.list_pretrained()])
+        hint = f"Did you mean {', '.join(near)}?" if near else "Give a timm model's name, or a Hub's OWNER/MODEL."
         raise CapzooError(f"--backbone.name: there is no backbone called {name!r}. {hint}") from None
     assert found is not None
     size = size or (224 if is_dinov2 else found.input_size[-1])
