@@ -37,13 +37,24 @@ def test_no_common_word_is_refused_before_any_extraction(root, extracted):
     assert not extracted
 
 
+def byte_tokenizer():
+    letters = Tokenizer(models.BPE({c: i for i, c in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}, []))
+    letters.pre_tokenizer = pre_tokenizers.ByteLevel()
+    return PreTrainedTokenizerFast(tokenizer_object=letters)
+
+
+def test_a_pretrained_tokenizer_keeps_case_and_punctuation_where_characters_are_scored():
+    by_characters, by_words = (Subwords(byte_tokenizer(), name) for name in ("characters", "ptb"))
+    assert by_characters.split("TV.")[1:] == ["T", "V", "."]
+    assert by_words.split("TV.")[1:] == ["t", "v"]
+    assert by_characters.splitting != by_words.splitting
+
+
 def test_a_pretrained_tokenizer_needs_no_common_words(root, caplog):
     def prepare(**options):
-        letters = Tokenizer(models.BPE({c: i for i, c in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}, []))
-        letters.pre_tokenizer = pre_tokenizers.ByteLevel()
         data = CaptionDataModule(str(root), cache=False, **options)
         inputs = data.inputs(BACKBONE)
-        inputs.vocabulary = Subwords(PreTrainedTokenizerFast(tokenizer_object=letters))
+        inputs.vocabulary = Subwords(byte_tokenizer())
         data.prepare([inputs], ["train"], torch.device("cpu"))
 
     with caplog.at_level(logging.INFO, "capzoo"):

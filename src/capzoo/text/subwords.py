@@ -20,13 +20,13 @@ class Subwords(Vocabulary):
 
     def __init__(self, pretrained: Any, tokenizer: TokenizerName = "ptb", keep_case: bool = False) -> None:
         super().__init__(pretrained.convert_ids_to_tokens(range(len(pretrained))), tokenizer, keep_case)
-        self.pretrained = pretrained
+        self.pretrained, self._as_written = pretrained, keep_case or tokenizer == "characters"
         special = [i for i, token in pretrained.added_tokens_decoder.items() if token.special]
         self.unsaid = [*self.unsaid, *(FIRST_WORD + i for i in special)]
 
     @property
     def splitting(self) -> tuple[object, ...]:
-        return self.pretrained.name_or_path, len(self), self.keep_case
+        return self.pretrained.name_or_path, len(self), self._as_written
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"words": []}
@@ -34,7 +34,7 @@ class Subwords(Vocabulary):
     def split(self, caption: str) -> list[str]:
         """After a space, so that a word has the same tokens at a caption's start as anywhere else."""
         text = " ".join(caption.split())
-        text = text if self.keep_case else text.lower().removesuffix(".").rstrip()
+        text = text if self._as_written else text.lower().removesuffix(".").rstrip()
         return self.pretrained.tokenize(f" {text}".encode(errors="replace").decode(), split_special_tokens=True)
 
     def phrase(self, text: str) -> tuple[int, ...]:
