@@ -67,7 +67,12 @@ def unexpected_tokens(model: Any, batches: Iterable[Batch]) -> list[int]:
 def stand_ins(model: Any, batches: Iterable[Batch], new: list[int]) -> tuple[Tensor, Tensor, Tensor]:
     """The tokens that were expected in the place of new words' first tokens, those first tokens, and the odds."""
     firsts = torch.tensor([i for i in sorted(new) if not model.vocabulary.continuations[i]], device=model.device).long()
-    odds, _ = _stand_in_odds(model, batches, firsts, len(model.vocabulary))
+    odds, counts = _stand_in_odds(model, batches, firsts, len(model.vocabulary))
+    for row, word in (odds > LEAST_ODDS).nonzero().tolist():  # a few photos may not show "laptops" beside "laptop"
+        for ending in ("s", "es"):
+            plural = model.vocabulary.ids.get(model.vocabulary.words[word] + ending)
+            if plural and not counts[plural]:
+                odds[row, plural] = odds[row, [word, plural]].max()
     rows, old = (odds > LEAST_ODDS).nonzero().T
     return old, firsts[rows], odds[rows, old]
 
