@@ -145,9 +145,9 @@ def test_a_name_stands_in_for_what_was_expected_again_and_again_and_is_not_in_th
 
 
 def test_a_name_also_stands_in_for_the_plural_unless_the_captions_keep_that(monkeypatch):
-    model = tiny_model("show_tell", words=["zorb", "bus", "buses", "quenk", "cat", "cats"])
-    targets = torch.tensor([4] * 3 + [7] * 3 + [9])  # the captions still say "cats"
-    expected = F.one_hot(torch.tensor([5] * 3 + [8] * 3 + [9]), 10).float()
+    model = tiny_model("show_tell", words=["zorb", "bus", "buses", "quenk", "ski", "skis", "skies"])
+    targets = torch.tensor([4] * 3 + [7] * 3 + [9])  # the captions still say "skis"
+    expected = F.one_hot(torch.tensor([5] * 3 + [8] * 3 + [9]), 11).float()
     monkeypatch.setattr(new_words, "_predictions", lambda *_: [(targets, expected.log())])
     assert [x.tolist() for x in new_words.stand_ins(model, [], [4, 7])] == [[5, 6, 8], [4, 4, 7], [9, 9, 9]]
 

@@ -69,10 +69,10 @@ def stand_ins(model: Any, batches: Iterable[Batch], new: list[int]) -> tuple[Ten
     firsts = torch.tensor([i for i in sorted(new) if not model.vocabulary.continuations[i]], device=model.device).long()
     odds, counts = _stand_in_odds(model, batches, firsts, len(model.vocabulary))
     for row, word in (odds > LEAST_ODDS).nonzero().tolist():  # a few photos may not show "laptops" beside "laptop"
-        for ending in ("s", "es"):
-            plural = model.vocabulary.ids.get(model.vocabulary.words[word] + ending)
-            if plural and not counts[plural]:
-                odds[row, plural] = odds[row, [word, plural]].max()
+        singular = model.vocabulary.words[word]
+        plural = model.vocabulary.ids.get(singular + ("es" if singular.endswith(("s", "x", "ch", "sh")) else "s"))
+        if plural and not counts[plural]:
+            odds[row, plural] = odds[row, [word, plural]].max()
     rows, old = (odds > LEAST_ODDS).nonzero().T
     return old, firsts[rows], odds[rows, old]
 
