@@ -447,6 +447,7 @@ def test_a_split_without_copies_is_drawn_as_earlier_releases_drew_it(tree):
         lambda name, text: (f"labels/{name[:2]}.json", {"image": name, "annotations": [{"description": text}]}),
         lambda name, text: (f"img/{name[:2]}.csv", f"caption,author\n{text},Ann Lee\n"),
         lambda name, text: (f"img/{name[:2]}.csv", f"caption,author\r{text},Ann Lee,\r"),
+        lambda name, text: (f"img/{name[:2]}.csv", f'caption, author\n{text}, "Lee, Ann"\n'),
         lambda name, text: (f"notes/batch_{name[1]}.csv", table(names=[name], said=[text])),
     ],
 )

@@ -30,8 +30,9 @@ def sidecar_values(file: CaptionFile, data: bytes, path: Path, suffix: str) -> l
 
 
 def _sidecar_rows(text: str, path: Path, separator: str) -> list[dict[str, Any]]:
+    lines = io.StringIO(text, newline="")
     try:
-        rows = list(csv.DictReader(io.StringIO(text, newline=""), delimiter=separator, strict=separator == ","))
+        rows = list(csv.DictReader(lines, delimiter=separator, skipinitialspace=True, strict=separator == ","))
         if any("".join(row.pop(None, [])).strip() for row in rows):  # None is the key of cells past the header's
             raise csv.Error("a row has more cells than the header")
     except csv.Error as error:
