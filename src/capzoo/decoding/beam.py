@@ -58,7 +58,8 @@ def search_banks(
 ) -> Decoded:
     """Each beam group's finished captions, best first: words (B, groups, wanted, T) and scores (B, groups, wanted).
 
-    `start` (banks, K) has the scores before the first word: 0 or -inf. K may grow after that word.
+    `start` (banks, K) has the scores before the first word: 0 or -inf. K may grow after that word. In diverse search
+    each bank is a group. In constrained search all the banks are one group, and so race the same finished captions.
     """
     images, device = images_and_device(memory)
     limit, rules = options.max_length, Rules(model, options, device)

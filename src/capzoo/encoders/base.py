@@ -39,13 +39,13 @@ class Encoder(ABC):
     is_siglip = False  # whether its "pooled" vector is the one that a published SigLIP compares with text
     is_connected = False  # whether its map is what the language model of the same name reads
 
+    @abstractmethod
     def shape(self, feature: str) -> tuple[int, ...]:
         """One image's shape of a feature, or a refusal with the reason why this source has no such thing."""
-        raise CapzooError(f"{self.name} keeps its features to itself.")
 
+    @abstractmethod
     def assemble(self, activations: Features, features: Iterable[str]) -> Features:
         """Form the float32 features that a model asked for out of a batch of "pixels" or of stored activations."""
-        return activations
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:

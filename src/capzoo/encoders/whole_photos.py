@@ -1,11 +1,13 @@
 """Photos in their own shapes, for a model that resizes and encodes them itself."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from PIL import Image
 
 from capzoo.encoders.base import Encoder, Features
 from capzoo.encoders.config import MAX_SIDE, Preprocessing
+from capzoo.errors import CapzooError
 
 
 class _Bounded(Preprocessing):
@@ -28,6 +30,12 @@ class WholePhotos(Encoder):
         pixels = activations["pixels"].permute(0, 2, 3, 1).cpu().numpy()
         sizes = activations["sizes"].tolist() if "sizes" in activations else [pixels.shape[1:3]] * len(pixels)
         return [Image.fromarray(x[:height, :width]) for x, (height, width) in zip(pixels, sizes, strict=True)]
+
+    def shape(self, feature: str) -> tuple[int, ...]:
+        raise CapzooError(f"{self.name} keeps its features to itself.")
+
+    def assemble(self, activations: Features, features: Iterable[str]) -> Features:
+        return activations
 
     def describe(self) -> dict[str, Any]:
         return {"kind": "photos", "name": self.name}

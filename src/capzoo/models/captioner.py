@@ -65,6 +65,9 @@ class Captioner(WordByWord):
         """Return an extra training loss, averaged over the batch's images, or None if the model has none."""
         return None
 
+    def forward(self, features: Features, captions: Captions) -> Tensor:
+        return self.teacher_force(self.encode(features), captions)
+
     def memory_of(self, activations: Sequence[Features]) -> Memory:
         return self.encode(self.inputs.features_from(activations[0]))
 

@@ -127,7 +127,8 @@ class XTransformer(TransformerCaptioner):
         return memory if mask is None else {**memory, "mask": mask}
 
     def start(self, memory: Memory, rows: Rows) -> State:
-        return super().start(memory, rows) | {"sum": memory["global"].new_zeros(rows.count, self.output.in_features)}
+        words_sum = memory["global"].new_zeros(rows.count, self.embedding.embedding_dim)
+        return super().start(memory, rows) | {"sum": words_sum}
 
     def decode(self, words: Words, memory: Memory) -> tuple[Tensor, dict[str, Tensor]]:
         x = self.embedding(words.ids) + sinusoids(words.positions, self.embedding.embedding_dim)
