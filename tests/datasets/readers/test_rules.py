@@ -448,6 +448,10 @@ def test_a_split_without_copies_is_drawn_as_earlier_releases_drew_it(tree):
         lambda name, text: (f"img/{name[:2]}.csv", f"caption,author\n{text},Ann Lee\n"),
         lambda name, text: (f"img/{name[:2]}.csv", f"caption,author\r{text},Ann Lee,\r"),
         lambda name, text: (f"img/{name[:2]}.csv", f'caption, author\n{text}, "Lee, Ann"\n'),
+        lambda name, text: (f"img/{name[:2]}.csv", f"Holiday photos,\n,\ncaption,author\n{text},Ann Lee\n"),
+        lambda name, text: (f"img/{name[:2]}.csv", f"sep=;\nCaption;Author\n{text};Lee, Ann\n"),
+        lambda name, text: (f"img/{name[:2]}.csv", f"author\tcaption\nAnn Lee\t{text}\n"),
+        lambda name, text: (f"img/{name[:2]}.csv", f"kind,caption\ndescription,{text}\n"),
         lambda name, text: (f"notes/batch_{name[1]}.csv", table(names=[name], said=[text])),
     ],
 )
@@ -460,6 +464,12 @@ def test_captions_spread_over_many_files(tree, form):
 def test_a_sidecars_row_that_does_not_fit_is_refused(tree, row):
     root = tree({f"{name[:2]}.csv": f"caption\n{row}\n" for name in NAMES}, NAMES)
     with pytest.raises(CapzooError, match=r"p0\.csv: not a readable table .* in quotes"):
+        read_corpus(root)
+
+
+def test_a_sidecars_second_header_is_never_a_caption(tree):
+    root = tree({f"{name[:2]}.csv": "Captions,\ncaption,author\nA dog runs.,Ann Lee\n" for name in NAMES}, NAMES)
+    with pytest.raises(CapzooError, match=r"p0\.csv: lines 1 and 2 both look like its header"):
         read_corpus(root)
 
 

@@ -7,9 +7,10 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-from capzoo.datasets.formats.columns import KEY
+from capzoo.datasets.formats.columns import KEY, is_sentence, names_captions
 from capzoo.datasets.formats.entries import CaptionFile
 from capzoo.datasets.formats.records import Record, read_records
+from capzoo.datasets.formats.rows import loose_cells
 from capzoo.datasets.formats.text import decoded, parse_json_values
 from capzoo.datasets.shards import open_parquet, parquet_rows, photo_bytes, photo_columns, read_samples
 from capzoo.errors import CapzooError
@@ -24,15 +25,26 @@ def sidecar_values(file: CaptionFile, data: bytes, path: Path, suffix: str) -> l
         lines = [line for line in text.replace("\r", "\n").split("\n") if line.strip()]
         return [{file.options.caption_column or "caption": lines or ""}]
     if suffix in ("csv", "tsv"):
-        return _sidecar_rows(text, path, "," if suffix == "csv" else "\t")
+        return _sidecar_rows(file, text, path, "," if suffix == "csv" else "\t")
     items = [item for _, value in parse_json_values(text, path) for item in (value if type(value) is list else [value])]
     return [item if isinstance(item, dict) else {"caption": item} for item in items]
 
 
-def _sidecar_rows(text: str, path: Path, separator: str) -> list[dict[str, Any]]:
-    lines = io.StringIO(text, newline="")
+def _sidecar_rows(file: CaptionFile, text: str, path: Path, usual: str) -> list[dict[str, Any]]:
+    """The table starts at the line that names the captions' column, or else at the first."""
+
+    def is_header(cells: list[str]) -> bool:
+        named = (cell == file.options.caption_column or names_captions(cell) for cell in cells if cell.count(" ") < 2)
+        return any(named) and not any(map(is_sentence, cells))
+
+    lines = io.StringIO(text, newline="").readlines()
+    headers = ((i, sep) for i, line in enumerate(lines) for sep in f"{usual};\t" if is_header(loose_cells(line, sep)))
+    start, separator = next(headers, (0, usual))
+    if second := next((i for i, _ in headers if i > start), None):
+        raise CapzooError(f"{path}: lines {start + 1} and {second + 1} both look like its header. Remove one.")
+    file.skipped_title(lines[:start])
     try:
-        rows = list(csv.DictReader(lines, delimiter=separator, skipinitialspace=True, strict=separator == ","))
+        rows = list(csv.DictReader(lines[start:], delimiter=separator, skipinitialspace=True, strict=separator != "\t"))
         if any("".join(row.pop(None, [])).strip() for row in rows):  # None is the key of cells past the header's
             raise csv.Error("a row has more cells than the header")
     except csv.Error as error:

@@ -40,8 +40,8 @@ def read_sidecars(sidecars: list[Path], listing: Listing, photos: Listing, optio
         records += [Record(values | {KEY: photo.name}, path=photo.path) for values in own or [{}]]
         if path and kinds[path] in PLAIN_TEXT and len(own[0][wanted or "caption"]) > 1:
             long.append(path.name)
-    if len(file.notes) > 1:  # each is about one file's encoding
-        file.notes = [f"{file.notes[0]} So were {len(file.notes) - 1:,} more files."]
+    if len(file.notes) > 1:  # each is about one file's encoding or title
+        file.notes = [f"{file.notes[0]} There are {len(file.notes) - 1:,} more notes on encodings or titles."]
     read_records(file, records, KEY)
     if usable and kinds[usable[0]] in PLAIN_TEXT:
         file.caption_column, file.columns = kinds[usable[0]], "a text file beside each photo"
