@@ -21,7 +21,7 @@ MEMBERS = {
     "RecurrentCaptioner": "embed advance read_out",
     "CaptionDataModule": "inputs",
     "CaptionMetric": "update compute captions",
-    "Inputs": "vocab_size require for_regions",
+    "Inputs": "vocab_size require for_photos for_regions",
     "Rows": "regular spread group ungroup",
     "Captions": "pack unpack",
     **dict.fromkeys(["AdditiveAttention", "MultiHeadAttention", "XLinearAttention"], "prepare forward"),

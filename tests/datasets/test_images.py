@@ -3,6 +3,7 @@ import os
 import re
 import shutil
 import struct
+import tracemalloc
 import warnings
 import zlib
 from pathlib import Path
@@ -236,6 +237,19 @@ def test_pictures_in_other_formats_are_named(tmp_path):
     for name in ["b.CR2", "c.svg"]:
         (tmp_path / name).touch()
     assert "passed over b.CR2, c.svg" in unread_pictures_note(tmp_path)
+
+
+def test_many_raw_files_are_counted_and_not_held(tmp_path):
+    for folder in range(50):
+        (tmp_path / f"{folder:02}").mkdir()
+        for photo in range(100):
+            (tmp_path / f"{folder:02}" / f"{photo:02}.NEF").touch()
+    tracemalloc.start()
+    note = unread_pictures_note(tmp_path)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert "04.NEF and 4,995 more, in formats" in note
+    assert peak < 150_000  # a list of their paths takes over a megabyte
 
 
 FILES = Path(__file__).with_name("cases") / "files"

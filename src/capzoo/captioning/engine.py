@@ -13,7 +13,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from capzoo.allocator import collector_paused
-from capzoo.captioning.sources import Photo, ahead, fetch
+from capzoo.captioning.sources import Photo, fetch
 from capzoo.datasets.images import load_image, photo_name
 from capzoo.decoding.options import Decoding
 from capzoo.decoding.sentences import as_sentence
@@ -21,6 +21,7 @@ from capzoo.errors import CapzooError, first_line
 from capzoo.files import absolute_path
 from capzoo.registry.catalogue import default_model
 from capzoo.registry.foreign import locate_any
+from capzoo.threads import map_ahead
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +62,7 @@ class Engine:
 
     def outcomes(self, photos: Iterable[Photo]) -> Iterator[Outcome]:
         """One for each photo, in order."""
-        fetched, for_the_model = tee(ahead(fetch, photos))
+        fetched, for_the_model = tee(map_ahead(fetch, photos))
         results = None
         for photo in fetched:
             if photo.error:
@@ -137,7 +138,7 @@ class _Export:
 
     def results(self, sources: Iterable[str | bytes]) -> Iterator[Any]:
         threads = int(os.environ.get("OMP_NUM_THREADS") or os.cpu_count() or 1)  # Ray sets it for each actor
-        for result in ahead(self._result, sources, threads):
+        for result in map_ahead(self._result, sources, threads):
             if self._engine.match and not isinstance(result, CapzooError):
                 self._judge(result)
             yield result

@@ -5,10 +5,8 @@ import io
 import logging
 import os
 import sys
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from itertools import groupby, islice
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +17,7 @@ from capzoo.datasets.formats.names import is_image_name, is_picture_name
 from capzoo.datasets.shards import is_shard, read_samples
 from capzoo.errors import CapzooError
 from capzoo.files import file_stamp
+from capzoo.threads import map_ahead
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +41,7 @@ class Searched(NamedTuple):
 
 def find_photos(inputs: Iterable[str]) -> Iterator[Photo | Searched]:
     for are_urls, names in groupby(_with_lists(inputs), is_url):
-        for found in ahead(_at_url, names) if are_urls else map(_on_disk, names):
+        for found in map_ahead(_at_url, names) if are_urls else map(_on_disk, names):
             yield from found
 
 
@@ -66,19 +65,6 @@ def fetch(photo: Photo) -> Photo:
         return photo._replace(error=remote.reason(error, str(source)))
 
 
-def ahead(function: Callable[[Any], Any], items: Iterable[Any], threads: int = 8) -> Iterator[Any]:
-    """`map` in threads, which takes only a few items more than it has given."""
-    pool = ThreadPoolExecutor(threads)
-    try:
-        tasks = (pool.submit(function, item) for item in items)
-        started = deque(islice(tasks, threads))
-        while started:
-            started.extend(islice(tasks, 1))
-            yield started.popleft().result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-
-
 def _with_lists(inputs: Iterable[str]) -> Iterator[str]:
     for name in inputs:
         if name != "-" and (not name.startswith("@") or os.path.exists(name)):
@@ -96,7 +82,7 @@ def _with_lists(inputs: Iterable[str]) -> Iterator[str]:
 def _on_disk(name: str) -> Iterator[Photo | Searched]:
     name, problem = os.path.expanduser(name), "no such file or folder"
     if os.path.isdir(name):
-        problem, others = "no images in this folder", []
+        problem, has_others = "no images in this folder", False
         for top, files in walk(Path(name)):
             folder = os.path.normpath(top)
             prefix = "" if folder == os.curdir else os.path.join(folder, "")  # a join for each photo would be slow
@@ -105,8 +91,8 @@ def _on_disk(name: str) -> Iterator[Photo | Searched]:
                     path, problem = prefix + file, ""
                     yield Photo(path, path, str(file_stamp(path)))
                 elif is_picture_name(file):
-                    others.append((top, [file]))
-        if note := unread_pictures_note(Path(name), others):
+                    has_others = True
+        if has_others and (note := unread_pictures_note(Path(name))):
             log.warning(note)
     elif os.path.exists(name):
         yield from _in_file(Photo(name, name, str(file_stamp(name))))

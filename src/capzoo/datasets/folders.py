@@ -1,22 +1,25 @@
 """What a folder holds. Nothing here imports NumPy or Pillow."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
-from capzoo.datasets.formats.names import OTHER_PICTURES as OTHER_PICTURES
+from capzoo.datasets.formats.names import OTHER_PICTURES
 from capzoo.errors import some
 
 LITTER_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
 
 
-def unread_pictures_note(folder: Path, walked: Iterable[tuple[str, list[str]]] | None = None) -> str | None:
-    """A line that names the pictures under a folder, or in a part that was `walked`, whose format is not read."""
-    listings = walk(folder) if walked is None else walked
-    found = [Path(top, name) for top, names in listings for name in names if name.lower().endswith(OTHER_PICTURES)]
-    if not found:
+def unread_pictures_note(folder: Path) -> str | None:
+    """A line that names the pictures under a folder whose format is not read. There may be millions of raw files."""
+    found = ((top, name) for top, names in walk(folder) for name in sorted(names))
+    unread = ((top, name) for top, name in found if name.lower().endswith(OTHER_PICTURES))
+    first = [os.path.relpath(os.path.join(top, name), folder) for top, name in islice(unread, 5)]
+    if not first:
         return None
-    names = some(sorted(os.path.relpath(path, folder) for path in found))
+    others = sum(1 for _ in unread)
+    names = some(first) + (f" and {others:,} more" if others else "")
     return f"{folder}: passed over {names}, in formats that are not read. Save them as JPEG or PNG."
 
 

@@ -1,9 +1,7 @@
 """From photos, or from a dataset's batches, to results, through the `caption_batch` of a `CaptionModule`."""
 
 import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -21,6 +19,7 @@ from capzoo.decoding.sentences import as_sentence
 from capzoo.encoders.base import Features
 from capzoo.errors import CapzooError
 from capzoo.layers.twins import twin
+from capzoo.threads import map_ahead
 
 MOST_PHOTOS, MOST_ROWS = 16, 1024  # in one batch; the second bounds the memory that a wide beam takes
 MOST_READERS = 4  # threads, each of which holds one photo at its full size
@@ -117,22 +116,12 @@ def in_eval_mode(model: Module) -> Module:
 
 def _read_ahead(read: Callable[[Photo], Any], photos: Iterable[Photo], ahead: int) -> Iterator[Any]:
     """Threads decode files and bytes while the network runs. A stream or an array may change, so it is read at once."""
-    pool = ThreadPoolExecutor(min(MOST_READERS, os.cpu_count() or 1))
 
-    def start(photo: Photo) -> Future[Any]:
-        task = pool.submit(read, photo)
-        if not isinstance(photo, bytes) and not (isinstance(photos, Sequence) and isinstance(photo, str | os.PathLike)):
-            wait([task])  # a generator may also give one path again and again, as for a video's frames
-        return task
+    def may_change(photo: Photo) -> bool:  # a generator may also give one path again and again, as for a video's frames
+        is_listed_file = isinstance(photos, Sequence) and isinstance(photo, str | os.PathLike)
+        return not (is_listed_file or isinstance(photo, bytes))
 
-    try:
-        tasks = map(start, photos)
-        started = deque(islice(tasks, ahead))
-        while started:
-            started.extend(islice(tasks, 1))
-            yield started.popleft().result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    return map_ahead(read, photos, ahead, threads=min(MOST_READERS, os.cpu_count() or 1), may_change=may_change)
 
 
 def _out_of_memory(name: str) -> CapzooError:
