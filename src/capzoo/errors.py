@@ -1,6 +1,7 @@
 """The error for a user's mistake."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
+from itertools import islice
 
 from capzoo.terminal import escaped
 
@@ -14,7 +15,9 @@ def first_line(error: Exception) -> str:
     return (str(error).strip().splitlines() or [type(error).__name__])[0][:300]
 
 
-def some(items: Sequence[object], most: int = 5) -> str:
-    """List the first few items, for a message."""
-    shown = ", ".join(escaped(item) for item in items[:most])
-    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+def some(items: Iterable[object], most: int = 5) -> str:
+    """List the first few items, for a message. The rest are only counted."""
+    rest = iter(items)
+    shown = ", ".join(escaped(item) for item in islice(rest, most))
+    others = sum(1 for _ in rest)
+    return f"{shown} and {others:,} more" if others else shown

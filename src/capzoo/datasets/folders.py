@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 
 from capzoo.datasets.formats.names import OTHER_PICTURES
@@ -13,13 +12,10 @@ LITTER_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
 
 def unread_pictures_note(folder: Path) -> str | None:
     """A line that names the pictures under a folder whose format is not read. There may be millions of raw files."""
-    found = ((top, name) for top, names in walk(folder) for name in sorted(names))
-    unread = ((top, name) for top, name in found if name.lower().endswith(OTHER_PICTURES))
-    first = [os.path.relpath(os.path.join(top, name), folder) for top, name in islice(unread, 5)]
-    if not first:
+    listings = ((Path(top).relative_to(folder), sorted(files)) for top, files in walk(folder))
+    names = some(top / name for top, files in listings for name in files if name.lower().endswith(OTHER_PICTURES))
+    if not names:
         return None
-    others = sum(1 for _ in unread)
-    names = some(first) + (f" and {others:,} more" if others else "")
     return f"{folder}: passed over {names}, in formats that are not read. Save them as JPEG or PNG."
 
 
